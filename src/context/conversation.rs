@@ -1,0 +1,59 @@
+//! A conversation as the dialects present it: what may be rewritten, what may be dropped, and what belongs together.
+
+use std::borrow::Cow;
+
+use super::tokens::count;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+    /// Any turn that carries tool results.
+    Tool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Text<'a> {
+    pub text: Cow<'a, str>,
+    /// False for the user's own words, which a tool turn may hold too.
+    pub from_tool: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Turn<'a> {
+    pub role: Role,
+    /// Text parts, which may be rewritten.
+    pub texts: Vec<Text<'a>>,
+    /// Tool calls as `name arguments`: counted and digested, never rewritten.
+    pub calls: Vec<Cow<'a, str>>,
+    /// Images, thinking and the overhead of the message itself.
+    pub opaque_tokens: usize,
+    /// Kept or dropped together with the turn before it.
+    pub attached: bool,
+    /// Never dropped, though its texts may shrink.
+    pub pinned: bool,
+    /// One piece of a document that the caller cut up.
+    pub chunk: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Conversation<'a> {
+    pub turns: Vec<Turn<'a>>,
+    /// Tool definitions and whatever else is sent whole with every request.
+    pub fixed_tokens: usize,
+}
+
+impl Turn<'_> {
+    /// The tokens that stay for as long as the turn does.
+    pub(super) fn rigid_tokens(&self) -> usize {
+        self.opaque_tokens + self.calls.iter().map(|call| count(call)).sum::<usize>()
+    }
+}
+
+impl Conversation<'_> {
+    pub fn tokens(&self) -> usize {
+        let turn = |turn: &Turn| turn.rigid_tokens() + turn.texts.iter().map(|part| count(&part.text)).sum::<usize>();
+        self.fixed_tokens + self.turns.iter().map(turn).sum::<usize>()
+    }
+}
