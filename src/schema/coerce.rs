@@ -1,0 +1,96 @@
+//! Unwraps values that were sent as strings where the schema wants what the string holds: `"5"`, `"[1]"`.
+
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{JsonType, ValidationError};
+use serde_json::value::RawValue;
+
+use super::explain::expected_types;
+use super::syntax;
+
+/// The JSON text to put at each JSON pointer.
+type Edits = BTreeMap<String, String>;
+
+/// `json` with every such string replaced and all other bytes kept, if that answers each of the errors.
+pub fn unwrap_strings(json: &str, errors: &[ValidationError]) -> Option<String> {
+    let edits = edits_for(errors)?;
+    let mut spans = Vec::new();
+    locate(json, json.trim(), "", &edits, &mut spans)?;
+    spans.sort_by_key(|(span, _)| span.start);
+    let (mut repaired, mut copied) = (String::with_capacity(json.len()), 0);
+    for (span, replacement) in spans {
+        repaired.extend([&json[copied..span.start], replacement]);
+        copied = span.end;
+    }
+    (copied > 0).then(|| repaired + &json[copied..])
+}
+
+fn edits_for(errors: &[ValidationError]) -> Option<Edits> {
+    let mut edits = Edits::new();
+    for error in errors {
+        if let ValidationErrorKind::AnyOf { context: branches } = error.kind() {
+            // Branches that call for different edits make the slip ambiguous.
+            let mut readings = branches.iter().filter_map(|branch| edits_for(branch));
+            if let Some(first) = readings.next() {
+                edits.extend(readings.all(|other| other == first).then_some(first)?);
+            }
+        } else if let Some(inner) = unwrapped(error) {
+            edits.insert(error.instance_path().as_str().into(), inner);
+        }
+    }
+    // A string in a number's place also fails that place's `enum`, which the same edit may cure.
+    let answered = |error: &ValidationError| match error.kind() {
+        ValidationErrorKind::AnyOf { .. } => touches(&edits, error.instance_path().as_str()),
+        _ => edits.contains_key(error.instance_path().as_str()),
+    };
+    errors.iter().all(answered).then_some(edits)
+}
+
+fn unwrapped(error: &ValidationError) -> Option<String> {
+    let expected = expected_types(error);
+    let inner = syntax::read(error.instance().as_str().filter(|_| !expected.is_empty())?).ok()?;
+    let inner = inner.trim();
+    let fits = match inner.as_bytes().first()? {
+        b'{' => expected.contains(&JsonType::Object),
+        b'[' => expected.contains(&JsonType::Array),
+        b't' | b'f' => expected.contains(&JsonType::Boolean),
+        b'-' | b'0'..=b'9' => expected.contains(&JsonType::Number) || expected.contains(&JsonType::Integer),
+        // Encoded once more: the next round looks inside.
+        b'"' => !expected.contains(&JsonType::Null) || expected.len() > 1,
+        _ => false,
+    };
+    fits.then(|| inner.into())
+}
+
+/// Whether an edit lies at or below the pointer.
+fn touches(edits: &Edits, pointer: &str) -> bool {
+    let below = format!("{pointer}/");
+    let mut later = edits.range::<str, _>((Bound::Included(below.as_str()), Bound::Unbounded));
+    edits.contains_key(pointer) || later.next().is_some_and(|(first, _)| first.starts_with(&below))
+}
+
+/// Finds the bytes of `json` that each edit replaces, within its slice `part`.
+fn locate<'e>(
+    json: &str,
+    part: &str,
+    pointer: &str,
+    edits: &'e Edits,
+    spans: &mut Vec<(Range<usize>, &'e str)>,
+) -> Option<()> {
+    if let Some(replacement) = edits.get(pointer) {
+        let start = part.as_ptr().addr() - json.as_ptr().addr();
+        spans.push((start..start + part.len(), replacement));
+    } else if touches(edits, pointer) && part.starts_with('[') {
+        for (index, item) in serde_json::from_str::<Vec<&RawValue>>(part).ok()?.into_iter().enumerate() {
+            locate(json, item.get(), &format!("{pointer}/{index}"), edits, spans)?;
+        }
+    } else if touches(edits, pointer) {
+        for (key, field) in serde_json::from_str::<BTreeMap<String, &RawValue>>(part).ok()? {
+            let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
+            locate(json, field.get(), &pointer, edits, spans)?;
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,94 @@
+//! Repairs JSON syntax where the text has one reading only. Nothing is ever added at the end.
+
+use std::borrow::Cow;
+use std::iter::Peekable;
+use std::str::Chars;
+
+use serde::de::IgnoredAny;
+
+/// The text as valid JSON: borrowed if it already was. The error is that of the text as written.
+pub fn read(text: &str) -> Result<Cow<'_, str>, serde_json::Error> {
+    let Err(error) = validate(text) else { return Ok(text.into()) };
+    let repaired = respell(unfenced(text));
+    match validate(&repaired) {
+        Ok(()) => Ok(repaired.into()),
+        Err(_) => Err(error),
+    }
+}
+
+/// Builds no tree, so it accepts any depth, any number and lone surrogates.
+fn validate(text: &str) -> Result<(), serde_json::Error> {
+    serde_json::from_str::<IgnoredAny>(text).map(drop)
+}
+
+fn unfenced(text: &str) -> &str {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if !(text.starts_with('`') && text.ends_with('`')) {
+        return text;
+    }
+    let inner = text.trim_matches('`').trim();
+    let after_language = inner.trim_start_matches(|c: char| c.is_ascii_alphanumeric()).trim_start();
+    if inner.starts_with(|c: char| c.is_ascii_alphabetic()) && after_language.starts_with(['{', '[', '"']) {
+        after_language
+    } else {
+        inner
+    }
+}
+
+/// Respells JavaScript's and Python's literals as JSON. What it does not know it copies, for the parser to refuse.
+fn respell(text: &str) -> String {
+    let mut json = String::with_capacity(text.len() + 16);
+    let mut rest = text.chars().peekable();
+    while let Some(next) = rest.next() {
+        match next {
+            '"' | '\'' => copy_string(&mut rest, next, &mut json),
+            '“' => copy_string(&mut rest, '”', &mut json),
+            '}' | ']' => {
+                drop_trailing_comma(&mut json);
+                json.push(next);
+            }
+            _ if next.is_alphabetic() || matches!(next, '_' | '$') => copy_word(next, &mut rest, &mut json),
+            _ => json.push(next),
+        }
+    }
+    json
+}
+
+fn copy_string(rest: &mut Peekable<Chars>, closing: char, json: &mut String) {
+    json.push('"');
+    while let Some(next) = rest.next() {
+        match next {
+            _ if next == closing => return json.push('"'),
+            '\\' if closing == '\'' && rest.next_if_eq(&'\'').is_some() => json.push('\''),
+            '\\' => json.extend(std::iter::once('\\').chain(rest.next())),
+            '"' => json.push_str("\\\""),
+            '\n' => json.push_str("\\n"),
+            '\r' => json.push_str("\\r"),
+            '\t' => json.push_str("\\t"),
+            '\0'..' ' => json.push_str(&format!("\\u{:04x}", u32::from(next))),
+            _ => json.push(next),
+        }
+    }
+}
+
+/// A key without quotes gets them. A value without quotes stays wrong: it could be a variable or half a sentence.
+fn copy_word(first: char, rest: &mut Peekable<Chars>, json: &mut String) {
+    let mut word = String::from(first);
+    word.extend(std::iter::from_fn(|| rest.next_if(|c| c.is_alphanumeric() || matches!(c, '_' | '$'))));
+    let gap: String = std::iter::from_fn(|| rest.next_if(char::is_ascii_whitespace)).collect();
+    match word.as_str() {
+        key if rest.peek() == Some(&':') => json.extend(["\"", key, "\""]),
+        "True" => json.push_str("true"),
+        "False" => json.push_str("false"),
+        "None" => json.push_str("null"),
+        other => json.push_str(other),
+    }
+    json.push_str(&gap);
+}
+
+fn drop_trailing_comma(json: &mut String) {
+    let Some(before) = json.trim_end().strip_suffix(',') else { return };
+    if !before.trim_end().ends_with(['[', '{']) {
+        json.remove(before.len());
+    }
+}
