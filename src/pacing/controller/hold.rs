@@ -1,0 +1,133 @@
+//! The stop after a refusal: wait, send one call as a probe, and let the rest follow only if it passes.
+
+use std::time::Duration;
+
+use crate::pacing::{NEVER, Seconds};
+
+/// The first wait after a refusal, unless `base_delay` is shorter still.
+const FIRST_DELAY: Seconds = 0.05;
+const SHORTEST_DELAY: Seconds = 0.002;
+/// A long `Retry-After` is tested this often, since the user may have raised the limit in the meantime.
+const RECHECK: Seconds = 60.0;
+
+/// A wait that doubles, with 50 to 100 % jitter.
+#[derive(Clone, Copy, Debug)]
+pub struct Backoff {
+    first: Seconds,
+    longest: Seconds,
+}
+
+impl Backoff {
+    pub fn new(base_delay: Duration, max_delay: Duration) -> Self {
+        let first = base_delay.as_secs_f64().clamp(SHORTEST_DELAY, FIRST_DELAY);
+        Self { first, longest: max_delay.as_secs_f64().max(SHORTEST_DELAY) }
+    }
+
+    /// One probe stands for everyone who waits, so a crowd may look more often than a lone caller.
+    pub fn shared_by(self, callers: usize) -> Self {
+        Self { longest: (self.longest / callers.clamp(1, 8) as f64).max(self.first.min(self.longest)), ..self }
+    }
+
+    pub fn delay(self, doublings: u32, random: &mut fastrand::Rng) -> Seconds {
+        (self.first * 2f64.powi(doublings.min(40) as i32)).min(self.longest) * (0.5 + 0.5 * random.f64())
+    }
+
+    /// Starts no lower than `interval`: a probe that comes sooner than the next call could is wasted.
+    pub fn no_sooner_than(self, interval: Seconds) -> Self {
+        Self { first: self.first.max(interval), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Probe {
+    #[default]
+    None,
+    Due,
+    Out {
+        number: u64,
+        at: Seconds,
+    },
+}
+
+#[derive(Debug, Default)]
+pub struct Hold {
+    /// What the upstream asked for.
+    asked_until: Seconds,
+    asked_at: Seconds,
+    backoff_until: Seconds,
+    probe: Probe,
+    /// How long a refusal takes to come back, leaning to the slow side.
+    latency: Seconds,
+}
+
+impl Hold {
+    pub fn asked_until(&self) -> Seconds {
+        self.asked_until
+    }
+
+    pub fn until(&self) -> Seconds {
+        self.asked_until.max(self.backoff_until)
+    }
+
+    /// Acceptance may take 30 s to be heard but a refusal comes at once, so silence for this long means "passed".
+    pub fn verdict(&self) -> Seconds {
+        (1.5 * self.latency + 0.005).min(10.0)
+    }
+
+    pub fn ready_at(&self) -> Seconds {
+        match self.probe {
+            Probe::Out { at, .. } => self.until().max(at + self.verdict()),
+            Probe::None | Probe::Due => self.until(),
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.probe != Probe::None
+    }
+
+    /// Returns when the probe was sent, if this call follows one that was not refused.
+    pub fn send(&mut self, number: u64, now: Seconds) -> Option<Seconds> {
+        match std::mem::take(&mut self.probe) {
+            Probe::None => None,
+            Probe::Due => {
+                self.probe = Probe::Out { number, at: now };
+                None
+            }
+            Probe::Out { at, .. } => Some(at),
+        }
+    }
+
+    /// Ends the wait for this call's verdict. If it proved nothing, the next call is a probe in its place.
+    pub fn answered(&mut self, call: u64, passed: bool) {
+        if matches!(self.probe, Probe::Out { number, .. } if number == call) {
+            self.probe = if passed { Probe::None } else { Probe::Due };
+        }
+    }
+
+    pub fn time_refusal(&mut self, took: Seconds) {
+        self.latency = if took > self.latency { took } else { 0.75 * self.latency + 0.25 * took };
+    }
+
+    pub fn ask(&mut self, until: Seconds, now: Seconds) {
+        if until > now {
+            (self.asked_until, self.asked_at, self.probe) = (self.asked_until.max(until), now, Probe::Due);
+        }
+    }
+
+    pub fn back_off(&mut self, until: Seconds) {
+        (self.backoff_until, self.probe) = (until, Probe::Due);
+    }
+
+    pub fn lift_backoff(&mut self) {
+        self.backoff_until = -NEVER;
+    }
+
+    /// Gives up a long `Retry-After` that has gone untested for a while. The probe's refusal will bring it back.
+    pub fn recheck(&mut self, now: Seconds) -> bool {
+        let due = now - self.asked_at >= RECHECK && self.asked_until - now > RECHECK;
+        if due {
+            self.asked_until = now;
+        }
+        due
+    }
+}

@@ -1,0 +1,263 @@
+//! The asynchronous face of the scheduler: one lock, the clock, and the waiting.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::ready;
+use std::time::Duration;
+
+use http::HeaderMap;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, sleep_until};
+
+use super::headers::{self, Unit};
+use super::key::Grant;
+use super::keyring::Choice;
+use super::scheduler::{Attempt, Call, Entry, LONGEST_WAIT, Place, Scheduler};
+use super::{Answer, Estimate, KeyId, Keys, Limits, Next, Refusal, Request, Seconds, Snapshot, Ticket};
+use crate::usage::Usage;
+
+/// Callers choose the names of models and agents. Only this many bytes of one are kept.
+const MAX_NAME: usize = 256;
+
+/// Admits calls to one upstream.
+pub struct Gate {
+    scheduler: Mutex<Scheduler>,
+    epoch: Instant,
+    // These let a request's closures run outside the lock, and only when their result is needed.
+    tokens_configured: AtomicBool,
+    tokens_announced: AtomicBool,
+    several_keys: AtomicBool,
+}
+
+impl Gate {
+    /// With an empty pool, callers bring their own keys.
+    pub fn new(limits: Limits, pool: Vec<KeyId>) -> Arc<Self> {
+        Arc::new(Self {
+            epoch: Instant::now(),
+            tokens_configured: AtomicBool::new(limits.tpm.is_some()),
+            tokens_announced: AtomicBool::new(false),
+            several_keys: AtomicBool::new(pool.len() > 1),
+            scheduler: Mutex::new(Scheduler::new(limits, pool)),
+        })
+    }
+
+    /// Keeps the waiters and what was learned.
+    pub fn reconfigure(&self, limits: Limits, pool: Vec<KeyId>) {
+        let (mut scheduler, now) = self.lock();
+        self.tokens_configured.store(limits.tpm.is_some(), Relaxed);
+        self.several_keys.store(pool.len() > 1, Relaxed);
+        scheduler.reconfigure(limits, pool, now);
+        scheduler.wake_everyone();
+    }
+
+    /// Waits for the call's turn. A call that can go now goes, whatever its deadline. Dropping the future gives up
+    /// the place.
+    pub async fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Permit, Refusal> {
+        // The wait is boxed, so that the calls that never wait do not carry its timer around.
+        let waiting = match self.enter(request) {
+            (Entry::Decided(verdict), choice, _) => return verdict.map(|grant| self.permit(grant, request, choice)),
+            entered => Box::pin(self.wait(request, entered)),
+        };
+        waiting.await
+    }
+
+    /// Applies a pause that another replica heard of.
+    pub fn pause(&self, key: KeyId, model: &str, until: Instant) {
+        let (mut scheduler, now) = self.lock();
+        scheduler.pause(key, shorten(model), self.seconds(until), now);
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let (mut scheduler, now) = self.lock();
+        let mut snapshot = scheduler.snapshot(now);
+        drop(scheduler);
+        snapshot.lanes.sort_by(|a, b| (a.key, &a.model).cmp(&(b.key, &b.model)));
+        snapshot
+    }
+
+    /// The clock is read under the lock, so the scheduler never sees it run backwards.
+    fn lock(&self) -> (MutexGuard<'_, Scheduler>, Seconds) {
+        (self.scheduler.lock(), self.seconds(Instant::now()))
+    }
+
+    fn seconds(&self, moment: Instant) -> Seconds {
+        moment.saturating_duration_since(self.epoch).as_secs_f64()
+    }
+
+    /// Rounds up, so that a timer never fires before the moment that it stands for.
+    fn instant(&self, moment: Seconds, now: Seconds) -> Instant {
+        self.epoch + Duration::from_secs_f64(moment.clamp(now, now + LONGEST_WAIT) + 1e-7)
+    }
+
+    fn limits_tokens(&self) -> bool {
+        self.tokens_configured.load(Relaxed) || self.tokens_announced.load(Relaxed)
+    }
+
+    /// Also returns the call's choice of keys, and whether its tokens were estimated.
+    fn enter(&self, request: &Request<'_>) -> (Entry, Choice, bool) {
+        let choice = match request.keys {
+            Keys::Own(key) => Choice::Own(key),
+            Keys::Pinned(number) => Choice::Pinned(number),
+            Keys::Any { conversation } => {
+                Choice::Any { conversation: if self.several_keys.load(Relaxed) { conversation() } else { 0 } }
+            }
+        };
+        let estimated = self.limits_tokens();
+        let call = Call {
+            ticket: request.ticket,
+            model: shorten(request.model),
+            agent: shorten(request.agent),
+            priority: request.priority,
+            choice,
+            tokens: if estimated { (request.tokens)() } else { Estimate::default() },
+            deadline: self.seconds(request.deadline),
+        };
+        let (mut scheduler, now) = self.lock();
+        (scheduler.enter(&call, now), choice, estimated)
+    }
+
+    async fn wait(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        mut entered: (Entry, Choice, bool),
+    ) -> Result<Permit, Refusal> {
+        loop {
+            let (entry, choice, estimated) = entered;
+            let verdict = match entry {
+                Entry::Decided(verdict) => verdict,
+                Entry::Queued(place) => self.wait_in_queue(request, place, estimated).await,
+                Entry::StandAside(until) => {
+                    let _counted = StandingAside::new(self);
+                    sleep_until(self.instant(until, self.seconds(Instant::now()))).await;
+                    entered = self.enter(request);
+                    continue;
+                }
+            };
+            return verdict.map(|grant| self.permit(grant, request, choice));
+        }
+    }
+
+    async fn wait_in_queue(&self, request: &Request<'_>, place: Place, mut estimated: bool) -> Result<Grant, Refusal> {
+        let mut queued = Queued { gate: self, place: Some(place) };
+        let mut timer = pin!(sleep_until(self.epoch));
+        poll_fn(|context| {
+            loop {
+                // A limit on tokens may come to light during the wait.
+                let tokens = (!estimated && self.limits_tokens()).then(request.tokens);
+                let (mut scheduler, now) = self.lock();
+                if let Some(tokens) = tokens {
+                    scheduler.set_tokens(place, tokens);
+                    estimated = true;
+                }
+                let (verdict, look_again) = scheduler.poll(place, context.waker(), now);
+                drop(scheduler);
+                if verdict.is_ready() {
+                    queued.place = None;
+                    return verdict;
+                }
+                timer.as_mut().reset(self.instant(look_again, now));
+                ready!(timer.as_mut().poll(context));
+            }
+        })
+        .await
+    }
+
+    fn permit(self: &Arc<Self>, grant: Grant, request: &Request<'_>, choice: Choice) -> Permit {
+        Permit { gate: Arc::clone(self), grant, ticket: request.ticket, choice, answer: None, used: None }
+    }
+}
+
+fn shorten(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME)]
+}
+
+/// Gives up a place in the queue if its future is dropped.
+struct Queued<'a> {
+    gate: &'a Gate,
+    place: Option<Place>,
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        if let Some(place) = self.place {
+            let (mut scheduler, now) = self.gate.lock();
+            scheduler.leave(place, now);
+        }
+    }
+}
+
+/// Counts a call as queued while it waits outside the queue.
+struct StandingAside<'a>(&'a Gate);
+
+impl<'a> StandingAside<'a> {
+    fn new(gate: &'a Gate) -> Self {
+        gate.scheduler.lock().standing_aside += 1;
+        Self(gate)
+    }
+}
+
+impl Drop for StandingAside<'_> {
+    fn drop(&mut self) {
+        self.0.scheduler.lock().standing_aside -= 1;
+    }
+}
+
+/// Leave to make one upstream call. It holds a slot until it is dropped, or until any answer but acceptance.
+pub struct Permit {
+    gate: Arc<Gate>,
+    grant: Grant,
+    ticket: Ticket,
+    choice: Choice,
+    answer: Option<Answer>,
+    used: Option<Usage>,
+}
+
+impl Permit {
+    pub fn key(&self) -> KeyId {
+        self.grant.key
+    }
+
+    /// Reports the upstream's answer, with the headers that may announce its limits. Only the first report counts.
+    pub fn answered(&mut self, answer: Answer, headers: &HeaderMap) -> Next {
+        if self.answer.is_some() {
+            return Next::Done;
+        }
+        self.answer = Some(answer);
+        let readings = headers::read(headers);
+        let (mut scheduler, now) = self.gate.lock();
+        let counts_tokens = Unit::ALL.iter().any(|unit| *unit != Unit::Requests && readings[*unit as usize].is_some());
+        if counts_tokens && !self.gate.tokens_announced.swap(true, Relaxed) {
+            scheduler.wake_everyone();
+        }
+        scheduler.answered(
+            Attempt { grant: &mut self.grant, ticket: self.ticket, choice: self.choice },
+            answer,
+            &readings,
+            now,
+        )
+    }
+
+    /// Reports the tokens that the call used. They replace its reservation when the permit is dropped.
+    pub fn settle(&mut self, used: Usage) {
+        self.used = Some(used);
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let (mut scheduler, now) = self.gate.lock();
+        let holds_slot = matches!(self.answer, None | Some(Answer::Accepted));
+        if let Some(used) = self.used.filter(|_| holds_slot) {
+            scheduler.settle(&mut self.grant, used, now);
+        }
+        scheduler.release(&mut self.grant, holds_slot, now);
+    }
+}
+
+impl std::fmt::Debug for Permit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Permit").field("model", &self.grant.model).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,257 @@
+//! One credential: its configured limits, its health and its lanes.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use governor::clock::Clock;
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
+use governor::{Quota, RateLimiter};
+use rustc_hash::FxHashMap;
+use tokio::time::Instant;
+
+use super::announced::Charge;
+use super::bucket::Bucket;
+use super::controller::Sent;
+use super::lane::Lane;
+use super::{Estimate, KeyId, Limits, NEVER, Seconds};
+
+/// Models in use at once on one key. Any more share [`OTHER_MODELS`].
+pub const MAX_MODELS: usize = 256;
+pub const OTHER_MODELS: &str = "(other)";
+const FIRST_REST: Seconds = 30.0;
+const LONGEST_REST: Seconds = 600.0;
+const YEAR: Seconds = 365.0 * 86_400.0;
+
+/// Leave to send one call, and what was reserved for it.
+#[derive(Debug)]
+pub struct Grant {
+    pub key: KeyId,
+    pub model: Arc<str>,
+    pub sent: Sent,
+    pub charge: Charge,
+    /// What is still held in the key's own token bucket.
+    pub reserved: f64,
+}
+
+/// Why a call cannot go now.
+#[derive(Clone, Copy, Debug)]
+pub struct Blocked {
+    /// When to look again, if nothing happens sooner.
+    pub retry_at: Seconds,
+    /// No call on this key and model will go before this.
+    pub held_until: Seconds,
+    /// This call will not go before this.
+    pub not_before: Seconds,
+    /// The most calls a second that can follow, if that is configured.
+    pub per_second: f64,
+    /// It waits for tokens, which smaller calls could keep taking.
+    pub needs_tokens: bool,
+}
+
+impl Blocked {
+    pub const NO_KEY: Self =
+        Self { retry_at: NEVER, held_until: NEVER, not_before: NEVER, per_second: 0.0, needs_tokens: false };
+
+    /// For a call that can take whichever key is ready first.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            retry_at: self.retry_at.min(other.retry_at),
+            held_until: self.held_until.min(other.held_until),
+            not_before: self.not_before.min(other.not_before),
+            per_second: self.per_second + other.per_second,
+            needs_tokens: self.needs_tokens || other.needs_tokens,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Rest {
+    pub reason: &'static str,
+    since: Seconds,
+    length: Seconds,
+    /// When one call may try the key again.
+    pub trial_at: Seconds,
+}
+
+/// Governor's own clock would not stop with tokio's in a test.
+struct TokioClock(Instant);
+
+impl Clock for TokioClock {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+}
+
+struct Rate {
+    quota: Quota,
+    limiter: RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>,
+    /// Governor cannot be asked without taking, so its last "not until" is remembered.
+    not_until: Seconds,
+}
+
+pub struct Key {
+    rate: Option<Box<Rate>>,
+    tokens: Option<Bucket>,
+    /// The tokens that calls in flight may yet give back.
+    reserved: f64,
+    concurrency: u32,
+    pub in_flight: u32,
+    pub rest: Option<Rest>,
+    pub lanes: FxHashMap<Arc<str>, Box<Lane>>,
+}
+
+impl Key {
+    pub fn new(limits: &Limits, now: Seconds) -> Self {
+        let lanes = FxHashMap::default();
+        let mut key = Self { rate: None, tokens: None, reserved: 0.0, concurrency: 0, in_flight: 0, rest: None, lanes };
+        key.configure(limits, now);
+        key
+    }
+
+    /// What has been spent stays spent: a reload hands out no fresh burst.
+    pub fn configure(&mut self, limits: &Limits, now: Seconds) {
+        self.concurrency = limits.concurrency.map_or(u32::MAX, |concurrency| concurrency.max(1));
+        self.tokens = limits.tpm.map(|tpm| {
+            let tpm = tpm.max(1) as f64;
+            let spent = self.tokens.as_ref().map_or(0.0, |old| old.capacity - old.level(now));
+            let mut bucket = Bucket::full(tpm / 60.0, tpm, now);
+            bucket.add(-spent, now);
+            bucket
+        });
+        let quota = quota(limits);
+        if quota != self.rate.as_ref().map(|rate| rate.quota) {
+            let exhausted = self.rate.as_ref().is_some_and(|old| old.limiter.check().is_err());
+            self.rate = quota.map(|quota| {
+                let limiter = RateLimiter::direct_with_clock(quota, TokioClock(Instant::now()));
+                if exhausted {
+                    let _emptied = limiter.check_n(quota.burst_size());
+                }
+                Box::new(Rate { quota, limiter, not_until: now })
+            });
+        }
+    }
+
+    /// How long the configured limits remember a call.
+    pub fn memory(&self) -> Seconds {
+        self.rate.as_ref().map_or(0.0, |rate| rate.quota.burst_size_replenished_in().as_secs_f64())
+    }
+
+    /// The name of the lane for `model`, which is created if need be.
+    pub fn open_lane<'a>(&mut self, model: &'a str, created: &mut usize, now: Seconds) -> &'a str {
+        if self.lanes.contains_key(model) {
+            return model;
+        }
+        let mut model = model;
+        if self.lanes.len() >= MAX_MODELS {
+            let idle = self.lanes.values().filter_map(|lane| Some((lane.idle_since()?, &lane.model)));
+            match idle.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| Arc::clone(name)) {
+                Some(oldest) => drop(self.lanes.remove(&oldest)),
+                None => model = OTHER_MODELS,
+            }
+        }
+        self.lanes.entry(model.into()).or_insert_with_key(|name| {
+            *created += 1;
+            Box::new(Lane::new(Arc::clone(name), now))
+        });
+        model
+    }
+
+    /// Takes from every limit or from none. `claimed` says that a call ahead of this one waits for the key's tokens;
+    /// it is set if this one does.
+    pub fn acquire(
+        &mut self,
+        id: KeyId,
+        model: &str,
+        tokens: Estimate,
+        claimed: &mut bool,
+        now: Seconds,
+    ) -> Result<Grant, Blocked> {
+        let lane = self.lanes.get_mut(model).ok_or(Blocked::NO_KEY)?;
+        lane.used_at = now;
+        let (requests_at, lane_tokens_at) = lane.announced.ready_at(tokens, now);
+        let lane_at = lane.controller.ready_at(now).max(requests_at).max(lane_tokens_at);
+        let cost = self
+            .tokens
+            .as_ref()
+            .map_or(0.0, |bucket| (tokens.input as f64 + tokens.output as f64).min(bucket.capacity));
+        let tokens_at = self.tokens.as_ref().map_or(now, |bucket| bucket.ready_at(cost, now));
+        let slot_at = if *claimed || self.in_flight >= self.concurrency { NEVER } else { now };
+        let others_at = lane_at.max(tokens_at).max(slot_at);
+
+        // Governor is asked last, because it gives nothing back.
+        let mut rate_at = now;
+        if let Some(rate) = &mut self.rate {
+            if others_at.max(rate.not_until) <= now
+                && let Err(refusal) = rate.limiter.check()
+            {
+                rate.not_until = now + refusal.wait_time_from(rate.limiter.clock().now()).as_secs_f64().max(1e-6);
+            }
+            rate_at = rate.not_until;
+        }
+        if others_at.max(rate_at) > now {
+            *claimed |= tokens_at > now && lane_at <= now;
+            // A reply or a refund may yet bring news, so only what none of them could change is certain.
+            let quiet = lane.controller.in_flight() == 0;
+            let held_until = lane.controller.held_until().max(rate_at).max(if quiet { requests_at } else { now });
+            let refunded_at = self.tokens.as_ref().map_or(now, |bucket| bucket.ready_at(cost - self.reserved, now));
+            return Err(Blocked {
+                retry_at: others_at.max(rate_at),
+                held_until,
+                not_before: held_until.max(refunded_at).max(if quiet { lane_tokens_at } else { now }),
+                per_second: self
+                    .rate
+                    .as_ref()
+                    .map_or(NEVER, |rate| rate.quota.replenish_interval().as_secs_f64().recip()),
+                needs_tokens: tokens_at.max(lane_tokens_at) > now,
+            });
+        }
+
+        if let Some(bucket) = &mut self.tokens {
+            bucket.add(-cost, now);
+        }
+        if let Some(rest) = self.rest.as_mut().filter(|rest| rest.trial_at <= now) {
+            rest.length = (2.0 * rest.length).min(LONGEST_REST);
+            rest.trial_at = now + rest.length;
+        }
+        self.reserved += cost;
+        self.in_flight += 1;
+        lane.permits += 1;
+        let (sent, charge) = (lane.controller.send(now), lane.announced.charge(tokens, now));
+        Ok(Grant { key: id, model: Arc::clone(&lane.model), sent, charge, reserved: cost })
+    }
+
+    /// Replaces a call's reservation with what it used.
+    pub fn settle(&mut self, grant: &mut Grant, used: f64, now: Seconds) {
+        let reserved = std::mem::take(&mut grant.reserved);
+        self.reserved = (self.reserved - reserved).max(0.0);
+        if let Some(bucket) = &mut self.tokens {
+            // One wild figure from the upstream must not close the key for hours.
+            bucket.add(reserved - used.min(2.0 * bucket.capacity), now);
+        }
+    }
+
+    pub fn put_to_rest(&mut self, reason: &'static str, now: Seconds) {
+        let first = Rest { reason, since: now, length: FIRST_REST, trial_at: now + FIRST_REST };
+        self.rest = Some(Rest { reason, since: now, ..self.rest.unwrap_or(first) });
+    }
+
+    /// A slow reply to a call from before the rest proves nothing.
+    pub fn worked(&mut self, sent_at: Seconds) {
+        self.rest.take_if(|rest| sent_at >= rest.since);
+    }
+}
+
+fn quota(limits: &Limits) -> Option<Quota> {
+    let per_second = limits.per_second.filter(|rate| *rate > 0.0)?;
+    let period = per_second.recip().clamp(1e-9, YEAR);
+    // Governor counts nanoseconds in 64 bits.
+    let burst = limits.burst.unwrap_or(per_second as u32).min((100.0 * YEAR / period) as u32);
+    Some(
+        Quota::with_period(Duration::from_secs_f64(period))?
+            .allow_burst(NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN)),
+    )
+}

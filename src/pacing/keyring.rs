@@ -1,0 +1,194 @@
+//! Every key of one upstream: which one a call gets, and when an idle one is forgotten.
+
+use rustc_hash::FxHashMap;
+
+use super::key::{Blocked, Grant, Key};
+use super::lane::Lane;
+use super::{Estimate, KeyId, KeyState, LaneState, Limits, Seconds};
+
+/// Lanes over all keys. Past this, the longer idle half is forgotten.
+pub const MAX_LANES: usize = 20_000;
+const IDLE_LIFETIME: Seconds = 600.0;
+/// Stands in for the pool where there is none.
+const NO_POOL: [KeyId; 1] = [[0; 16]];
+
+#[derive(Clone, Copy, Debug)]
+pub enum Choice {
+    Own(KeyId),
+    Any { conversation: u64 },
+    Pinned(u64),
+}
+
+pub struct Keyring {
+    pub limits: Limits,
+    pool: Vec<KeyId>,
+    keys: FxHashMap<KeyId, Key>,
+    /// No fewer than the lanes that exist.
+    lanes: usize,
+    crowded_at: usize,
+    rotation: usize,
+}
+
+impl Keyring {
+    pub fn new(limits: Limits, pool: Vec<KeyId>) -> Self {
+        Self { limits, pool, keys: FxHashMap::default(), lanes: 0, crowded_at: MAX_LANES, rotation: 0 }
+    }
+
+    pub fn reconfigure(&mut self, limits: Limits, pool: Vec<KeyId>, now: Seconds) {
+        self.keys.values_mut().for_each(|key| key.configure(&limits, now));
+        (self.limits, self.pool) = (limits, pool);
+    }
+
+    fn pool(&self) -> &[KeyId] {
+        if self.pool.is_empty() { &NO_POOL } else { &self.pool }
+    }
+
+    pub fn in_pool(&self, id: KeyId) -> bool {
+        self.pool().contains(&id)
+    }
+
+    pub fn has_healthy_key(&self) -> bool {
+        self.pool.iter().any(|id| self.keys.get(id).is_none_or(|key| key.rest.is_none()))
+    }
+
+    pub fn key(&mut self, id: KeyId) -> Option<&mut Key> {
+        self.keys.get_mut(&id)
+    }
+
+    pub fn lane(&mut self, id: KeyId, model: &str, now: Seconds) -> Option<&mut Lane> {
+        let key = self.keys.entry(id).or_insert_with(|| Key::new(&self.limits, now));
+        let model = key.open_lane(model, &mut self.lanes, now);
+        key.lanes.get_mut(model).map(Box::as_mut)
+    }
+
+    /// The one key that a call is bound to, if it has no choice.
+    pub fn only_key(&self, choice: Choice) -> Option<KeyId> {
+        match (choice, self.pool()) {
+            (Choice::Own(id), _) | (_, &[id]) => Some(id),
+            (Choice::Pinned(number), pool) => Some(pool[favourite(pool, number)]),
+            (Choice::Any { .. }, _) => None,
+        }
+    }
+
+    /// `claimed` lists the keys whose tokens a call ahead of this one is waiting for.
+    pub fn acquire(
+        &mut self,
+        choice: Choice,
+        model: &str,
+        tokens: Estimate,
+        claimed: &mut Vec<KeyId>,
+        now: Seconds,
+    ) -> Result<Grant, Blocked> {
+        let conversation = match (self.only_key(choice), choice) {
+            (Some(id), _) => return self.acquire_key(id, model, tokens, claimed, now),
+            (None, Choice::Any { conversation }) => conversation,
+            (None, _) => return Err(Blocked::NO_KEY),
+        };
+        // With every key rested they are all tried in turn, so that the first to recover is found.
+        let desperate = !self.has_healthy_key();
+        self.rotation = self.rotation.wrapping_add(usize::from(desperate));
+        let count = self.pool.len();
+        let first = if desperate { self.rotation % count } else { favourite(&self.pool, conversation) };
+        // A second draw spreads the conversations of a busy or rested key evenly over the others.
+        let others = (mix(conversation) % (count as u64 - 1)) as usize;
+        let mut blocked = Blocked::NO_KEY;
+        for offset in std::iter::once(0).chain((0..count - 1).map(|n| 1 + (others + n) % (count - 1))) {
+            let id = self.pool[(first + offset) % count];
+            match self.keys.get(&id).and_then(|key| key.rest) {
+                Some(rest) if !desperate && rest.trial_at > now => {
+                    blocked.retry_at = blocked.retry_at.min(rest.trial_at)
+                }
+                _ => match self.acquire_key(id, model, tokens, claimed, now) {
+                    Ok(grant) => return Ok(grant),
+                    Err(here) => blocked = blocked.or(here),
+                },
+            }
+        }
+        Err(blocked)
+    }
+
+    fn acquire_key(
+        &mut self,
+        id: KeyId,
+        model: &str,
+        tokens: Estimate,
+        claimed: &mut Vec<KeyId>,
+        now: Seconds,
+    ) -> Result<Grant, Blocked> {
+        let key = self.keys.entry(id).or_insert_with(|| Key::new(&self.limits, now));
+        let model = key.open_lane(model, &mut self.lanes, now);
+        let was_claimed = claimed.contains(&id);
+        let mut is_claimed = was_claimed;
+        let outcome = key.acquire(id, model, tokens, &mut is_claimed, now);
+        if is_claimed && !was_claimed {
+            claimed.push(id);
+        }
+        outcome
+    }
+
+    /// Whether a long pause on a key that this call could use was given up, for the call to test it.
+    pub fn recheck(&mut self, choice: Choice, model: &str, now: Seconds) -> bool {
+        let only = self.only_key(choice);
+        let ids = if only.is_some() { only.as_slice() } else { &self.pool };
+        ids.iter().any(|id| {
+            let lane = self.keys.get_mut(id).and_then(|key| key.lanes.get_mut(model));
+            lane.is_some_and(|lane| lane.controller.recheck(now))
+        })
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.lanes >= self.crowded_at
+    }
+
+    pub fn sweep(&mut self, now: Seconds) {
+        let mut idle: Vec<Seconds> =
+            self.keys.values().flat_map(|key| key.lanes.values()).filter_map(|lane| lane.idle_since()).collect();
+        let mut excess = if self.is_crowded() { idle.len().saturating_sub(MAX_LANES / 2) } else { 0 };
+        let crowded_out = if excess > 0 { *idle.select_nth_unstable_by(excess - 1, f64::total_cmp).1 } else { -1.0 };
+        self.keys.retain(|id, key| {
+            let expired = now - IDLE_LIFETIME.max(key.memory());
+            key.lanes.retain(|_, lane| match lane.idle_since() {
+                Some(since) if since < crowded_out || (since == crowded_out && excess > 0) => {
+                    excess = excess.saturating_sub(1);
+                    false
+                }
+                since => since.is_none_or(|since| since > expired),
+            });
+            !key.lanes.is_empty() || self.pool.contains(id)
+        });
+        self.lanes = self.keys.values().map(|key| key.lanes.len()).sum();
+        // Lanes in use cannot go. Leaving room above them keeps sweeps rare.
+        self.crowded_at = MAX_LANES.max(self.lanes + MAX_LANES / 2);
+    }
+
+    pub fn lane_states(&mut self, now: Seconds) -> Vec<LaneState> {
+        let mut states = Vec::new();
+        for (id, key) in &mut self.keys {
+            let index = self.pool.iter().position(|member| member == id);
+            states.extend(key.lanes.values_mut().filter_map(|lane| lane.state(index, now)));
+        }
+        states
+    }
+
+    pub fn key_states(&self) -> Vec<KeyState> {
+        let state = |id| self.keys.get(id).and_then(|key| key.rest).map_or("ok", |rest| rest.reason);
+        self.pool.iter().enumerate().map(|(index, id)| KeyState { index, state: state(id) }).collect()
+    }
+}
+
+/// Rendezvous hashing: the choice does not depend on the pool's order, and adding or removing a key moves only that
+/// key's share. Upstream state is stored under the result, so neither this nor `mix` may ever change.
+fn favourite(pool: &[KeyId], number: u64) -> usize {
+    let score = |id: KeyId| {
+        let id = u128::from_le_bytes(id);
+        mix(mix(number ^ id as u64) ^ (id >> 64) as u64)
+    };
+    (0..pool.len()).max_by_key(|index| score(pool[*index])).unwrap_or(0)
+}
+
+/// SplitMix64's finaliser. The hashers at hand do not promise the same output from one release to the next.
+fn mix(value: u64) -> u64 {
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    value ^ (value >> 31)
+}

@@ -1,0 +1,48 @@
+//! What is known about one model on one key.
+
+use std::sync::Arc;
+
+use super::announced::Announced;
+use super::controller::Controller;
+use super::headers::Unit;
+use super::{LaneState, Seconds};
+
+#[derive(Debug)]
+pub struct Lane {
+    pub model: Arc<str>,
+    pub controller: Controller,
+    pub announced: Announced,
+    /// Permits that have yet to be dropped. A lane is never evicted from under one.
+    pub permits: u32,
+    pub used_at: Seconds,
+}
+
+impl Lane {
+    pub fn new(model: Arc<str>, now: Seconds) -> Self {
+        Self { model, controller: Controller::default(), announced: Announced::default(), permits: 0, used_at: now }
+    }
+
+    /// When the lane last mattered, which is in the future while it is held. None while it is in use.
+    pub fn idle_since(&self) -> Option<Seconds> {
+        (self.permits == 0).then(|| self.used_at.max(self.controller.held_until()))
+    }
+
+    pub fn state(&mut self, key: Option<usize>, now: Seconds) -> Option<LaneState> {
+        let (paced, learned_concurrency) = self.controller.learned(now);
+        let learned_per_second = paced.into_iter().chain(self.announced.per_second(Unit::Requests)).reduce(f64::min);
+        let tokens =
+            [Unit::Tokens, Unit::Input, Unit::Output].into_iter().find_map(|unit| self.announced.per_second(unit));
+        let learned_tpm = tokens.map(|per_second| (per_second * 60.0).round() as u64);
+        let paused_ms = ((self.controller.held_until() - now) * 1000.0).ceil() as u64;
+        (learned_per_second.is_some() || learned_concurrency.is_some() || learned_tpm.is_some() || paused_ms > 0).then(
+            || LaneState {
+                key,
+                model: self.model.to_string(),
+                learned_per_second,
+                learned_concurrency,
+                learned_tpm,
+                paused_ms,
+            },
+        )
+    }
+}

@@ -1,0 +1,154 @@
+//! Admission to one upstream: who goes next, on which key, and when. `docs/rate-limits.md` explains the decisions.
+//!
+//! [`Gate`] is the asynchronous shell. Everything behind its lock is told the time and never waits:
+//! `scheduler` serves the fair `queue`s from the `keyring`; a `key` holds the configured limits, and one `lane` per
+//! model holds what the upstream `announced` and what the `controller` worked out from refusals.
+
+mod announced;
+mod bucket;
+mod controller;
+mod gate;
+mod headers;
+mod key;
+mod keyring;
+mod lane;
+mod queue;
+mod scheduler;
+#[cfg(test)]
+mod tests;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+pub use gate::{Gate, Permit};
+
+/// A length of time, or a moment counted from the gate's creation. No hint, however large, can overflow it.
+type Seconds = f64;
+
+/// The moment of something that only another event can bring about.
+const NEVER: Seconds = f64::INFINITY;
+
+/// What the user configured. These limits count per key, across models; learned ones count per key and model.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Limits {
+    pub per_second: Option<f64>,
+    /// One second's worth if unset.
+    pub burst: Option<u32>,
+    pub tpm: Option<u64>,
+    pub concurrency: Option<u32>,
+    pub max_queue: usize,
+    pub base_delay: Duration,
+    pub max_delay: Duration,
+}
+
+/// A digest of a credential, never the credential.
+pub type KeyId = [u8; 16];
+
+/// A call's place in the order of arrival. A refused call asks again with the same ticket, and so keeps its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(u64);
+
+impl Ticket {
+    pub fn next() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self(ISSUED.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Priority {
+    High,
+    #[default]
+    Normal,
+    Low,
+}
+
+/// The keys that a call may use. With an empty pool, `Any` and `Pinned` share the key of all zeros.
+#[derive(Clone, Copy)]
+pub enum Keys<'a> {
+    /// The caller's own.
+    Own(KeyId),
+    /// Any in the pool, the conversation's own first. The closure runs only if the pool has several keys.
+    Any { conversation: &'a (dyn Fn() -> u64 + Sync) },
+    /// Always the same pool key for this number, across restarts and replicas, since state is stored under it.
+    Pinned(u64),
+}
+
+pub struct Request<'a> {
+    pub ticket: Ticket,
+    pub model: &'a str,
+    pub agent: &'a str,
+    pub priority: Priority,
+    pub keys: Keys<'a>,
+    /// Runs only once this upstream is known to limit tokens.
+    pub tokens: &'a (dyn Fn() -> Estimate + Sync),
+    pub deadline: Instant,
+}
+
+/// The tokens that a call is expected to read, and may write.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    pub input: u64,
+    pub output: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    QueueFull {
+        retry_after: Duration,
+    },
+    /// Comes at once where the wait is already known to pass the deadline.
+    Timeout {
+        retry_after: Duration,
+    },
+}
+
+/// What the upstream said to a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Accepted,
+    Throttled {
+        retry_after: Option<Duration>,
+    },
+    KeyRevoked,
+    KeyExhausted,
+    /// Any other error. It says nothing about limits.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Done,
+    /// This pool key was rested and a healthy one remains: send the call again.
+    AnotherKey,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Snapshot {
+    pub queued: usize,
+    pub in_flight: usize,
+    /// Only the lanes that have learned something.
+    pub lanes: Vec<LaneState>,
+    pub keys: Vec<KeyState>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct LaneState {
+    /// The index in the pool, or none for a caller's own key.
+    pub key: Option<usize>,
+    pub model: String,
+    pub learned_per_second: Option<f64>,
+    pub learned_concurrency: Option<u32>,
+    pub learned_tpm: Option<u64>,
+    pub paused_ms: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct KeyState {
+    pub index: usize,
+    /// `ok`, `revoked` or `exhausted`.
+    pub state: &'static str,
+}

@@ -1,0 +1,446 @@
+//! Everything behind the gate's lock: it matches waiting calls with keys, and takes in what became of them.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::controller::{Backoff, Refused};
+use super::headers::Readings;
+use super::key::{Blocked, Grant};
+use super::keyring::{Choice, Keyring};
+use super::queue::{LineId, Queue, Waiter, WaiterId};
+use super::{Answer, Estimate, KeyId, Limits, NEVER, Next, Priority, Refusal, Seconds, Snapshot, Ticket};
+use crate::usage::Usage;
+
+const SWEEP_EVERY: Seconds = 60.0;
+/// A refused call comes back at once or not at all, so its record need not outlive its deadline by much.
+const RECORD_GRACE: Seconds = 60.0;
+const MAX_RECORDS: usize = 100_000;
+pub const LONGEST_WAIT: Seconds = 7.0 * 86_400.0;
+
+/// A call, as far as admission cares.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub ticket: Ticket,
+    pub model: &'a str,
+    pub agent: &'a str,
+    pub priority: Priority,
+    pub choice: Choice,
+    pub tokens: Estimate,
+    pub deadline: Seconds,
+}
+
+/// Whose queue: an own key's, or the pool's.
+type Owner = Option<KeyId>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    owner: Owner,
+    id: WaiterId,
+}
+
+pub enum Entry {
+    Decided(Result<Grant, Refusal>),
+    Queued(Place),
+    /// It has been refused repeatedly, and must let others try until then.
+    StandAside(Seconds),
+}
+
+/// A queue, and its alarm. There is no task behind it: one of the waiters, the keeper, sleeps until `wake_at`.
+struct Room {
+    queue: Queue,
+    wake_at: Seconds,
+    keeper: Option<WaiterId>,
+}
+
+/// What is remembered of a call between its attempts.
+#[derive(Clone, Copy, Default)]
+struct Record {
+    refusals: u32,
+    refused_at: Seconds,
+    /// It is refused while others pass, so the fault is its own.
+    singled_out: bool,
+    not_before: Seconds,
+}
+
+pub struct Scheduler {
+    keyring: Keyring,
+    rooms: FxHashMap<Owner, Room>,
+    /// Verdicts that their waiters have yet to collect.
+    decided: FxHashMap<WaiterId, Result<Grant, Refusal>>,
+    records: FxHashMap<Ticket, Record>,
+    next_id: WaiterId,
+    queued: usize,
+    pub standing_aside: usize,
+    in_flight: usize,
+    swept_at: Seconds,
+    random: fastrand::Rng,
+}
+
+impl Scheduler {
+    pub fn new(limits: Limits, pool: Vec<KeyId>) -> Self {
+        Self {
+            keyring: Keyring::new(limits, pool),
+            rooms: FxHashMap::default(),
+            decided: FxHashMap::default(),
+            records: FxHashMap::default(),
+            next_id: 0,
+            queued: 0,
+            standing_aside: 0,
+            in_flight: 0,
+            swept_at: 0.0,
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    pub fn reconfigure(&mut self, limits: Limits, pool: Vec<KeyId>, now: Seconds) {
+        self.keyring.reconfigure(limits, pool, now);
+        for owner in self.rooms.keys().copied().collect::<Vec<_>>() {
+            self.dispatch(owner, now);
+        }
+    }
+
+    pub fn pause(&mut self, key: KeyId, model: &str, until: Seconds, now: Seconds) {
+        self.sweep_if_due(now);
+        if let Some(lane) = self.keyring.lane(key, model, now) {
+            lane.controller.pause(until.min(now + LONGEST_WAIT), now);
+        }
+        self.dispatch_key(key, now);
+    }
+
+    pub fn snapshot(&mut self, now: Seconds) -> Snapshot {
+        self.sweep_if_due(now);
+        let (lanes, keys) = (self.keyring.lane_states(now), self.keyring.key_states());
+        Snapshot { queued: self.queued + self.standing_aside, in_flight: self.in_flight, lanes, keys }
+    }
+
+    pub fn enter(&mut self, call: &Call<'_>, now: Seconds) -> Entry {
+        self.sweep_if_due(now);
+        let record = if self.records.is_empty() { None } else { self.records.get(&call.ticket).copied() };
+        if let Some(Record { not_before, .. }) = record.filter(|record| record.not_before > now) {
+            if not_before <= call.deadline {
+                return Entry::StandAside(not_before);
+            }
+            return Entry::Decided(Err(Refusal::Timeout { retry_after: retry_after(not_before, now) }));
+        }
+        let owner = owner(call.choice);
+        if !self.rooms.contains_key(&owner)
+            && let Ok(grant) = self.keyring.acquire(call.choice, call.model, call.tokens, &mut Vec::new(), now)
+        {
+            self.in_flight += 1;
+            return Entry::Decided(Ok(grant));
+        }
+        let entry = self.enqueue(call, record.is_some(), now);
+        let hopeless = matches!(entry, Entry::Decided(Err(Refusal::Timeout { .. })));
+        if hopeless && record.is_none() && self.keyring.recheck(call.choice, call.model, now) {
+            return self.enqueue(call, false, now);
+        }
+        entry
+    }
+
+    fn line(&self, choice: Choice, model: Arc<str>) -> LineId {
+        LineId { pinned: self.keyring.only_key(choice), model }
+    }
+
+    fn enqueue(&mut self, call: &Call<'_>, returning: bool, now: Seconds) -> Entry {
+        let place = Place { owner: owner(call.choice), id: self.next_id };
+        self.next_id += 1;
+        let &Call { ticket, priority, choice, tokens, deadline, .. } = call;
+        let (line, agent) = (self.line(choice, call.model.into()), call.agent.into());
+        let waiter = Waiter { ticket, line, agent, priority, choice, tokens, deadline, waker: None };
+        let empty = || Room { queue: Queue::default(), wake_at: NEVER, keeper: None };
+        self.rooms.entry(place.owner).or_insert_with(empty).queue.insert(place.id, waiter, returning);
+        self.queued += 1;
+
+        let blocked = self.serve(place.owner, Some(place.id), now);
+        let entry = self.decided.remove(&place.id).map(Entry::Decided).unwrap_or_else(|| {
+            let ahead = self.rooms.get(&place.owner).map_or(0, |room| room.queue.ahead_of(place.id));
+            let earliest = blocked.map_or(now, |blocked| blocked.held_until + ahead as f64 / blocked.per_second);
+            // The wait until the call could go, for a client that obeys it and then has the same patience.
+            let retry_after = retry_after(earliest, now);
+            let refusal = if earliest > deadline || deadline <= now {
+                Refusal::Timeout { retry_after }
+            } else if self.queued > self.keyring.limits.max_queue && !returning {
+                Refusal::QueueFull { retry_after }
+            } else {
+                return Entry::Queued(place);
+            };
+            self.leave(place, now);
+            Entry::Decided(Err(refusal))
+        });
+        self.mind_alarm(place.owner);
+        entry
+    }
+
+    /// The waiter's verdict, or else when it must look again.
+    pub fn poll(&mut self, place: Place, waker: &Waker, now: Seconds) -> (Poll<Result<Grant, Refusal>>, Seconds) {
+        if self.rooms.get(&place.owner).is_some_and(|room| room.wake_at <= now) {
+            self.dispatch(place.owner, now);
+        }
+        if let Some(verdict) = self.decided.remove(&place.id) {
+            return (Poll::Ready(verdict), now);
+        }
+        let mut wake_at = now;
+        if let Some(room) = self.rooms.get_mut(&place.owner) {
+            wake_at = room.wake_at;
+            if let Some(waiter) = room.queue.get(place.id).filter(|waiter| waiter.deadline > now) {
+                waiter.waker = Some(waker.clone());
+                let alarm = if room.keeper == Some(place.id) { wake_at } else { NEVER };
+                return (Poll::Pending, waiter.deadline.min(alarm));
+            }
+        }
+        self.leave(place, now);
+        (Poll::Ready(Err(Refusal::Timeout { retry_after: retry_after(wake_at, now) })), now)
+    }
+
+    pub fn set_tokens(&mut self, place: Place, tokens: Estimate) {
+        if let Some(waiter) = self.rooms.get_mut(&place.owner).and_then(|room| room.queue.get(place.id)) {
+            waiter.tokens = tokens;
+        }
+    }
+
+    pub fn wake_everyone(&self) {
+        self.rooms.values().flat_map(|room| room.queue.wakers()).for_each(Waker::wake_by_ref);
+    }
+
+    /// Takes a waiter out, and gives back whatever it had been granted but not collected.
+    pub fn leave(&mut self, place: Place, now: Seconds) {
+        if let Some(Ok(mut grant)) = self.decided.remove(&place.id) {
+            self.end_unserved(&mut grant, Fate::Dismissed, now);
+            self.release(&mut grant, false, now);
+        } else if self.rooms.get_mut(&place.owner).and_then(|room| room.queue.remove(place.id)).is_some() {
+            self.queued -= 1;
+            self.dispatch(place.owner, now);
+        }
+    }
+
+    fn dispatch_key(&mut self, key: KeyId, now: Seconds) {
+        if !self.rooms.is_empty() {
+            self.dispatch(Some(key), now);
+            if self.keyring.in_pool(key) {
+                self.dispatch(None, now);
+            }
+        }
+    }
+
+    fn dispatch(&mut self, owner: Owner, now: Seconds) {
+        self.serve(owner, None, now);
+        self.mind_alarm(owner);
+    }
+
+    /// Lets through every call that can go and turns away those that cannot make their deadline. Returns what
+    /// blocks the line of `watched`.
+    fn serve(&mut self, owner: Owner, watched: Option<WaiterId>, now: Seconds) -> Option<Blocked> {
+        let room = self.rooms.get_mut(&owner)?;
+        let queue = &mut room.queue;
+        let watched = watched.and_then(|id| queue.get(id)).map(|waiter| waiter.line.clone());
+        let mut decide = |id, waiter: Option<Waiter>, verdict: Result<Grant, Refusal>| {
+            self.queued -= 1;
+            self.in_flight += usize::from(verdict.is_ok());
+            self.decided.insert(id, verdict);
+            waiter.and_then(|waiter| waiter.waker).into_iter().for_each(Waker::wake);
+        };
+        let timeout = |until| Err(Refusal::Timeout { retry_after: retry_after(until, now) });
+        'again: loop {
+            let (mut claimed, mut wake_at, mut report) = (Vec::new(), NEVER, None);
+            for id in queue.heads() {
+                let Some(&mut Waiter { choice, tokens, deadline, ref line, .. }) = queue.get(id) else { continue };
+                let line = line.clone();
+                let blocked = match self.keyring.acquire(choice, &line.model, tokens, &mut claimed, now) {
+                    Ok(grant) => {
+                        decide(id, queue.serve(id), Ok(grant));
+                        continue 'again;
+                    }
+                    Err(blocked) => blocked,
+                };
+                while let Some(late) = queue.due_before(&line, blocked.held_until).filter(|_| blocked.held_until > now)
+                {
+                    decide(late, queue.remove(late), timeout(blocked.held_until));
+                }
+                if blocked.not_before > deadline.max(now) {
+                    if let Some(waiter) = queue.remove(id) {
+                        decide(id, Some(waiter), timeout(blocked.not_before));
+                    }
+                    continue 'again;
+                }
+                if blocked.needs_tokens {
+                    queue.waits_for_tokens(id);
+                }
+                wake_at = wake_at.min(blocked.retry_at);
+                report = report.or((watched.as_ref() == Some(&line)).then_some(blocked));
+            }
+            if wake_at < room.wake_at || room.wake_at <= now {
+                room.keeper = None;
+            }
+            room.wake_at = wake_at;
+            return report;
+        }
+    }
+
+    /// Closes an empty room, or sees that one of its waiters is set to wake in time.
+    fn mind_alarm(&mut self, owner: Owner) {
+        let Some(room) = self.rooms.get_mut(&owner) else { return };
+        if room.queue.is_empty() {
+            self.rooms.remove(&owner);
+        } else if room.keeper.and_then(|id| room.queue.get(id)).is_none() {
+            // The newest is likely to stay the longest.
+            room.keeper = room.queue.newest();
+            if let Some(waker) = room.keeper.and_then(|id| room.queue.get(id)?.waker.as_ref()) {
+                waker.wake_by_ref();
+            }
+        }
+    }
+
+    /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
+    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> Next {
+        let Attempt { grant, ticket, choice } = attempt;
+        let mut next = Next::Done;
+        match answer {
+            Answer::Accepted => {}
+            Answer::Failed => self.end_unserved(grant, Fate::Failed, now),
+            Answer::Throttled { retry_after } => {
+                let retry_after = retry_after.map_or(0.0, |wait| wait.as_secs_f64().min(LONGEST_WAIT));
+                self.throttled(Attempt { grant, ticket, choice }, retry_after, now);
+            }
+            Answer::KeyRevoked | Answer::KeyExhausted => {
+                self.end_unserved(grant, Fate::Dismissed, now);
+                if let Some(key) = self.keyring.key(grant.key).filter(|_| owner(choice).is_none()) {
+                    key.put_to_rest(if answer == Answer::KeyRevoked { "revoked" } else { "exhausted" }, now);
+                }
+                if matches!(choice, Choice::Any { .. }) && self.keyring.has_healthy_key() {
+                    self.remember(
+                        ticket,
+                        Record { refused_at: now, ..self.records.get(&ticket).copied().unwrap_or_default() },
+                    );
+                    next = Next::AnotherKey;
+                }
+            }
+        }
+        if let Some(key) = self.keyring.key(grant.key) {
+            if answer == Answer::Accepted {
+                key.worked(grant.sent.at);
+            }
+            if let Some(lane) = key.lanes.get_mut(&grant.model) {
+                lane.announced.hear(readings, &grant.charge, grant.sent.at, now);
+                if answer == Answer::Accepted {
+                    lane.controller.accepted(grant.sent);
+                }
+            }
+        }
+        if answer == Answer::Accepted && !self.records.is_empty() {
+            self.records.remove(&ticket);
+        }
+        self.dispatch_key(grant.key, now);
+        next
+    }
+
+    fn throttled(&mut self, Attempt { grant, ticket, choice }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
+        let line = self.line(choice, Arc::clone(&grant.model));
+        let waiting = self.rooms.get(&owner(choice)).map_or(0, |room| room.queue.waiting_in(&line));
+        let backoff = Backoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
+        let mut record = self.records.get(&ticket).copied().unwrap_or_default();
+        let lane = self.keyring.lane(grant.key, &grant.model, now);
+        record.singled_out |=
+            record.refusals >= 2 && lane.is_some_and(|lane| lane.controller.passed_since(record.refused_at));
+
+        let refusal =
+            Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
+        self.end_unserved(grant, if record.singled_out { Fate::Dismissed } else { Fate::Refused(refusal) }, now);
+        record.not_before = if record.singled_out {
+            now + backoff.delay(record.refusals, &mut self.random).max(retry_after)
+        } else if record.refusals > 0 {
+            // Someone else is to be the next probe: whether that call passes tells whose fault this is.
+            let lane = self.keyring.lane(grant.key, &grant.model, now).filter(|_| line.pinned.is_some());
+            let next_probe = lane.map_or(now, |lane| lane.controller.next_probe(now));
+            next_probe + backoff.delay(0, &mut self.random)
+        } else {
+            now
+        };
+        self.remember(ticket, Record { refusals: record.refusals.saturating_add(1), refused_at: now, ..record });
+    }
+
+    fn remember(&mut self, ticket: Ticket, record: Record) {
+        if self.records.len() >= MAX_RECORDS {
+            // Most belong to callers who left. The others merely count as new to the lane, which still holds them.
+            self.records.clear();
+        }
+        self.records.insert(ticket, record);
+    }
+
+    /// Frees the slot and the tokens of a call that the upstream did not serve.
+    fn end_unserved(&mut self, grant: &mut Grant, fate: Fate, now: Seconds) {
+        let Some(key) = self.keyring.key(grant.key) else { return };
+        key.settle(grant, 0.0, now);
+        key.in_flight -= 1;
+        self.in_flight -= 1;
+        if let Some(lane) = key.lanes.get_mut(&grant.model) {
+            match fate {
+                Fate::Refused(refusal) => lane.controller.refused(grant.sent, refusal, &mut self.random, now),
+                Fate::Dismissed => lane.controller.dismissed(grant.sent),
+                Fate::Failed => return lane.controller.finished(grant.sent, now),
+            }
+            lane.announced.refund(&grant.charge, now);
+        }
+    }
+
+    pub fn settle(&mut self, grant: &mut Grant, used: Usage, now: Seconds) {
+        let Some(key) = self.keyring.key(grant.key) else { return };
+        key.settle(grant, used.all_input() as f64 + used.output as f64, now);
+        if let Some(lane) = key.lanes.get_mut(&grant.model) {
+            lane.announced.settle(&grant.charge, used, now);
+        }
+    }
+
+    /// The end of a permit. Whatever is still reserved counts as used.
+    pub fn release(&mut self, grant: &mut Grant, holds_slot: bool, now: Seconds) {
+        let Some(key) = self.keyring.key(grant.key) else { return };
+        key.settle(grant, grant.reserved, now);
+        key.in_flight -= u32::from(holds_slot);
+        self.in_flight -= usize::from(holds_slot);
+        if let Some(lane) = key.lanes.get_mut(&grant.model) {
+            (lane.permits, lane.used_at) = (lane.permits - 1, now);
+            if holds_slot {
+                lane.controller.finished(grant.sent, now);
+            }
+        }
+        self.dispatch_key(grant.key, now);
+    }
+
+    fn sweep_if_due(&mut self, now: Seconds) {
+        if now - self.swept_at >= SWEEP_EVERY || self.keyring.is_crowded() {
+            self.swept_at = now;
+            self.keyring.sweep(now);
+            self.records.retain(|_, record| now < record.not_before.max(record.refused_at) + 10.0 * RECORD_GRACE);
+        }
+    }
+}
+
+/// How a call came not to be served.
+enum Fate {
+    Refused(Refused),
+    /// Never sent, or turned away for a reason that is no limit of the lane's.
+    Dismissed,
+    /// It got past the upstream's limits, and counts against them.
+    Failed,
+}
+
+/// One sending of a call.
+pub struct Attempt<'a> {
+    pub grant: &'a mut Grant,
+    pub ticket: Ticket,
+    pub choice: Choice,
+}
+
+fn owner(choice: Choice) -> Owner {
+    match choice {
+        Choice::Own(key) => Some(key),
+        Choice::Any { .. } | Choice::Pinned(_) => None,
+    }
+}
+
+/// A second where the wait is shorter or unknown.
+fn retry_after(until: Seconds, now: Seconds) -> Duration {
+    Duration::from_secs_f64(if until.is_finite() { (until - now).clamp(1.0, LONGEST_WAIT) } else { 1.0 })
+}
