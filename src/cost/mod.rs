@@ -1,0 +1,22 @@
+//! What calls cost, who spent it, and who may spend more.
+
+mod bookkeeper;
+mod budget;
+mod calendar;
+mod ledger;
+mod money;
+mod price;
+mod prices;
+mod render;
+mod report;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+pub use budget::{Budget, BudgetError, BudgetState, Reservation};
+pub use ledger::{Currency, Ledger, Rules};
+pub use money::Money;
+pub use price::Price;
+pub use prices::Prices;
+pub use report::{By, Query, Report};
+pub use tally::{Entry, Event};

@@ -1,0 +1,153 @@
+//! The ledger, summed by agent, client, model or day.
+
+use std::collections::HashMap;
+
+use jiff::civil::Date;
+use serde::Serialize;
+
+use super::tally::OTHER;
+use super::{Currency, Money, Rules, calendar};
+use crate::store::{Counts, Store, StoreError};
+
+/// Further names are summed in one row.
+const MAX_ROWS: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum By {
+    Agent,
+    Client,
+    Model,
+    Day,
+}
+
+impl By {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Agent => "agent",
+            Self::Client => "client",
+            Self::Model => "model",
+            Self::Day => "day",
+        }
+    }
+}
+
+/// Both dates are included, and are days in the configured time zone.
+#[derive(Clone, Copy, Debug)]
+pub struct Query {
+    pub by: By,
+    pub from: Option<Date>,
+    pub to: Option<Date>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// Days in order; anything else by cost, highest first.
+    pub rows: Vec<Row>,
+    pub currency: Option<Currency>,
+    #[serde(skip)]
+    pub(super) by: By,
+    #[serde(skip)]
+    pub(super) total: Row,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub group: Group,
+    /// Upstream calls.
+    pub requests: u64,
+    /// Everything that the model read, cache reads and writes included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// `None` if no request had a price. Otherwise it leaves out the unpriced ones.
+    pub cost_usd: Option<Money>,
+    /// Present where a currency is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_local: Option<Option<f64>>,
+    pub cached_input_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub estimated_requests: u64,
+    pub unpriced_requests: u64,
+    pub replays: u64,
+    pub saved_tokens: u64,
+    pub saved_usd: Option<Money>,
+}
+
+#[derive(Debug)]
+pub struct Group {
+    by: By,
+    /// `None` for calls that came from no client.
+    pub name: Option<String>,
+}
+
+impl Serialize for Group {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map([(self.by.name(), &self.name)])
+    }
+}
+
+impl Report {
+    pub(super) async fn read(store: &Store, query: &Query, rules: &Rules) -> Result<Self, StoreError> {
+        let mut hours = calendar::seconds_of(query.from, query.to, rules.zone());
+        let mut groups: HashMap<String, Counts> = HashMap::new();
+        loop {
+            let page = store.usage(hours.clone()).await?;
+            let Some(last_hour) = page.iter().map(|row| row.hour).max() else { break };
+            hours.start = last_hour + 1;
+            for row in page {
+                let mut name = match query.by {
+                    By::Agent => row.names.agent.clone(),
+                    By::Client => row.names.client.clone(),
+                    By::Model => row.names.model.clone(),
+                    By::Day => calendar::date_of(row.hour, rules.zone()).to_string(),
+                };
+                if groups.len() >= MAX_ROWS && !groups.contains_key(&name) {
+                    name = OTHER.into();
+                }
+                *groups.entry(name).or_default() += row.counts;
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(Self::new(query.by, groups.into_iter().collect(), rules.currency.clone()))
+    }
+
+    fn new(by: By, mut groups: Vec<(String, Counts)>, currency: Option<Currency>) -> Self {
+        let rank = |counts: &Counts| (by != By::Day).then_some(std::cmp::Reverse(counts.cost));
+        groups.sort_unstable_by(|left, right| (rank(&left.1), &left.0).cmp(&(rank(&right.1), &right.0)));
+        let mut total = Counts::default();
+        groups.iter().for_each(|(_, counts)| total += *counts);
+        let row = |(name, counts): (String, Counts)| {
+            let name = Some(name).filter(|name| by != By::Client || !name.is_empty());
+            Row::new(Group { by, name }, counts, currency.as_ref())
+        };
+        Self { rows: groups.into_iter().map(row).collect(), total: row(("total".into(), total)), by, currency }
+    }
+}
+
+impl Row {
+    fn new(group: Group, counts: Counts, currency: Option<&Currency>) -> Self {
+        // A sum of nothing but unknown amounts is unknown, not zero.
+        let known = |amount, unpriced| (amount > 0 || unpriced == 0).then_some(Money::from_nanos(amount));
+        let cost_usd = known(counts.cost, counts.unpriced_requests);
+        let convert = |currency: &Currency| cost_usd.map(|cost| (cost.nanos() as f64 * currency.per_usd).round() / 1e9);
+        Self {
+            group,
+            requests: counts.requests,
+            input_tokens: counts
+                .input_tokens
+                .saturating_add(counts.cached_input_tokens)
+                .saturating_add(counts.cache_write_tokens),
+            output_tokens: counts.output_tokens,
+            cost_usd,
+            cost_local: currency.map(convert),
+            cached_input_tokens: counts.cached_input_tokens,
+            cache_write_tokens: counts.cache_write_tokens,
+            estimated_requests: counts.estimated_requests,
+            unpriced_requests: counts.unpriced_requests,
+            replays: counts.replays,
+            saved_tokens: counts.saved_tokens,
+            saved_usd: known(counts.saved, counts.unpriced_savings),
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Counts in memory what has not yet been written to the store.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use jiff::civil::Date;
+
+use super::calendar::Hour;
+use super::{Money, Rules};
+use crate::store::{Counts, Names, UsageRow};
+use crate::usage::Usage;
+
+/// Stands for the names that are past a limit.
+pub const OTHER: &str = "(other)";
+
+/// Callers choose agents' and models' names, so both their length and their number are limited.
+const MAX_NAME_BYTES: usize = 256;
+pub const MAX_ROWS_PER_HOUR: usize = 10_000;
+
+/// Once an outage has left this many rows unwritten, later hours keep only the names that the configuration gives.
+const MAX_BACKLOG: usize = 100_000;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub agent: &'a str,
+    /// A name from the configuration.
+    pub client: Option<&'a str>,
+    pub model: &'a str,
+    pub event: Event,
+}
+
+/// An amount is `None` where the model's price is unknown.
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Call { usage: Usage, cost: Option<Money> },
+    Replay { saved: Option<Money> },
+    Compression { tokens: u64, saved: Option<Money> },
+}
+
+impl Event {
+    fn counts(self) -> Counts {
+        let saving = |saved: Option<Money>| Counts {
+            saved: saved.unwrap_or_default().nanos(),
+            unpriced_savings: saved.is_none().into(),
+            ..Counts::default()
+        };
+        match self {
+            Self::Call { usage, cost } => Counts {
+                requests: 1,
+                input_tokens: usage.input,
+                cached_input_tokens: usage.cached_input,
+                cache_write_tokens: usage.cache_write.saturating_add(usage.cache_write_1h),
+                output_tokens: usage.output,
+                cost: cost.unwrap_or_default().nanos(),
+                estimated_requests: usage.estimated.into(),
+                unpriced_requests: cost.is_none().into(),
+                ..Counts::default()
+            },
+            Self::Replay { saved } => Counts { replays: 1, ..saving(saved) },
+            Self::Compression { tokens, saved } => Counts { saved_tokens: tokens, ..saving(saved) },
+        }
+    }
+}
+
+pub struct Tally {
+    hour: Hour,
+    /// The position in `rows` of each set of names seen this hour.
+    positions: HashMap<Box<[u8]>, usize>,
+    rows: Vec<Row>,
+    /// Has room for every row, so that noting one never allocates.
+    changed: Vec<usize>,
+    /// The unwritten rows of earlier hours.
+    backlog: Vec<(Date, UsageRow)>,
+    key: Vec<u8>,
+}
+
+struct Row {
+    names: Arc<Names>,
+    unwritten: Option<Counts>,
+}
+
+impl Tally {
+    pub fn new(hour: Hour) -> Self {
+        Self {
+            hour,
+            positions: HashMap::new(),
+            rows: Vec::new(),
+            changed: Vec::new(),
+            backlog: Vec::new(),
+            key: Vec::new(),
+        }
+    }
+
+    pub fn add(&mut self, entry: Entry<'_>, now: Timestamp, rules: &Rules) {
+        if !self.hour.seconds.contains(&now.as_second()) {
+            self.begin(Hour::at(now, rules.zone()));
+        }
+        let is_budgeted = || rules.agents.contains_key(entry.agent);
+        let agent = if entry.agent.len() > MAX_NAME_BYTES && is_budgeted() { entry.agent } else { clip(entry.agent) };
+        let client = entry.client.unwrap_or_default();
+        let mut names = [agent, client, clip(entry.model)];
+        let mut position = self.find(names);
+        if position.is_none() && (self.rows.len() >= MAX_ROWS_PER_HOUR || self.backlog.len() >= MAX_BACKLOG) {
+            // Budgets are kept by these names, so a flood of others must not hide them.
+            names = [if is_budgeted() { agent } else { OTHER }, client, OTHER];
+            position = self.find(names);
+        }
+        let position = position.unwrap_or_else(|| self.insert(names));
+        *self.rows[position].unwritten.get_or_insert_with(|| {
+            self.changed.push(position);
+            Counts::default()
+        }) += entry.event.counts();
+    }
+
+    /// Closes the current hour.
+    pub fn begin(&mut self, hour: Hour) {
+        *self = Self { backlog: self.take(), ..Self::new(hour) };
+    }
+
+    /// Everything unwritten, each row with the day whose budget it counts toward.
+    pub fn take(&mut self) -> Vec<(Date, UsageRow)> {
+        let mut taken = std::mem::take(&mut self.backlog);
+        taken.extend(self.changed.drain(..).map(|position| {
+            let row = &mut self.rows[position];
+            let counts = row.unwritten.take().unwrap_or_default();
+            (self.hour.date, UsageRow { hour: self.hour.seconds.start, names: row.names.clone(), counts })
+        }));
+        taken
+    }
+
+    /// Leaves the names' key in `self.key`.
+    fn find(&mut self, names: [&str; 3]) -> Option<usize> {
+        self.key.clear();
+        for name in names {
+            self.key.extend_from_slice(name.as_bytes());
+            // No UTF-8 text holds this byte.
+            self.key.push(0xff);
+        }
+        self.positions.get(self.key.as_slice()).copied()
+    }
+
+    fn insert(&mut self, names: [&str; 3]) -> usize {
+        let [agent, client, model] = names.map(str::to_owned);
+        let position = self.rows.len();
+        self.positions.insert(self.key.as_slice().into(), position);
+        self.rows.push(Row { names: Arc::new(Names { agent, client, model }), unwritten: None });
+        self.changed.reserve(self.rows.len() - self.changed.len());
+        position
+    }
+}
+
+fn clip(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
+}

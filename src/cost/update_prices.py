@@ -1,0 +1,78 @@
+"""Writes the price table to standard output, from the one inside a litellm wheel.
+
+pip download --no-deps litellm
+python src/cost/update_prices.py litellm-*.whl > src/cost/prices.toml
+"""
+
+import datetime
+import json
+import re
+import sys
+import zipfile
+from pathlib import Path
+from typing import Any
+
+SOURCE = "litellm/model_prices_and_context_window_backup.json"
+PROVIDERS = {"openai", "anthropic", "gemini", "deepseek"}
+MODES = {"chat", "responses", "embedding"}
+RATES = {
+    "input": "input_cost_per_token",
+    "cached_input": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+    "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
+    "output": "output_cost_per_token",
+}
+# Audio and video tokens have rates of their own, which the gateway does not tell apart.
+NOT_TEXT = re.compile("audio|tts|omni|genie|robotics")
+# Relays still serve these, but the source lists them only under a cloud that resells them.
+RESOLD = {
+    "claude-3-5-haiku": "anthropic.claude-3-5-haiku-20241022-v1:0",
+    "claude-3-5-sonnet": "anthropic.claude-3-5-sonnet-20241022-v2:0",
+    "claude-3-7-sonnet": "anthropic.claude-3-7-sonnet-20250219-v1:0",
+    "claude-3-haiku": "vertex_ai/claude-3-haiku",
+    "claude-3-opus": "anthropic.claude-3-opus-20240229-v1:0",
+    "claude-opus-4": "anthropic.claude-opus-4-20250514-v1:0",
+    "claude-opus-4-1": "anthropic.claude-opus-4-1-20250805-v1:0",
+    "claude-sonnet-4": "anthropic.claude-sonnet-4-20250514-v1:0",
+    "gemini-2.0-flash": "vertex_ai/gemini-2.0-flash",
+    "gemini-2.0-flash-lite": "vertex_ai/gemini-2.0-flash-lite",
+    "gemini-3-pro-preview": "vertex_ai/gemini-3-pro-preview",
+}
+
+
+def rates(entry: dict[str, Any], suffix: str = "") -> list[str]:
+    """A zero in the source means that there is no such rate, so it is left out."""
+    found = {ours: entry.get(theirs + suffix) or entry.get(theirs) for ours, theirs in RATES.items()}
+    return [f"{name} = {round(rate * 1e6, 6)}" for name, rate in found.items() if rate]
+
+
+def price(entry: dict[str, Any]) -> str:
+    fields = rates(entry)
+    for key in entry:
+        if tier := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key):
+            fields.append(f"long_context = {{ above = {tier[2]}000, {', '.join(rates(entry, tier[1]))} }}")
+    return f"{{ {', '.join(fields)} }}"
+
+
+def main(wheel: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        source = json.loads(archive.read(SOURCE))
+    prices = {name: price(source[listed]) for name, listed in RESOLD.items() if listed in source}
+    for name, entry in source.items():
+        is_wanted = entry.get("litellm_provider") in PROVIDERS and entry.get("mode") in MODES
+        if is_wanted and entry.get("input_cost_per_token") and not NOT_TEXT.search(name):
+            prices[name.rpartition("/")[2]] = price(entry)
+    print("# List prices in US dollars per million tokens. Written by update_prices.py; do not edit.")
+    print(f'date = "{datetime.datetime.now(datetime.UTC).date()}"')
+    print(f'source = "litellm {wheel.name.split("-")[1]} (MIT licence), {SOURCE}"')
+    print("\n[models]")
+    for name, text in sorted(prices.items()):
+        undated = re.sub(r"-(\d{8}|\d{4}-\d\d-\d\d)$", "", name)
+        if undated == name or prices.get(undated) != text:
+            print(f'"{name}" = {text}')
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    main(Path(sys.argv[1]))

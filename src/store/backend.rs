@@ -1,0 +1,77 @@
+//! The seam: what a store must do. Each method is one atomic step, and may be repeated after a failure.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::record::Record;
+use super::{Digest, Posting, Standing, StoreError, UsageRow, Watch};
+
+/// The layout of stored data. Raise it with any change that an older version would misread.
+pub const FORMAT_VERSION: i64 = 1;
+
+/// How long a lease on a key, or a hold on a budget, outlives its last renewal.
+pub const LEASE_MILLIS: i64 = 8_000;
+
+/// How long a store remembers a ledger's last posting, and what was spent in a period, after its last change.
+pub const BOOKKEEPING_MILLIS: i64 = 62 * 24 * 3_600_000;
+
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+/// One attempt to own a key. `token` tells it from every other attempt, in any process.
+#[derive(Clone, Copy)]
+pub struct Ticket {
+    pub key: Digest,
+    pub fingerprint: Digest,
+    pub token: [u8; 16],
+}
+
+pub enum Found {
+    Won,
+    /// A live lease on the same request.
+    Held,
+    Stored {
+        record: Record,
+        millis_left: i64,
+    },
+    Conflict,
+    /// The key is free, but the replies have reached their limit.
+    Full,
+}
+
+pub trait Replies: Send + Sync {
+    /// Takes a lease on the key, unless it has a reply or a live lease, or the replies weigh `limit` or more.
+    fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found>;
+
+    /// Extends each lease, or takes it again if it lapsed and nobody else has.
+    fn renew(&self, tickets: Arc<[Ticket]>) -> Answer<'_, ()>;
+
+    /// Stores the reply and ends the lease. The first reply under a key stays, so this answers whether `record` is it.
+    /// A lapsed lease is no bar: the reply is about to be delivered, and must be the one that is replayed.
+    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> Answer<'_, bool>;
+
+    fn release(&self, ticket: Ticket) -> Answer<'_, ()>;
+
+    /// Removes a bounded part of what has expired, and answers whether more is left.
+    fn purge(&self) -> Answer<'_, bool>;
+}
+
+pub trait Books: Send + Sync {
+    /// Applies the posting unless it was applied before, then reads one standing for each watched account.
+    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Answer<'_, Vec<Standing>>;
+
+    /// Every row of the first few hours in `hours` that have any; empty only if none has.
+    fn usage(&self, hours: Range<i64>) -> Answer<'_, Vec<UsageRow>>;
+}
+
+/// Capped at a century, so that sums with the time of day stay exact everywhere, Lua included.
+pub fn millis(duration: Duration) -> i64 {
+    duration.as_millis().min(100 * 365 * 24 * 3_600_000) as i64
+}
+
+/// SQLite and Redis count in signed integers.
+pub fn signed(count: u64) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}

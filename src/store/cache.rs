@@ -1,0 +1,46 @@
+//! Recent replies, kept in memory in front of SQLite or Redis. Eviction loses nothing: the store has them all.
+
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+
+use super::Digest;
+use super::record::Record;
+
+/// What the cache itself spends on an entry.
+const ENTRY_BYTES: u64 = 200;
+
+#[derive(Clone)]
+pub struct Cached {
+    pub fingerprint: Digest,
+    pub record: Record,
+    pub expires: i64,
+}
+
+pub struct Cache(moka::sync::Cache<Digest, Cached>);
+
+impl Cache {
+    pub fn new(max_memory: u64, ttl_millis: i64) -> Self {
+        let cache = moka::sync::Cache::builder()
+            // The default policy turns away entries that have been seen once, which is nearly all of these.
+            .eviction_policy(EvictionPolicy::lru())
+            .weigher(|_, cached: &Cached| u32::try_from(cached.record.weight() + ENTRY_BYTES).unwrap_or(u32::MAX))
+            .max_capacity(max_memory)
+            .time_to_live(Duration::from_millis(ttl_millis.unsigned_abs()))
+            .build();
+        Self(cache)
+    }
+
+    pub fn get(&self, key: &Digest, now: i64) -> Option<Cached> {
+        self.0.get(key).filter(|cached| cached.expires > now)
+    }
+
+    pub fn insert(&self, key: Digest, cached: Cached) {
+        self.0.insert(key, cached);
+    }
+
+    /// Frees what has expired; otherwise that happens only as the cache is used.
+    pub fn tidy(&self) {
+        self.0.run_pending_tasks();
+    }
+}

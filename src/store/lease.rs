@@ -1,0 +1,109 @@
+//! The right to make the upstream call for one key.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use super::backend::Ticket;
+use super::handle::{Inner, off_thread_if_large};
+use super::record::Record;
+use super::{StoreError, StoredReply};
+
+/// A quarter of a lease, so that it survives three missed renewals.
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+
+/// Half of what Redis accepts as one value.
+const MAX_REPLY_BYTES: u64 = 256 << 20;
+
+/// Renewed for as long as it lives. Dropping it frees the key, in the background.
+pub struct Lease {
+    store: Arc<Inner>,
+    ticket: Ticket,
+    /// Whether the store may still show this lease.
+    is_open: bool,
+}
+
+impl Lease {
+    pub(super) fn new(store: Arc<Inner>, ticket: Ticket) -> Self {
+        Self { store, ticket, is_open: true }
+    }
+
+    pub(super) fn granted(self) -> Self {
+        self.store.leases.lock().insert(self.ticket.token, self.ticket);
+        self
+    }
+
+    pub(super) fn denied(mut self) {
+        self.is_open = false;
+    }
+
+    /// Once this succeeds, the reply survives the process. If the store fails, this process still replays the reply
+    /// for as long as its cache holds it.
+    pub async fn commit(mut self, reply: StoredReply) -> Result<(), StoreError> {
+        let size = reply.body.len();
+        if size as u64 > MAX_REPLY_BYTES {
+            return Err(StoreError::TooLarge { size: size as u64, limit: MAX_REPLY_BYTES });
+        }
+        let record = off_thread_if_large(size, move || Record::encode(&reply)).await?;
+        let outcome = self.store.replies.commit(self.ticket, record.clone(), self.store.ttl_millis).await;
+        self.is_open = outcome.is_err();
+        if let Ok(false) = outcome {
+            return Err(StoreError::Superseded);
+        }
+        self.store.remember(self.ticket, record, self.store.ttl_millis);
+        outcome.map(drop)
+    }
+
+    /// Frees the key with no reply stored.
+    pub async fn release(mut self) {
+        self.store.leases.lock().remove(&self.ticket.token);
+        release(&self.store, self.ticket).await;
+        self.is_open = false;
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.store.leases.lock().remove(&self.ticket.token);
+        if self.is_open {
+            let (store, ticket) = (self.store.clone(), self.ticket);
+            self.store.runtime.spawn(async move { release(&store, ticket).await });
+        }
+    }
+}
+
+async fn release(store: &Inner, ticket: Ticket) {
+    if let Err(error) = store.replies.release(ticket).await {
+        tracing::debug!(%error, "a lease was not released, and will lapse instead");
+    }
+}
+
+/// Unique among all processes that share a store.
+pub fn new_token() -> [u8; 16] {
+    // `RandomState` is keyed by the operating system; containers started together share clocks and process ids.
+    static PROCESS: LazyLock<u64> =
+        LazyLock::new(|| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    (u128::from(*PROCESS) << 64 | u128::from(COUNT.fetch_add(1, Ordering::Relaxed))).to_be_bytes()
+}
+
+pub(super) async fn keep_renewing(store: Weak<Inner>) {
+    loop {
+        tokio::time::sleep(RENEW_EVERY).await;
+        let Some(store) = store.upgrade() else { return };
+        let tickets: Arc<[Ticket]> = store.leases.lock().values().copied().collect();
+        if tickets.is_empty() {
+            continue;
+        }
+        if let Err(error) = store.replies.renew(tickets.clone()).await {
+            tracing::warn!(%error, "leases on idempotency keys were not renewed");
+            continue;
+        }
+        // The renewal may have brought back a lease that ended while it was on its way.
+        let ended: Vec<_> = {
+            let leases = store.leases.lock();
+            tickets.iter().filter(|ticket| !leases.contains_key(&ticket.token)).collect()
+        };
+        futures_util::future::join_all(ended.into_iter().map(|ticket| release(&store, *ticket))).await;
+    }
+}

@@ -1,0 +1,29 @@
+//! What outlives a request: keyed replies, the ledger, and the limits that replicas share.
+//!
+//! [`Store`] is the one way in. Behind it, memory, SQLite and Redis each implement the two traits in `backend`.
+
+mod backend;
+mod books;
+mod cache;
+mod clock;
+mod error;
+mod handle;
+mod lease;
+mod memory;
+mod record;
+mod redis;
+mod sqlite;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+
+pub use self::redis::{Pace, Paced};
+pub use books::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch};
+pub use clock::Clock;
+pub use error::StoreError;
+pub use handle::{Claim, Location, Settings, Store};
+pub use lease::{Lease, new_token};
+pub use record::StoredReply;
+
+pub type Digest = [u8; 32];

@@ -1,0 +1,93 @@
+//! The ledger in Redis: a hash for each hour, with a field `COUNTER:["AGENT","CLIENT","MODEL"]` for each count that is
+//! not zero, and a hash of accounts for each budget period.
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use redis::ScriptInvocation;
+
+use super::{Redis, name};
+use crate::store::backend::{Answer, BOOKKEEPING_MILLIS, Books, LEASE_MILLIS, signed};
+use crate::store::{Counts, Holds, Names, Posting, Standing, StoreError, UsageRow, Watch};
+
+impl Books for Redis {
+    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Answer<'_, Vec<Standing>> {
+        Box::pin(async move {
+            let script = exchange_script(posting.as_deref(), &watch);
+            let (spent, others): (Vec<[u64; 2]>, Vec<String>) = self.control.run(&script).await?;
+            let others: Result<Vec<Holds>, _> = others.iter().map(|holds| serde_json::from_str(holds)).collect();
+            let others = others.map_err(|_| self.damaged("a reservation cannot be read"))?;
+            let standings = watch.accounts.iter().zip(spent).map(|(account, spent)| Standing {
+                spent,
+                held_by_others: others
+                    .iter()
+                    .filter_map(|holds| holds.get(account).copied())
+                    .fold(0, u64::saturating_add),
+            });
+            Ok(standings.collect())
+        })
+    }
+
+    fn usage(&self, hours: Range<i64>) -> Answer<'_, Vec<UsageRow>> {
+        Box::pin(async move {
+            let mut script = script!("usage");
+            script.key(name("hours")).arg(name("usage:")).arg(hours.start).arg(hours.end);
+            let page: Vec<(i64, HashMap<String, u64>)> = self.bulk.run(&script).await?;
+            let mut rows = Vec::new();
+            for (hour, fields) in page {
+                rows.extend(rows_of(hour, &fields).ok_or_else(|| self.damaged("a row of the ledger cannot be read"))?);
+            }
+            Ok(rows)
+        })
+    }
+}
+
+impl Redis {
+    fn damaged(&self, cause: &str) -> StoreError {
+        StoreError::Damaged { place: self.control.place(), cause: cause.into() }
+    }
+}
+
+/// The arguments are laid out in `scripts/exchange.lua`.
+fn exchange_script(posting: Option<&Posting>, watch: &Watch) -> ScriptInvocation<'static> {
+    let spend_name = |period: &str| name(format_args!("spend:{period}"));
+    let writer = posting.map_or(&watch.writer, |posting| &posting.writer);
+    let holds = posting.and_then(|posting| serde_json::to_string(posting.holds.as_ref()?).ok());
+    let mut script = script!("exchange");
+    script.key(name(format_args!("writer:{writer}"))).key(name("holds")).key(name("hours"));
+    script.key(&watch.periods.each_ref().map(|period| spend_name(period)));
+    script.arg(writer).arg(posting.map_or(0, |posting| posting.sequence)).arg(holds.unwrap_or_default());
+    script.arg(LEASE_MILLIS).arg(BOOKKEEPING_MILLIS).arg(&watch.writer).arg(watch.accounts.len()).arg(&watch.accounts);
+    let Some(posting) = posting else { return script };
+    let hours: BTreeSet<i64> = posting.rows.iter().map(|row| row.hour).collect();
+    for hour in hours {
+        script.arg("hour").arg(hour).arg("").arg("");
+    }
+    for row in &posting.rows {
+        let hour = name(format_args!("usage:{}", row.hour));
+        let names = serde_json::json!([row.names.agent, row.names.client, row.names.model]).to_string();
+        for (counter, count) in row.counts.named().filter(|&(counter, count)| count > 0 || counter == "requests") {
+            script.arg("usage").arg(&hour).arg(format!("{counter}:{names}")).arg(signed(count));
+        }
+    }
+    for spend in &posting.spend {
+        script.arg("spend").arg(spend_name(&spend.period)).arg(&spend.account).arg(signed(spend.amount));
+    }
+    script
+}
+
+fn rows_of(hour: i64, fields: &HashMap<String, u64>) -> Option<Vec<UsageRow>> {
+    let mut rows: HashMap<&str, Counts> = HashMap::new();
+    for (field, &count) in fields {
+        let (counter, names) = field.split_once(':')?;
+        if let Some(counter) = rows.entry(names).or_default().get_mut(counter) {
+            *counter = count;
+        }
+    }
+    let row = |(names, counts)| {
+        let [agent, client, model] = serde_json::from_str(names).ok()?;
+        Some(UsageRow { hour, names: Arc::new(Names { agent, client, model }), counts })
+    };
+    rows.into_iter().map(row).collect()
+}

@@ -1,0 +1,69 @@
+//! The store that replicas share. Every step is one Lua script, on the server's clock.
+
+/// Builds a script from `scripts/NAME.lua` behind the common prelude, once.
+macro_rules! script {
+    ($name:literal) => {{
+        static SCRIPT: std::sync::LazyLock<redis::Script> = std::sync::LazyLock::new(|| {
+            redis::Script::new(concat!(
+                include_str!("scripts/prelude.lua"),
+                include_str!(concat!("scripts/", $name, ".lua"))
+            ))
+        });
+        SCRIPT.prepare_invoke()
+    }};
+}
+
+mod books;
+mod link;
+mod pace;
+mod replies;
+
+use std::time::Duration;
+
+use redis::io::tcp::TcpSettings;
+use redis::{Client, IntoConnectionInfo};
+
+use self::link::Link;
+pub use self::pace::{Pace, Paced};
+use super::StoreError;
+
+/// How long a start waits for the first connection, so that the first calls are already paced.
+const START_WAIT: Duration = Duration::from_millis(100);
+
+pub struct Redis {
+    /// A connection of its own, so that a large reply never delays pacing or a renewal.
+    bulk: Link,
+    control: Link,
+}
+
+impl Redis {
+    pub async fn open(client: Client) -> Result<Self, StoreError> {
+        let redis = Self { bulk: Link::start(client.clone(), false), control: Link::start(client, true) };
+        match tokio::time::timeout(START_WAIT, redis.control.connection()).await {
+            Ok(Err(error @ StoreError::NewerFormat { .. })) => Err(error),
+            _ => Ok(redis),
+        }
+    }
+}
+
+/// The library's own error is left out, since it may quote the URL.
+pub fn client(url: &str) -> Result<Client, StoreError> {
+    let bad_url = |_| StoreError::BadUrl {
+        cause: "check its scheme, port and database number, and percent-encode any `/`, `?` or `#` in its password",
+    };
+    let info = url.into_connection_info().map_err(bad_url)?;
+    Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true))).map_err(bad_url)
+}
+
+/// The braces put every key in one hash slot, which scripts need behind a clustering proxy.
+fn name(rest: impl std::fmt::Display) -> String {
+    format!("{{outrigger}}:{rest}")
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
+}

@@ -1,0 +1,79 @@
+use std::sync::Arc;
+
+use super::{Redis, hex, name};
+use crate::store::backend::{Answer, Found, LEASE_MILLIS, Replies, Ticket};
+use crate::store::record::Record;
+
+/// Redis serves nobody else while a script runs.
+const RENEWALS_PER_SCRIPT: usize = 500;
+
+fn lease_name(ticket: &Ticket) -> String {
+    name(format_args!("lease:{}", hex(&ticket.key)))
+}
+
+fn lease_value(ticket: &Ticket) -> Vec<u8> {
+    [&ticket.fingerprint[..], &ticket.token].concat()
+}
+
+fn weight_names() -> [String; 2] {
+    [name("replies:expiry"), name("replies:weight")]
+}
+
+fn names(ticket: &Ticket) -> [String; 4] {
+    let [expiry, weight] = weight_names();
+    [expiry, weight, name(format_args!("reply:{}", hex(&ticket.key))), lease_name(ticket)]
+}
+
+impl Replies for Redis {
+    fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found> {
+        Box::pin(async move {
+            let mut script = script!("claim");
+            script.key(&names(&ticket)).arg(lease_value(&ticket)).arg(LEASE_MILLIS).arg(limit);
+            let (found, record, millis_left): (String, Vec<u8>, i64) = self.bulk.run(&script).await?;
+            Ok(match found.as_str() {
+                "won" => Found::Won,
+                "held" => Found::Held,
+                "stored" => Found::Stored { record: Record(record.into()), millis_left },
+                "full" => Found::Full,
+                _ => Found::Conflict,
+            })
+        })
+    }
+
+    fn renew(&self, tickets: Arc<[Ticket]>) -> Answer<'_, ()> {
+        Box::pin(async move {
+            for tickets in tickets.chunks(RENEWALS_PER_SCRIPT) {
+                let mut script = script!("renew");
+                for ticket in tickets {
+                    script.key(lease_name(ticket)).arg(lease_value(ticket));
+                }
+                self.control.run::<()>(script.arg(LEASE_MILLIS)).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> Answer<'_, bool> {
+        Box::pin(async move {
+            let mut script = script!("commit");
+            script
+                .key(&names(&ticket))
+                .arg(lease_value(&ticket))
+                .arg(&record.0[..])
+                .arg(ttl_millis)
+                .arg(record.weight());
+            self.bulk.run(&script).await
+        })
+    }
+
+    fn release(&self, ticket: Ticket) -> Answer<'_, ()> {
+        // On the connection of the claim, so that it cannot overtake one that was cancelled.
+        Box::pin(
+            async move { self.bulk.run(script!("release").key(lease_name(&ticket)).arg(lease_value(&ticket))).await },
+        )
+    }
+
+    fn purge(&self) -> Answer<'_, bool> {
+        Box::pin(async { self.bulk.run(script!("purge").key(&weight_names())).await })
+    }
+}

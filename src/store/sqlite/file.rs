@@ -1,0 +1,172 @@
+//! Creating, checking and opening the database file.
+
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+
+use crate::store::StoreError;
+use crate::store::backend::FORMAT_VERSION;
+
+const FILE_NAME: &str = "outrigger.db";
+
+/// "Otrg", which marks the file as this program's.
+const APPLICATION_ID: i64 = 0x4f74_7267;
+
+/// Another process's lock is waited out in short steps, since SQLite's own grow to 100 ms.
+const LOCK_STEP: Duration = Duration::from_millis(1);
+const LOCK_STEPS: i32 = 5_000;
+
+/// Makes sure that the file exists and is private. SQLite gives its side files the same permissions.
+pub fn prepare(directory: &Path) -> Result<PathBuf, StoreError> {
+    let mut builder = DirBuilder::new();
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
+    builder.recursive(true).create(directory).map_err(|error| io_error(directory, &error))?;
+    // SQLite would read a relative path that starts with `file:` as a URI.
+    let path = std::path::absolute(directory.join(FILE_NAME)).map_err(|error| io_error(directory, &error))?;
+    let length = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
+    // SQLite would take this for a new database, and delete the log.
+    if length(&path.with_extension("db-wal")) > 0 && length(&path) == 0 {
+        return Err(damaged(&path, "it is empty or missing, but its `-wal` file is not".into()));
+    }
+    // An existing file is never opened here: closing it would drop the locks that this process has on it.
+    match options.write(true).create_new(true).open(&path) {
+        Ok(_) => {}
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => make_private(&path),
+        Err(error) => return Err(io_error(&path, &error)),
+    }
+    Ok(path)
+}
+
+/// A copy or a restored backup often has wider permissions than the original.
+#[cfg(unix)]
+fn make_private(path: &Path) {
+    use std::os::unix::fs::PermissionsExt;
+    for file in ["db", "db-wal", "db-shm"].map(|extension| path.with_extension(extension)) {
+        if let Ok(metadata) = fs::metadata(&file)
+            && metadata.permissions().mode() & 0o077 != 0
+            && let Err(error) =
+                fs::set_permissions(&file, PermissionsExt::from_mode(metadata.permissions().mode() & 0o700))
+        {
+            tracing::warn!(%error, file = %file.display(), "other users may be able to read stored replies");
+        }
+    }
+}
+
+#[cfg(not(unix))]
+fn make_private(_: &Path) {}
+
+/// Writes nothing to a file that it refuses.
+pub fn connect(path: &Path) -> Result<Connection, StoreError> {
+    let explain = |error| explain(path, &error);
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let mut connection = Connection::open_with_flags(path, flags).map_err(explain)?;
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(explain)?;
+    connection.busy_handler(Some(wait_for_lock)).map_err(explain)?;
+    connection.set_prepared_statement_cache_capacity(48);
+    let is_new = is_new(&connection, path)?;
+    configure(&connection, is_new).map_err(explain)?;
+    if is_new {
+        create(&mut connection, path)?;
+    }
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(explain)?;
+    Ok(connection)
+}
+
+fn wait_for_lock(attempts: i32) -> bool {
+    std::thread::sleep(LOCK_STEP);
+    attempts < LOCK_STEPS
+}
+
+fn is_new(connection: &Connection, path: &Path) -> Result<bool, StoreError> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_application_id, pragma_user_version";
+    let marks: (i64, i64, i64) =
+        connection.query_row(sql, [], |row| row.try_into()).map_err(|error| explain(path, &error))?;
+    match marks {
+        (0, 0, 0) => Ok(true),
+        (APPLICATION_ID, version, _) if version > 0 => check_version(path, version).map(|()| false),
+        _ => Err(damaged(path, "it is not Outrigger's database".into())),
+    }
+}
+
+pub fn check_version(path: &Path, found: i64) -> Result<(), StoreError> {
+    if found > FORMAT_VERSION {
+        return Err(StoreError::NewerFormat { place: format!("`{}`", path.display()), found });
+    }
+    Ok(())
+}
+
+fn configure(connection: &Connection, is_new: bool) -> rusqlite::Result<()> {
+    if is_new {
+        // Lets the file shrink after a purge; it cannot be turned on later.
+        connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL")?;
+    }
+    // SQLite does not wait for the lock that this needs, and another process may be starting too.
+    for attempts in 0.. {
+        match connection.pragma_update(None, "journal_mode", "WAL") {
+            Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) && wait_for_lock(attempts) => {}
+            outcome => {
+                outcome?;
+                break;
+            }
+        }
+    }
+    // A commit reaches the operating system at once, which is what survives `kill -9`, and the disk at a checkpoint.
+    connection.execute_batch(
+        "PRAGMA synchronous = NORMAL;
+         PRAGMA secure_delete = ON;
+         PRAGMA temp_store = MEMORY;
+         PRAGMA wal_autocheckpoint = 4000;
+         PRAGMA journal_size_limit = 33554432",
+    )
+}
+
+fn create(connection: &mut Connection, path: &Path) -> Result<(), StoreError> {
+    let explain = |error| explain(path, &error);
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(explain)?;
+    // Another process may have got here first.
+    if is_new(&transaction, path)? {
+        transaction.execute_batch(include_str!("schema.sql")).map_err(explain)?;
+        transaction.pragma_update(None, "application_id", APPLICATION_ID).map_err(explain)?;
+        transaction.pragma_update(None, "user_version", FORMAT_VERSION).map_err(explain)?;
+    }
+    transaction.commit().map_err(explain)
+}
+
+pub fn explain(path: &Path, error: &rusqlite::Error) -> StoreError {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => StoreError::DiskFull { path: path.into() },
+        Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreError::Busy {
+            path: path.into(),
+            cause: "another program has kept it locked for 5 seconds; close that",
+        },
+        Some(ErrorCode::SystemIoFailure) => {
+            StoreError::File { path: path.into(), cause: format!("{error} (the disk may be full, or over its quota)") }
+        }
+        // The last two are a missing table and a value of the wrong type.
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) | None => {
+            damaged(path, error.to_string())
+        }
+        Some(_) => StoreError::File { path: path.into(), cause: error.to_string() },
+    }
+}
+
+pub fn io_error(path: &Path, error: &io::Error) -> StoreError {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => StoreError::DiskFull { path: path.into() },
+        _ => StoreError::File { path: path.into(), cause: error.to_string() },
+    }
+}
+
+fn damaged(path: &Path, cause: String) -> StoreError {
+    StoreError::Damaged { place: format!("`{}`", path.display()), cause }
+}

@@ -1,0 +1,94 @@
+//! What tests of the store, and of its users, share.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::backend::{Answer, Books, millis};
+use super::handle::Inner;
+use super::{Clock, Location, Posting, Settings, Standing, Store, StoreError, StoredReply, UsageRow, Watch};
+use crate::cost::Money;
+
+/// Follows tokio's clock, which a test may pause, and can also be moved ahead.
+pub struct SimulatedTime {
+    origin_millis: AtomicI64,
+    started: Instant,
+}
+
+impl SimulatedTime {
+    pub fn at(origin: &str) -> Arc<Self> {
+        let origin_millis = origin.parse::<Timestamp>().unwrap().as_millisecond().into();
+        Arc::new(Self { origin_millis, started: Instant::now() })
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::from_millisecond(self.origin_millis.load(Ordering::SeqCst) + millis(self.started.elapsed())).unwrap()
+    }
+
+    pub fn skip(&self, duration: Duration) {
+        self.origin_millis.fetch_add(millis(duration), Ordering::SeqCst);
+    }
+}
+
+pub fn settings(location: Location) -> Settings {
+    Settings { location, ttl: Duration::from_secs(3_600), max_memory: 1 << 24, max_size: 1 << 30 }
+}
+
+pub fn reply(body: &[u8]) -> StoredReply {
+    let headers = [("content-type", &b"text/event-stream"[..]), ("x-twice", b"one"), ("x-twice", b"caf\xe9")];
+    let headers = headers.map(|(name, value)| (name.parse().unwrap(), value.try_into().unwrap()));
+    StoredReply {
+        status: 200,
+        headers: headers.into_iter().collect(),
+        body: body.to_vec().into(),
+        cost: Money::from_usd(0.0016),
+    }
+}
+
+pub async fn open_at(settings: &Settings, time: &Arc<SimulatedTime>) -> Store {
+    Store::start(Inner::open(settings, Clock::Simulated(time.clone())).await.unwrap())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    None,
+    /// The store never hears of the posting.
+    LosesRequest,
+    /// The store applies the posting, but the ledger cannot know.
+    LosesAnswer,
+}
+
+/// Another process's view of the ledger in `store`, over a connection that the test can break.
+pub async fn faulty_view(store: &Store) -> (Store, Arc<Mutex<Fault>>) {
+    let fault = Arc::new(Mutex::new(Fault::None));
+    let books = Arc::new(FaultyBooks { books: store.0.books.clone(), fault: fault.clone() });
+    let inner = Inner::open(&settings(Location::Memory), store.clock().clone()).await.unwrap();
+    (Store::start(Inner { books, ..inner }), fault)
+}
+
+struct FaultyBooks {
+    books: Arc<dyn Books>,
+    fault: Arc<Mutex<Fault>>,
+}
+
+impl Books for FaultyBooks {
+    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Answer<'_, Vec<Standing>> {
+        let fault = *self.fault.lock();
+        Box::pin(async move {
+            match fault {
+                Fault::None => self.books.exchange(posting, watch).await,
+                Fault::LosesRequest => Err(StoreError::Stopped),
+                Fault::LosesAnswer => self.books.exchange(posting, watch).await.and(Err(StoreError::Stopped)),
+            }
+        })
+    }
+
+    fn usage(&self, hours: Range<i64>) -> Answer<'_, Vec<UsageRow>> {
+        self.books.usage(hours)
+    }
+}
