@@ -1,0 +1,288 @@
+//! One tool call: validate, claim its key, queue, send and retry, check the result, shrink it, record it.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rmcp::ErrorData;
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ServerResult,
+};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::catalog::{Entry, Freshness};
+use super::client::Client;
+use super::fault::{Fault, clip, without_page};
+use super::hub::Hub;
+use super::idempotency::{Key, from_stored, to_stored};
+use super::journal::Execution;
+use super::link::decode;
+use super::route::{Route, admit};
+use super::server::Server;
+use super::shrink;
+use crate::store::Claim;
+
+const MAX_ATTEMPTS: u32 = 3;
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+/// A call waits for a free slot this long, or as long as the server's timeout if that is longer.
+const MIN_QUEUE_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_NAME_BYTES: usize = 128;
+
+type Answer = Result<CallToolResponse, ErrorData>;
+
+/// How a call ended.
+struct End {
+    outcome: &'static str,
+    answer: Answer,
+    /// Whether a repeat under the same key gets this answer rather than another run.
+    is_final: bool,
+}
+
+impl End {
+    /// A tool result rather than a protocol error, because only that reaches the model.
+    fn failure(outcome: &'static str, text: String) -> Self {
+        let result = CallToolResult::error(vec![ContentBlock::text(text)]);
+        Self { outcome, answer: Ok(CallToolResponse::Complete(result)), is_final: false }
+    }
+
+    fn refusal(outcome: &'static str, message: String) -> Self {
+        Self { outcome, answer: Err(ErrorData::invalid_params(message, None)), is_final: false }
+    }
+}
+
+struct Call<'a> {
+    hub: &'a Hub,
+    route: &'a Route,
+    server: &'a Server,
+    client: &'a Client,
+    request: CallToolRequestParams,
+    arguments: Value,
+    record: Execution,
+}
+
+pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, client: &Client) -> Answer {
+    let began = Instant::now();
+    let (server, tool) = route.resolve(&request.name)?;
+    let record = Execution {
+        at_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis),
+        server: server.name().into(),
+        tool: clip(tool, MAX_NAME_BYTES),
+        agent: client.caller.agent.clone(),
+        duration_ms: 0,
+        queue_ms: 0,
+        attempts: 0,
+        outcome: "",
+        trace_id: client.trace_id.clone(),
+        shrunk: false,
+    };
+    request.name = tool.to_owned().into();
+    let arguments = Value::Object(request.arguments.take().unwrap_or_default());
+    let mut call = Call { hub, route, server, client, request, arguments, record };
+    let running = admit(server);
+    let end = match &running {
+        _ if hub.closing.is_cancelled() => call.unsent(Fault::Unavailable("is shutting down".into())),
+        Ok(_) => call.run().await.unwrap_or_else(|end| *end),
+        Err(fault) => call.unsent(fault.clone()),
+    };
+    hub.journal.record(Execution { duration_ms: millis(began.elapsed()), outcome: end.outcome, ..call.record });
+    end.answer
+}
+
+impl Call<'_> {
+    async fn run(&mut self) -> Result<End, Box<End>> {
+        let tool = self.wait(self.server.settings.timeout, self.validate()).await??;
+        let key = Key::of(self.client, self.server.name(), &self.request.name, &self.arguments);
+        let Some(key) = key.map_err(|problem| End::refusal("invalid_key", problem))? else {
+            return self.execute(&tool, None).await;
+        };
+        let unavailable = || {
+            let text = "The gateway cannot read its idempotency store, so the tool was not run. Try again shortly.";
+            End::failure("unavailable", text.into())
+        };
+        let patience = self.queue_patience().saturating_add(self.server.settings.timeout.saturating_mul(2));
+        match self.wait(patience, self.hub.store.claim(key.digest, key.fingerprint)).await? {
+            Ok(Claim::Won(lease)) => {
+                let end = self.execute(&tool, Some(&key)).await.unwrap_or_else(|end| *end);
+                match &end.answer {
+                    Ok(CallToolResponse::Complete(result)) if end.is_final => {
+                        // The tool has run, so its result is returned whether or not it could be kept.
+                        if let Err(error) = lease.commit(to_stored(result)).await {
+                            tracing::warn!(server = self.server.name(), %error, "a keyed tool result was not stored");
+                        }
+                    }
+                    _ => lease.release().await,
+                }
+                Ok(end)
+            }
+            Ok(Claim::Stored(reply)) => {
+                let result = from_stored(&reply).ok_or_else(unavailable)?;
+                Ok(End { outcome: "replayed", answer: Ok(CallToolResponse::Complete(result)), is_final: true })
+            }
+            Ok(Claim::Conflict) => {
+                let text =
+                    "This idempotency key was used for a different call, so the tool was not run. Use a new key.";
+                Ok(End::failure("key_conflict", text.into()))
+            }
+            Err(error) => {
+                tracing::warn!(server = self.server.name(), %error, "a keyed tool call was refused");
+                Ok(unavailable())
+            }
+        }
+    }
+
+    /// A step before the tool is sent, which the client may cancel.
+    async fn wait<T>(&self, limit: Duration, step: impl Future<Output = T>) -> Result<T, Box<End>> {
+        match self.client.context.ct.run_until_cancelled(timeout(limit, step)).await {
+            Some(Ok(done)) => Ok(done),
+            Some(Err(_)) => Err(self.unsent(Fault::TimedOut(limit)).into()),
+            None => Err(self.unsent(Fault::Cancelled).into()),
+        }
+    }
+
+    fn unsent(&self, fault: Fault) -> End {
+        End::failure(fault.outcome(), format!("{} The tool was not run.", fault.sentence(self.server.name())))
+    }
+
+    fn queue_patience(&self) -> Duration {
+        self.server.settings.timeout.max(MIN_QUEUE_PATIENCE)
+    }
+
+    fn public_name(&self, tool: &str) -> String {
+        self.route.public_name(self.server, tool)
+    }
+
+    /// A call is refused only by the server's current list, never by a remembered one.
+    async fn validate(&self) -> Result<Arc<Entry>, Box<End>> {
+        let link = self.server.link().await.map_err(|fault| self.unsent(fault))?;
+        let known = link.tools(Freshness::Known).await.ok().and_then(|tools| tools.get(&self.request.name));
+        if let Some(tool) = known.filter(|tool| tool.input_schema().check(&self.arguments).is_ok()) {
+            return Ok(tool);
+        }
+        let tools = link.tools(Freshness::Current).await.map_err(|fault| self.unsent(fault))?;
+        let name = self.public_name(&self.record.tool);
+        let Some(tool) = tools.get(&self.request.name) else {
+            let nearest = tools.nearest(&self.record.tool).map(|near| self.public_name(near));
+            let hint = nearest.map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default();
+            return Err(End::refusal("unknown_tool", format!("Unknown tool `{name}`.{hint}")).into());
+        };
+        tool.input_schema().check(&self.arguments).map_err(|reason| {
+            let text =
+                format!("Invalid arguments for `{name}`: {reason}. The tool was not run; correct them and call again.");
+            End::failure("invalid_arguments", text)
+        })?;
+        Ok(tool)
+    }
+
+    async fn execute(&mut self, tool: &Entry, key: Option<&Key>) -> Result<End, Box<End>> {
+        let (queued, server, client) = (Instant::now(), self.server, self.client);
+        let slot = self.wait(self.queue_patience(), server.slots.acquire()).await;
+        self.record.queue_ms = millis(queued.elapsed());
+        let slot = slot?;
+
+        // A keyed call that changes things runs to its end, so that the client's retry finds its result.
+        let is_cancellable = key.is_none() || tool.is_safe_to_repeat();
+        let (limit, mut is_sent) = (server.settings.timeout, false);
+        let answer = tokio::select! {
+            answer = timeout(limit, self.attempts(tool, key, &mut is_sent)) => {
+                answer.unwrap_or(Err(Fault::TimedOut(limit)))
+            }
+            () = client.context.ct.cancelled(), if is_cancellable => Err(Fault::Cancelled),
+        };
+        drop(slot);
+        Ok(match answer {
+            Ok(CallToolResponse::Complete(result)) => self.finish(tool, result).await,
+            Ok(question) => End { outcome: "input_required", answer: Ok(question), is_final: false },
+            Err(fault) if is_sent => self.failed(tool, fault),
+            Err(fault) => self.unsent(fault),
+        })
+    }
+
+    async fn attempts(
+        &mut self,
+        tool: &Entry,
+        key: Option<&Key>,
+        is_sent: &mut bool,
+    ) -> Result<CallToolResponse, Fault> {
+        let began = Instant::now();
+        loop {
+            let link = self.server.link().await?;
+            let (mut request, mut meta) = (self.request.clone(), self.client.meta_for_server(link.is_stateless()));
+            request.arguments = self.arguments.as_object().cloned();
+            key.inspect(|key| key.disguise(&mut meta));
+            self.record.attempts += 1;
+            *is_sent = true;
+            let answer = link.request(CallToolRequest::new(request).into(), Some((self.client, meta))).await;
+            let fault = match answer.and_then(read_response) {
+                Err(fault) if fault.is_transient() && tool.is_safe_to_repeat() => fault,
+                answer => return answer,
+            };
+            let backoff = (FIRST_RETRY_DELAY * 2u32.pow(self.record.attempts - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
+            let delay = match fault {
+                Fault::Busy { retry_after: Some(asked), .. } => asked.max(backoff),
+                _ => backoff,
+            };
+            let time_left = self.server.settings.timeout.saturating_sub(began.elapsed());
+            if self.record.attempts >= MAX_ATTEMPTS || delay >= time_left {
+                return Err(fault);
+            }
+            sleep(delay).await;
+        }
+    }
+
+    fn failed(&self, tool: &Entry, fault: Fault) -> End {
+        let outcome = fault.outcome();
+        match fault {
+            Fault::Answered(error) => End { outcome, answer: Err(error), is_final: false },
+            fault if !fault.may_have_run() => self.unsent(fault),
+            fault if tool.is_safe_to_repeat() => End::failure(outcome, fault.sentence(self.server.name())),
+            fault => {
+                let warning = "The tool may have run; check its effect before you call it again.";
+                let text = format!("{} {warning}", fault.sentence(self.server.name()));
+                End { is_final: true, ..End::failure(outcome, text) }
+            }
+        }
+    }
+
+    async fn finish(&mut self, tool: &Entry, mut result: CallToolResult) -> End {
+        let is_error = result.is_error == Some(true);
+        if is_error {
+            for block in &mut result.content {
+                if let ContentBlock::Text(block) = block
+                    && let Some(short) = without_page(&block.text)
+                {
+                    block.text = short;
+                }
+            }
+        } else if let Some(schema) = tool.output_schema() {
+            let content = result.structured_content.as_ref().ok_or_else(|| "it has no `structuredContent`".into());
+            if let Err(reason) = content.and_then(|content| schema.check(content)) {
+                let name = self.public_name(&self.record.tool);
+                let text = format!(
+                    "`{name}` ran, but its result does not match its output schema: {reason}. \
+                     The fault is the server's, not the arguments'."
+                );
+                return End { is_final: !tool.is_safe_to_repeat(), ..End::failure("invalid_result", text) };
+            }
+        }
+        let schema = tool.output_schema().filter(|_| !is_error).cloned();
+        (result, self.record.shrunk) =
+            shrink::fit(result, self.server.settings.max_result_tokens, &self.arguments, schema).await;
+        let outcome = if is_error { "tool_error" } else { "ok" };
+        End { outcome, answer: Ok(CallToolResponse::Complete(result)), is_final: !is_error }
+    }
+}
+
+fn read_response(result: ServerResult) -> Result<CallToolResponse, Fault> {
+    match result {
+        ServerResult::CallToolResult(result) => Ok(CallToolResponse::Complete(result)),
+        ServerResult::InputRequiredResult(question) => Ok(CallToolResponse::InputRequired(question)),
+        ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_) => {
+            Ok(CallToolResponse::Complete(CallToolResult::default()))
+        }
+        other => decode(other).map(CallToolResponse::Complete),
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}

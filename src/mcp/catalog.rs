@@ -1,0 +1,131 @@
+//! What a server offers: its tools with their schemas, and the resources that it was seen to list.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::model::{JsonObject, Tool};
+use tokio::time::{Instant, timeout};
+
+use super::fault::Fault;
+use super::link::Link;
+use crate::schema::Schema;
+
+/// A server that is busy with a long call may not list meanwhile; past this, its last list is used.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub struct Catalog {
+    tools: Mutex<Option<Arc<Tools>>>,
+    /// Held while tools are fetched, so that one fetch serves all who wait.
+    fetching: tokio::sync::Mutex<()>,
+    pub resources: Mutex<HashSet<String>>,
+    /// The fixed start of each URI template.
+    pub template_prefixes: Mutex<HashSet<String>>,
+}
+
+pub struct Tools {
+    pub listed: Vec<Arc<Entry>>,
+    by_name: HashMap<String, Arc<Entry>>,
+    asked_at: Instant,
+    version: u64,
+}
+
+pub struct Entry {
+    pub tool: Tool,
+    input: OnceLock<Schema>,
+    output: OnceLock<Option<Schema>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Freshness {
+    /// Good until the server announces a change.
+    Known,
+    /// Asked for again: not every server announces.
+    Current,
+}
+
+impl Catalog {
+    pub fn known_tools(&self) -> Option<Arc<Tools>> {
+        self.tools.lock().clone()
+    }
+
+    pub fn has_resource(&self, uri: &str) -> bool {
+        self.resources.lock().contains(uri) || self.template_prefixes.lock().iter().any(|start| uri.starts_with(start))
+    }
+}
+
+impl Link {
+    pub async fn tools(&self, freshness: Freshness) -> Result<Arc<Tools>, Fault> {
+        let arrived = Instant::now();
+        let usable = || {
+            self.catalog.known_tools().filter(|tools| {
+                tools.version == self.tools_version() && (freshness == Freshness::Known || tools.asked_at > arrived)
+            })
+        };
+        if let Some(tools) = usable() {
+            return Ok(tools);
+        }
+        let fetch = async {
+            let _turn = self.catalog.fetching.lock().await;
+            match usable() {
+                Some(tools) => Ok(tools),
+                None => self.fetch_tools().await,
+            }
+        };
+        match self.catalog.known_tools() {
+            Some(last) => Ok(timeout(REFRESH_TIMEOUT, fetch).await.ok().and_then(Result::ok).unwrap_or(last)),
+            None => fetch.await,
+        }
+    }
+
+    fn tools_version(&self) -> u64 {
+        self.switchboard.tools_version.load(Ordering::Relaxed)
+    }
+
+    async fn fetch_tools(&self) -> Result<Arc<Tools>, Fault> {
+        let (asked_at, version) = (Instant::now(), self.tools_version());
+        let listed = match self.list::<Tool>("tools/list", "tools").await {
+            Err(Fault::Answered(_)) if self.about.capabilities.tools.is_none() => Vec::new(),
+            listed => listed?,
+        };
+        let entry = |tool| Arc::new(Entry { tool, input: OnceLock::new(), output: OnceLock::new() });
+        let listed: Vec<_> = listed.into_iter().map(entry).collect();
+        let by_name = listed.iter().map(|entry| (entry.tool.name.to_string(), entry.clone())).collect();
+        let tools = Arc::new(Tools { listed, by_name, asked_at, version });
+        *self.catalog.tools.lock() = Some(tools.clone());
+        Ok(tools)
+    }
+}
+
+impl Tools {
+    pub fn get(&self, name: &str) -> Option<Arc<Entry>> {
+        self.by_name.get(name).cloned()
+    }
+
+    pub fn nearest(&self, name: &str) -> Option<&str> {
+        let scored = self.by_name.keys().map(|known| (strsim::jaro_winkler(known, name), known.as_str()));
+        scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+    }
+}
+
+impl Entry {
+    pub fn input_schema(&self) -> &Schema {
+        self.input.get_or_init(|| compile(&self.tool.input_schema))
+    }
+
+    pub fn output_schema(&self) -> Option<&Schema> {
+        self.output.get_or_init(|| self.tool.output_schema.as_deref().map(compile)).as_ref()
+    }
+
+    pub fn is_safe_to_repeat(&self) -> bool {
+        let hints = self.tool.annotations.as_ref();
+        hints.is_some_and(|hints| hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true))
+    }
+}
+
+fn compile(schema: &JsonObject) -> Schema {
+    Schema::compile(&serde_json::to_vec(schema).unwrap_or_default())
+}

@@ -1,0 +1,186 @@
+//! A server run as a child process, which cannot outlive the gateway.
+//!
+//! The child joins a process group led by a small shell, the watchdog, that reads a pipe from the gateway. However
+//! the gateway ends, the pipe closes and the watchdog ends the group, with whatever a wrapper such as `npx` started.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rmcp::RoleClient;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::{Instant, timeout};
+
+use super::fault::{Fault, MAX_MESSAGE_BYTES};
+
+const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
+const INHERITED: [&str; 10] = ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
+/// How long a child gets to exit once its input is closed, and again after SIGTERM.
+const EXIT_GRACE: Duration = Duration::from_secs(1);
+const MAX_LOG_LINE_BYTES: u64 = 4096;
+const MAX_LOG_LINES_PER_SECOND: u32 = 100;
+/// Shorter values are not secrets, and hiding every `1` would garble the log.
+const MIN_SECRET_BYTES: usize = 8;
+
+pub type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
+
+pub struct Child {
+    process: tokio::process::Child,
+    /// Not waited for until the group is dead, so that the group's id cannot be reused.
+    watchdog: tokio::process::Child,
+    group: Pid,
+}
+
+impl Child {
+    pub fn spawn(
+        server: &str,
+        line: &[String],
+        env: &BTreeMap<String, String>,
+        cwd: Option<&Path>,
+    ) -> Result<(Self, Pipes), Fault> {
+        let cannot = |what: String| Fault::Unavailable(format!("could not be started: {what}"));
+        let (program, arguments) = line.split_first().ok_or_else(|| cannot("its `command` is empty".into()))?;
+        if cwd.is_some_and(|cwd| !cwd.is_dir()) {
+            return Err(cannot("its `cwd` is not a directory".into()));
+        }
+        let (watchdog, group) = watchdog().map_err(|error| cannot(format!("`/bin/sh`, which guards it: {error}")))?;
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(basics()).envs(env).process_group(group.as_raw_pid());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        if let Some(cwd) = cwd {
+            command.current_dir(cwd);
+        }
+        let shown = program.split_whitespace().next().unwrap_or_default();
+        let mut process =
+            command.spawn().map_err(|error| cannot(format!("`{shown}`: {error}; check its `command`")))?;
+        let (Some(input), Some(output), Some(errors)) =
+            (process.stdin.take(), process.stdout.take(), process.stderr.take())
+        else {
+            return Err(cannot("its pipes did not open".into()));
+        };
+        tokio::spawn(log(server.into(), errors, secrets(arguments, env)));
+        let pipes = AsyncRwTransport::new(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
+        Ok((Self { process, watchdog, group }, pipes))
+    }
+
+    pub async fn exited(&mut self) {
+        let _ = self.process.wait().await;
+    }
+
+    /// Ends the whole group; the child's input should be closed first. Gives the status if it exited unasked.
+    pub async fn stop(mut self) -> Option<ExitStatus> {
+        let status = timeout(EXIT_GRACE, self.process.wait()).await.ok().and_then(Result::ok);
+        if status.is_none() {
+            let _ = kill_process_group(self.group, Signal::TERM);
+            let _ = timeout(EXIT_GRACE, self.process.wait()).await;
+        }
+        let _ = kill_process_group(self.group, Signal::KILL);
+        let _ = self.process.kill().await;
+        let _ = self.watchdog.wait().await;
+        status
+    }
+}
+
+fn watchdog() -> std::io::Result<(tokio::process::Child, Pid)> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", WATCHDOG]).env_clear().envs(basics()).process_group(0);
+    let watchdog = command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let group = watchdog.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    Ok((watchdog, group.ok_or_else(|| std::io::Error::other("it has no process id"))?))
+}
+
+fn basics() -> impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)> {
+    std::env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(|name| INHERITED.contains(&name) || name.starts_with("LC_")))
+}
+
+/// What the configuration gave the child, apart from flags and paths. Longest first, as one may contain another.
+fn secrets(arguments: &[String], env: &BTreeMap<String, String>) -> Vec<String> {
+    let given = arguments.iter().chain(env.values());
+    let parts = given.flat_map(|value| value.lines().chain(value.split([' ', '='])));
+    let hidden = parts.filter(|part| part.len() >= MIN_SECRET_BYTES && !part.starts_with("--"));
+    let mut secrets: Vec<_> = hidden.filter(|part| !Path::new(part).exists()).map(String::from).collect();
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
+}
+
+fn redact(line: &[u8], secrets: &[String]) -> String {
+    let line = String::from_utf8_lossy(line).trim_end().to_owned();
+    secrets.iter().fold(line, |line, secret| line.replace(secret, "[hidden]")).replace(char::is_control, " ")
+}
+
+/// Reads the child's standard error to its end, so that a full pipe never stalls it.
+async fn log(server: String, errors: ChildStderr, secrets: Vec<String>) {
+    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
+    let (mut second, mut lines, mut overlong) = (Instant::now(), 0, false);
+    while (&mut errors).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+        if second.elapsed() >= Duration::from_secs(1) {
+            (second, lines) = (Instant::now(), 0);
+        }
+        // No part of a cut line is shown: half a secret would not be recognised.
+        let cut = line.len() as u64 == MAX_LOG_LINE_BYTES && !line.ends_with(b"\n");
+        if !std::mem::replace(&mut overlong, cut) {
+            lines += 1;
+            if lines == MAX_LOG_LINES_PER_SECOND {
+                tracing::info!(server, "MCP server: [the rest of this second's output omitted]");
+            } else if lines < MAX_LOG_LINES_PER_SECOND && cut {
+                tracing::info!(server, "MCP server: [a line of over {MAX_LOG_LINE_BYTES} bytes omitted]");
+            } else if lines < MAX_LOG_LINES_PER_SECOND {
+                tracing::info!(server, "MCP server: {}", redact(&line, &secrets));
+            }
+        }
+        line.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs a script with a pipe on descriptor 3. The pipe ends only when every process that inherited it has.
+    fn holding_a_pipe(script: &str) -> (Child, Pipes, tokio::task::JoinHandle<String>, tempfile::TempDir) {
+        let home = tempfile::tempdir().unwrap();
+        let pipe = home.path().join("pipe");
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let line = ["sh", "-c", &format!("exec 3>pipe; {script}")].map(String::from);
+        let env = [("GIVEN".into(), "yes".into())].into();
+        let (child, pipes) = Child::spawn("test", &line, &env, Some(home.path())).unwrap();
+        let opened = std::fs::File::open(pipe).unwrap();
+        (child, pipes, tokio::task::spawn_blocking(|| std::io::read_to_string(opened).unwrap()), home)
+    }
+
+    const STUBBORN: &str = "trap '' TERM; sleep 60 & sleep 60";
+
+    #[tokio::test]
+    async fn a_child_gets_the_basics_and_what_it_is_given() {
+        assert!(std::env::var_os("CARGO_PKG_NAME").is_some(), "cargo sets the variable that must not leak");
+        let (child, _pipes, written, _home) = holding_a_pipe("echo $GIVEN ${HOME:+home} $CARGO_PKG_NAME >&3");
+        assert_eq!(written.await.unwrap(), "yes home\n");
+        assert!(child.stop().await.unwrap().success());
+    }
+
+    #[tokio::test]
+    async fn stopping_ends_grandchildren_that_ignore_signals() {
+        let (child, _pipes, written, _home) = holding_a_pipe(STUBBORN);
+        assert_eq!(child.stop().await, None);
+        timeout(Duration::from_secs(30), written).await.unwrap().unwrap();
+    }
+
+    #[tokio::test]
+    async fn the_watchdog_ends_the_group_when_its_pipe_closes() {
+        let (mut child, _pipes, written, _home) = holding_a_pipe(STUBBORN);
+        drop(child.watchdog.stdin.take());
+        timeout(Duration::from_secs(30), written).await.unwrap().unwrap();
+    }
+
+    #[test]
+    fn configured_values_are_hidden_in_the_log() {
+        let env = [("AUTH".into(), "Bearer sk-123456789".into()), ("DEBUG".into(), "1".into())].into();
+        let secrets = secrets(&["--token=abcdefgh1".into()], &env);
+        assert_eq!(redact(b"1: bad sk-123456789\x1b and abcdefgh1\n", &secrets), "1: bad [hidden]  and [hidden]");
+    }
+}

@@ -1,0 +1,296 @@
+//! The gateway in its part as an MCP server. There is one `Front` for each session or stateless request.
+#![expect(
+    deprecated,
+    reason = "logging and subscribing are deprecated in the newest revision, and in use in the others"
+)]
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::model::*;
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::{RoleServer, ServerHandler};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::RecvError;
+use tokio_util::sync::CancellationToken;
+
+use super::client::Client;
+use super::hub::Hub;
+use super::link::decode;
+use super::notices::{Notice, Watch, all_lists_changed};
+use super::route::{Route, no_such_resource, pass};
+use super::{call, questions};
+
+const MAX_WATCHED: usize = 1000;
+const MAX_URI_BYTES: usize = 8192;
+const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
+
+type Context = RequestContext<RoleServer>;
+type Answer<T> = Result<T, ErrorData>;
+type Watched = Arc<Mutex<HashMap<String, Watch>>>;
+
+pub struct Front {
+    hub: Arc<Hub>,
+    /// `None` at `/mcp`.
+    server: Option<Arc<str>>,
+    session: u64,
+    log_level: Mutex<LoggingLevel>,
+    watched: Watched,
+    listening: AtomicBool,
+    ended: CancellationToken,
+}
+
+impl Front {
+    pub fn new(hub: Arc<Hub>, server: Option<Arc<str>>) -> Self {
+        static SESSIONS: AtomicU64 = AtomicU64::new(0);
+        let (session, log_level) = (SESSIONS.fetch_add(1, Ordering::Relaxed), LoggingLevel::Debug.into());
+        let (watched, listening, ended) = Default::default();
+        Self { hub, server, session, log_level, watched, listening, ended }
+    }
+
+    fn route(&self) -> Answer<Route> {
+        let removed =
+            || ErrorData::internal_error("This MCP server is no longer in the gateway's configuration.", None);
+        self.hub.route(self.server.as_deref()).ok_or_else(removed)
+    }
+
+    fn client(&self, context: Context) -> Answer<Client> {
+        Client::new(context, self.session, *self.log_level.lock())
+    }
+
+    fn news(&self) -> News {
+        News { notices: self.hub.notices.subscribe(), server: self.server.clone(), watched: self.watched.clone() }
+    }
+
+    async fn watch(&self, uri: &str, client: &Client) -> Answer<()> {
+        if self.watched.lock().len() >= MAX_WATCHED || uri.len() > MAX_URI_BYTES {
+            let limit = format!("A client can watch {MAX_WATCHED} resources, with URIs of {MAX_URI_BYTES} bytes.");
+            return Err(ErrorData::invalid_params(limit, None));
+        }
+        let (route, mut refusal) = (self.route()?, None);
+        for server in route.holders(uri).await {
+            // Noted first, since an update may arrive before the answer does.
+            self.watched.lock().insert(uri.into(), server.watchlist.add(uri));
+            if server.current_link().is_some_and(|link| link.is_stateless()) {
+                return Ok(());
+            }
+            match pass(server, "resources/subscribe", json!({"uri": uri}), client).await {
+                Ok(_) => return Ok(()),
+                Err(error) => refusal = refusal.or(Some(error)),
+            }
+        }
+        self.watched.lock().remove(uri);
+        Err(refusal.unwrap_or_else(|| no_such_resource(uri)))
+    }
+}
+
+impl Drop for Front {
+    fn drop(&mut self) {
+        self.ended.cancel();
+    }
+}
+
+/// The notices that concern one client.
+struct News {
+    notices: Receiver<Notice>,
+    server: Option<Arc<str>>,
+    watched: Watched,
+}
+
+impl News {
+    async fn next(&mut self) -> Option<Vec<ServerNotification>> {
+        let Notice { server, notification } = match self.notices.recv().await {
+            Ok(notice) => notice,
+            Err(RecvError::Lagged(_)) => return Some(all_lists_changed().into()),
+            Err(RecvError::Closed) => return None,
+        };
+        let wanted = match &notification {
+            _ if self.server.as_ref().is_some_and(|own| *own != server) => false,
+            // An update may name a part of the resource that is watched.
+            ServerNotification::ResourceUpdatedNotification(update) => self.watched.lock().keys().any(|uri| {
+                let rest = update.params.uri.strip_prefix(uri.trim_end_matches('/'));
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '#', '?']))
+            }),
+            _ => true,
+        };
+        Some(wanted.then_some(notification).into_iter().collect())
+    }
+}
+
+fn read_as<T: DeserializeOwned>(result: ServerResult) -> Answer<T> {
+    decode(result).map_err(|fault| ErrorData::internal_error(format!("The MCP server {}.", fault.why()), None))
+}
+
+/// Every list is whole, so the gateway has issued no cursor.
+fn first_page(page: Option<PaginatedRequestParams>) -> Answer<()> {
+    match page.and_then(|page| page.cursor).filter(|cursor| !cursor.is_empty()) {
+        Some(_) => Err(ErrorData::invalid_params("Unknown cursor; list again without one.", None)),
+        None => Ok(()),
+    }
+}
+
+impl ServerHandler for Front {
+    fn get_info(&self) -> ServerConfig {
+        self.route().unwrap_or(Route::All(Vec::new())).describe()
+    }
+
+    /// rmcp checks the headers that mirror a call's arguments against this.
+    fn get_tool(&self, name: &str) -> Option<Tool> {
+        let route = self.route().ok()?;
+        let (server, name) = route.resolve(name).ok()?;
+        Some(server.current_link()?.catalog.known_tools()?.get(name)?.tool.clone())
+    }
+
+    async fn initialize(&self, request: InitializeRequestParams, context: Context) -> Answer<InitializeResult> {
+        self.route()?.settle().await;
+        context.peer.set_peer_info(request.clone());
+        self.negotiate_initialize(&request)
+    }
+
+    async fn discover(&self, _: Context) -> Answer<DiscoverResult> {
+        self.route()?.settle().await;
+        Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), self.get_info()))
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        if self.listening.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let mut news = self.news();
+        tokio::spawn(self.ended.clone().run_until_cancelled_owned(async move {
+            while let Some(notifications) = news.next().await {
+                for notification in notifications {
+                    let _ = context.peer.send_notification(notification).await;
+                }
+            }
+        }));
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        let mut accepted = requested.clone();
+        accepted.resource_subscriptions.iter_mut().for_each(|uris| uris.truncate(MAX_WATCHED));
+        Some(accepted)
+    }
+
+    async fn listen(&self, subscription: SubscriptionContext) -> Answer<()> {
+        let (mut news, client) = (self.news(), self.client(subscription.request_context().clone())?);
+        let forward = async {
+            for uri in subscription.accepted().resource_subscriptions.iter().flatten() {
+                // The subscription is already acknowledged, so a refusal has nowhere to go.
+                let _ = self.watch(uri, &client).await;
+            }
+            while let Some(notifications) = news.next().await {
+                for notification in notifications {
+                    // The sink refuses the kinds that the client did not ask for.
+                    let _ = subscription.sink().send(notification).await;
+                }
+            }
+        };
+        tokio::select! {
+            () = forward => {}
+            () = subscription.cancelled() => {}
+            () = self.hub.closing.cancelled() => {}
+        }
+        Ok(())
+    }
+
+    async fn list_tools(&self, page: Option<PaginatedRequestParams>, _: Context) -> Answer<ListToolsResult> {
+        first_page(page)?;
+        self.route()?.tools().await.map(ListToolsResult::with_all_items)
+    }
+
+    async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Answer<CallToolResponse> {
+        let (route, client) = (self.route()?, self.client(context)?);
+        if client.is_stateless() {
+            return Box::pin(questions::call(&self.hub, route, request, client)).await;
+        }
+        Box::pin(call::run(&self.hub, &route, request, &client)).await
+    }
+
+    async fn list_prompts(&self, page: Option<PaginatedRequestParams>, _: Context) -> Answer<ListPromptsResult> {
+        first_page(page)?;
+        self.route()?.prompts().await.map(ListPromptsResult::with_all_items)
+    }
+
+    async fn get_prompt(&self, mut request: GetPromptRequestParams, context: Context) -> Answer<GetPromptResponse> {
+        let route = self.route()?;
+        let (server, name) = route.resolve(&request.name)?;
+        request.name = name.into();
+        match pass(server, "prompts/get", json!(request), &self.client(context)?).await? {
+            ServerResult::InputRequiredResult(question) => Ok(GetPromptResponse::InputRequired(question)),
+            result => read_as(result).map(GetPromptResponse::Complete),
+        }
+    }
+
+    async fn list_resources(&self, page: Option<PaginatedRequestParams>, _: Context) -> Answer<ListResourcesResult> {
+        first_page(page)?;
+        self.route()?.resources().await.map(ListResourcesResult::with_all_items)
+    }
+
+    async fn list_resource_templates(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Answer<ListResourceTemplatesResult> {
+        first_page(page)?;
+        self.route()?.resource_templates().await.map(ListResourceTemplatesResult::with_all_items)
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> Answer<ReadResourceResponse> {
+        let client = self.client(context)?;
+        match self.route()?.ask_holders(&request.uri, "resources/read", json!(request), &client).await? {
+            ServerResult::InputRequiredResult(question) => Ok(ReadResourceResponse::InputRequired(question)),
+            ServerResult::ReadResourceResult(result) => Ok(ReadResourceResponse::Complete(result)),
+            result => read_as(result).map(ReadResourceResponse::Complete),
+        }
+    }
+
+    async fn subscribe(&self, request: SubscribeRequestParams, context: Context) -> Answer<()> {
+        self.watch(&request.uri, &self.client(context)?).await
+    }
+
+    async fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> Answer<()> {
+        self.watched.lock().remove(&request.uri);
+        Ok(())
+    }
+
+    async fn complete(&self, mut request: CompleteRequestParams, context: Context) -> Answer<CompleteResult> {
+        const METHOD: &str = "completion/complete";
+        let (route, client) = (self.route()?, self.client(context)?);
+        let result = match request.r#ref.clone() {
+            Reference::Prompt(mut prompt) => {
+                let (server, name) = route.resolve(&prompt.name)?;
+                prompt.name = name.into();
+                request.r#ref = Reference::Prompt(prompt);
+                pass(server, METHOD, json!(request), &client).await
+            }
+            Reference::Resource(template) => route.ask_holders(&template.uri, METHOD, json!(request), &client).await,
+            _ => return Err(ErrorData::invalid_params("Only prompts and resources can be completed.", None)),
+        };
+        match result {
+            Err(error) if error.code == ErrorCode::METHOD_NOT_FOUND => Ok(CompleteResult::default()),
+            result => read_as(result?),
+        }
+    }
+
+    /// Servers are shared, so they are asked for everything and each session's level is applied here.
+    async fn set_level(&self, request: SetLevelRequestParams, context: Context) -> Answer<()> {
+        *self.log_level.lock() = request.level;
+        let (route, client) = (self.route()?, self.client(context)?);
+        let logging = route.servers().iter().filter(|server| {
+            server.current_link().is_some_and(|link| !link.is_stateless() && link.about.capabilities.logging.is_some())
+        });
+        let asked = logging.map(|server| pass(server, "logging/setLevel", json!({"level": "debug"}), &client));
+        let _ = tokio::time::timeout(SET_LEVEL_TIMEOUT, futures_util::future::join_all(asked)).await;
+        Ok(())
+    }
+}

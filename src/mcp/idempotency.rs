@@ -1,0 +1,72 @@
+//! The key under which a tool call runs at most once.
+
+use bytes::Bytes;
+use rmcp::model::{CallToolResult, RequestMetaObject};
+use serde_json::Value;
+
+use super::client::Client;
+use crate::store::StoredReply;
+
+const MAX_KEY_BYTES: usize = 255;
+
+pub struct Key {
+    pub digest: [u8; 32],
+    /// Tells a repeat from another call under the same key.
+    pub fingerprint: [u8; 32],
+    /// The field of `_meta` that it came in.
+    field: Option<String>,
+}
+
+impl Key {
+    /// A key in `_meta` names one call. A header is set for a whole connection, so it names each distinct call.
+    pub fn of(client: &Client, server: &str, tool: &str, arguments: &Value) -> Result<Option<Self>, String> {
+        let in_meta = client.context.meta.iter().find(|(field, key)| is_key_field(field) && !key.is_null());
+        let key = match in_meta {
+            Some((_, Value::String(key))) => key.clone().into_bytes(),
+            Some((_, Value::Number(key))) => key.to_string().into_bytes(),
+            Some(_) => Vec::new(),
+            None => match client.header("x-idempotency-key").or(client.header("idempotency-key")) {
+                Some(key) => key.into(),
+                None => return Ok(None),
+            },
+        };
+        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+            return Err(format!("An idempotency key is a string of 1 to {MAX_KEY_BYTES} bytes."));
+        }
+        let arguments = crate::json::fingerprint(arguments.to_string().as_bytes());
+        let fingerprint = digest(&[tool.as_bytes(), &arguments]);
+        let call: &[u8] = if in_meta.is_some() { &[] } else { &fingerprint };
+        let digest = digest(&[&client.caller.scope, server.as_bytes(), &key, call]);
+        Ok(Some(Self { digest, fingerprint, field: in_meta.map(|(field, _)| field.clone()) }))
+    }
+
+    /// A server that honours keys itself sees all clients as one, so it gets a key that differs between them.
+    pub fn disguise(&self, meta: &mut RequestMetaObject) {
+        if let Some(field) = &self.field {
+            meta.insert(field.clone(), blake3::Hash::from(self.digest).to_hex().as_str().into());
+        }
+    }
+}
+
+/// MCP names no such field, so every usual spelling counts, under any prefix.
+fn is_key_field(field: &str) -> bool {
+    let name = field.rsplit('/').next().unwrap_or(field).replace(['-', '_'], "");
+    name.eq_ignore_ascii_case("idempotencyKey") || name.eq_ignore_ascii_case("xIdempotencyKey")
+}
+
+fn digest(parts: &[&[u8]]) -> [u8; 32] {
+    let mut hasher = blake3::Hasher::new_derive_key("outrigger MCP tool call");
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    hasher.finalize().into()
+}
+
+pub fn to_stored(result: &CallToolResult) -> StoredReply {
+    let body = Bytes::from(serde_json::to_vec(result).unwrap_or_default());
+    StoredReply { status: 200, headers: http::HeaderMap::new(), body, cost: None }
+}
+
+pub fn from_stored(reply: &StoredReply) -> Option<CallToolResult> {
+    serde_json::from_slice(&reply.body).ok()
+}

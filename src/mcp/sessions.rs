@@ -1,0 +1,79 @@
+//! Who owns each session. To anybody else, and at any other URL, it does not exist.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::transport::streamable_http_server::session::SessionManager;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use tokio::time::Instant;
+
+/// Many clients never end their sessions, so past this the longest unused one makes room.
+const MAX_SESSIONS: usize = 4096;
+/// Long, because some clients do not recover from an expired session.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+/// How long a finished reply is kept for a client that resumes its stream.
+const RESUME_WINDOW: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq)]
+pub struct Owner {
+    pub scope: [u8; 32],
+    pub server: Option<Arc<str>>,
+}
+
+pub struct Sessions {
+    pub manager: Arc<LocalSessionManager>,
+    owners: Mutex<HashMap<Arc<str>, (Owner, Instant)>>,
+}
+
+impl Sessions {
+    pub fn new() -> Self {
+        let mut manager = LocalSessionManager::default();
+        manager.session_config.keep_alive = Some(IDLE_TIMEOUT);
+        manager.session_config.completed_cache_ttl = RESUME_WINDOW;
+        // The empty event that would open each stream breaks clients of the older revisions.
+        manager.session_config.sse_retry = None;
+        Self { manager: Arc::new(manager), owners: Mutex::default() }
+    }
+
+    /// Whether the session is this owner's. If so, it counts as used.
+    pub fn admit(&self, id: &str, owner: &Owner) -> bool {
+        let mut owners = self.owners.lock();
+        owners.get_mut(id).filter(|(known, _)| known == owner).map(|(_, used)| *used = Instant::now()).is_some()
+    }
+
+    pub async fn begin(&self, id: &str, owner: Owner) {
+        let evicted = {
+            let mut owners = self.owners.lock();
+            let full = owners.len() >= MAX_SESSIONS;
+            let oldest = full.then(|| owners.iter().min_by_key(|(_, (_, used))| *used).map(|(id, _)| id.clone()));
+            owners.insert(id.into(), (owner, Instant::now()));
+            oldest.flatten().inspect(|oldest| drop(owners.remove(oldest)))
+        };
+        if let Some(evicted) = evicted {
+            let _ = self.manager.close_session(&evicted).await;
+        }
+    }
+
+    pub fn end(&self, id: &str) {
+        self.owners.lock().remove(id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_longest_unused_session_makes_room() {
+        let (sessions, owner) = (Sessions::new(), || Owner { scope: [0; 32], server: None });
+        for id in 0..MAX_SESSIONS {
+            sessions.begin(&id.to_string(), owner()).await;
+            tokio::time::advance(Duration::from_secs(1)).await;
+        }
+        assert!(sessions.admit("0", &owner()));
+        sessions.begin("new", owner()).await;
+        assert_eq!(["0", "1", "2", "new"].map(|id| sessions.admit(id, &owner())), [true, false, true, true]);
+    }
+}

@@ -1,0 +1,20 @@
+//! How one server is reached and limited. Not `Debug`: any value may be a secret.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, PartialEq)]
+pub enum Transport {
+    Command { line: Vec<String>, env: BTreeMap<String, String>, cwd: Option<PathBuf> },
+    Http { url: String, headers: BTreeMap<String, String> },
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Settings {
+    pub name: String,
+    pub transport: Transport,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    pub max_result_tokens: usize,
+}

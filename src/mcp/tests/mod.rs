@@ -1,0 +1,5 @@
+//! The hub from outside: raw JSON-RPC in, and a scripted HTTP server or a shell script behind.
+
+mod calls;
+mod rig;
+mod servers;
