@@ -118,6 +118,7 @@ fn other_dialects_are_understood() {
         (json!({"type": "string", "default": null}), json!(null), json!(1)),
         (json!({"$schema": draft7, "type": "string", "format": "email"}), json!("no"), json!(1)),
         (json!({"minimum": 1, "exclusiveMinimum": true}), json!(2), json!(1)),
+        (json!({"type": "string", "enum": []}), json!("a"), json!(1)),
         (json!({"multipleOf": 0.01}), json!(19.99), json!(0.001)),
         (json!({"items": [{"type": "string"}], "additionalItems": false}), json!(["a"]), json!(["a", 1])),
         (json!({"dependencies": {"a": ["b"]}}), json!({"a": 1, "b": 2}), json!({"a": 1})),

@@ -150,6 +150,8 @@ impl<'a> Translator<'a> {
             }
             // Gemini lists the values of a numeric enum as strings.
             "enum" if source["format"] == "enum" && lower_case(&source["type"]) != "string" => return Some(()),
+            // Generated from a list that happened to be empty; asking again could not satisfy it.
+            "enum" if value.as_array().is_some_and(Vec::is_empty) => return Some(()),
             "enum" | "const" | "required" | "dependentRequired" => node.steps += size(value),
             "minLength" | "maxLength" => node.string_passes += 1,
             "uniqueItems" => node.reads_whole_value = true,
