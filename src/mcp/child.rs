@@ -157,9 +157,13 @@ mod tests {
 
     #[tokio::test]
     async fn a_child_gets_the_basics_and_what_it_is_given() {
-        assert!(std::env::var_os("CARGO_PKG_NAME").is_some(), "cargo sets the variable that must not leak");
-        let (child, _pipes, written, _home) = holding_a_pipe("echo $GIVEN ${HOME:+home} $CARGO_PKG_NAME >&3");
-        assert_eq!(written.await.unwrap(), "yes home\n");
+        let (child, _pipes, written, _home) = holding_a_pipe("env >&3");
+        let written = written.await.unwrap();
+        let set_by_the_shell = ["PWD", "OLDPWD", "SHLVL", "_"];
+        let names = written.lines().filter_map(|line| Some(line.split_once('=')?.0));
+        let names = names.filter(|name| !INHERITED.contains(name) && !set_by_the_shell.contains(name));
+        assert_eq!(names.filter(|name| !name.starts_with("LC_")).collect::<Vec<_>>(), ["GIVEN"]);
+        assert!(written.contains(&format!("PATH={}\n", std::env::var("PATH").unwrap())));
         assert!(child.stop().await.unwrap().success());
     }
 
