@@ -106,11 +106,12 @@ impl Ledger {
 
     /// Writes everything recorded so far. After a failure it is all kept, and written later.
     pub async fn flush(&self) -> Result<(), StoreError> {
-        self.ask(|answer| Request::Read { accounts: Vec::new(), answer }).await?.map(drop)
+        self.post().await?;
+        self.shared.store.sync().await
     }
 
     pub async fn report(&self, query: &Query) -> Result<Report, StoreError> {
-        self.flush().await?;
+        self.post().await?;
         Report::read(&self.shared.store, query, &self.shared.rules.load_full()).await
     }
 
@@ -123,6 +124,10 @@ impl Ledger {
             .collect();
         accounts.sort_by(|left, right| left.key.cmp(&right.key));
         self.ask(|answer| Request::Read { accounts, answer }).await?
+    }
+
+    async fn post(&self) -> Result<(), StoreError> {
+        self.ask(|answer| Request::Read { accounts: Vec::new(), answer }).await?.map(drop)
     }
 
     async fn ask<T>(&self, request: impl FnOnce(oneshot::Sender<T>) -> Request) -> Result<T, StoreError> {

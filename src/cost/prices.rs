@@ -79,7 +79,10 @@ fn spellings(model: &str) -> Vec<String> {
 fn without_suffix(name: &str) -> Option<&str> {
     let (rest, last) = name.rsplit_once('-')?;
     let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-    if matches!(last, "latest" | "default" | "thinking" | "nothinking" | "v1:0" | "v2:0")
+    // Other makers sell a thinking model apart, at a price of its own.
+    let thinks_at_one_price = ["claude-", "gemini-", "deepseek-"].iter().any(|maker| name.starts_with(maker));
+    if matches!(last, "latest" | "default" | "v1:0" | "v2:0")
+        || (matches!(last, "thinking" | "nothinking") && thinks_at_one_price)
         || (last == "v1" && name.starts_with("claude-"))
         || (is_digits(last) && matches!(last.len(), 3 | 4 | 6 | 8))
     {

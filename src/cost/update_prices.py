@@ -43,6 +43,9 @@ RESOLD = {
 def rates(entry: dict[str, Any], suffix: str = "") -> list[str]:
     """A zero in the source means that there is no such rate, so it is left out."""
     found = {ours: entry.get(theirs + suffix) or entry.get(theirs) for ours, theirs in RATES.items()}
+    # Anthropic charges twice the input rate for an hour's cache; the resellers' entries do not say so.
+    if "bedrock" in entry["litellm_provider"] and not found["cache_write_1h"]:
+        found["cache_write_1h"] = 2 * entry[RATES["input"] + suffix]
     return [f"{name} = {round(rate * 1e6, 6)}" for name, rate in found.items() if rate]
 
 

@@ -64,6 +64,11 @@ pub trait Books: Send + Sync {
 
     /// Every row of the first few hours in `hours` that have any; empty only if none has.
     fn usage(&self, hours: Range<i64>) -> Answer<'_, Vec<UsageRow>>;
+
+    /// Takes what has been written through to the disk, where that is this process's job.
+    fn sync(&self) -> Answer<'_, ()> {
+        Box::pin(std::future::ready(Ok(())))
+    }
 }
 
 /// Capped at a century, so that sums with the time of day stay exact everywhere, Lua included.

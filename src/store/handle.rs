@@ -20,7 +20,7 @@ use super::{Clock, Digest, Lease, Pace, Paced, Posting, Standing, StoreError, St
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
-const PURGE_EVERY: Duration = Duration::from_secs(5);
+const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 /// Larger replies are copied and hashed off the I/O threads.
 const INLINE_BYTES: usize = 128 * 1024;
@@ -95,7 +95,7 @@ impl Store {
     pub(super) fn start(inner: Inner) -> Self {
         let inner = Arc::new(inner);
         inner.runtime.spawn(lease::keep_renewing(Arc::downgrade(&inner)));
-        inner.runtime.spawn(keep_purging(Arc::downgrade(&inner)));
+        inner.runtime.spawn(keep_tidy(Arc::downgrade(&inner)));
         Self(inner)
     }
 
@@ -186,6 +186,11 @@ impl Store {
         self.0.books.usage(hours).await
     }
 
+    /// Takes what has been written through to the disk.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        self.0.books.sync().await
+    }
+
     pub fn clock(&self) -> &Clock {
         &self.0.clock
     }
@@ -251,12 +256,16 @@ pub(super) async fn off_thread_if_large<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|_| StoreError::Stopped)
 }
 
-async fn keep_purging(store: Weak<Inner>) {
+async fn keep_tidy(store: Weak<Inner>) {
     loop {
-        tokio::time::sleep(PURGE_EVERY).await;
+        tokio::time::sleep(TIDY_EVERY).await;
         let Some(inner) = store.upgrade() else { return };
         if let Some(cache) = &inner.cache {
             cache.tidy();
+        }
+        // This bounds what a power cut can take.
+        if let Err(error) = inner.books.sync().await {
+            tracing::debug!(%error, "the store was not synced");
         }
         loop {
             match inner.replies.purge().await {

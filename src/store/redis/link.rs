@@ -182,9 +182,12 @@ impl Line {
         if let Some(password) = info.redis_settings().password().filter(|password| !password.is_empty()) {
             cause = cause.replace(password, "***");
         }
+        // A refusal during the handshake loses its code on the way.
+        let is_login_refused = error.kind() == ErrorKind::AuthenticationFailed
+            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+            || cause.contains("Authentication required");
         let fix = match error.code() {
-            _ if error.kind() == ErrorKind::AuthenticationFailed => "check the user and password in `store.url`",
-            Some("NOAUTH" | "WRONGPASS") => "check the user and password in `store.url`",
+            _ if is_login_refused => "check the user and password in `store.url`",
             Some("NOPERM") => "let its user run scripts on the keys `{outrigger}:*`",
             Some("OOM") => "raise its `maxmemory`, or lower `idempotency.ttl`",
             Some("READONLY" | "MOVED" | "CLUSTERDOWN") => "point `store.url` at a primary that is not in cluster mode",

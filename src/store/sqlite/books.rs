@@ -41,6 +41,10 @@ impl Books for Sqlite {
             connection.prepare_cached(&sql)?.query_map([hours.start, hours.end], usage_row)?.collect()
         })
     }
+
+    fn sync(&self) -> Answer<'_, ()> {
+        self.reader.call(|connection, _| connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"))
+    }
 }
 
 fn post(connection: &Connection, posting: &Posting, now: i64) -> Result<()> {

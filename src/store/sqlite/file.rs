@@ -1,7 +1,7 @@
 //! Creating, checking and opening the database file.
 
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io;
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +15,8 @@ const FILE_NAME: &str = "outrigger.db";
 
 /// "Otrg", which marks the file as this program's.
 const APPLICATION_ID: i64 = 0x4f74_7267;
+
+const LOG_MAGIC: [u8; 3] = [0x37, 0x7f, 0x06];
 
 /// Another process's lock is waited out in short steps, since SQLite's own grow to 100 ms.
 const LOCK_STEP: Duration = Duration::from_millis(1);
@@ -32,11 +34,7 @@ pub fn prepare(directory: &Path) -> Result<PathBuf, StoreError> {
     builder.recursive(true).create(directory).map_err(|error| io_error(directory, &error))?;
     // SQLite would read a relative path that starts with `file:` as a URI.
     let path = std::path::absolute(directory.join(FILE_NAME)).map_err(|error| io_error(directory, &error))?;
-    let length = |path: &Path| fs::metadata(path).map_or(0, |file| file.len());
-    // SQLite would take this for a new database, and delete the log.
-    if length(&path.with_extension("db-wal")) > 0 && length(&path) == 0 {
-        return Err(damaged(&path, "it is empty or missing, but its `-wal` file is not".into()));
-    }
+    check_log(&path)?;
     // An existing file is never opened here: closing it would drop the locks that this process has on it.
     match options.write(true).create_new(true).open(&path) {
         Ok(_) => {}
@@ -44,6 +42,23 @@ pub fn prepare(directory: &Path) -> Result<PathBuf, StoreError> {
         Err(error) => return Err(io_error(&path, &error)),
     }
     Ok(path)
+}
+
+/// SQLite discards, without a word, a log that it cannot read or whose database is empty.
+fn check_log(path: &Path) -> Result<(), StoreError> {
+    let log = path.with_extension("db-wal");
+    let mut magic = [0; 3];
+    // Zeros are what a power cut leaves of a log that held nothing yet.
+    if File::open(&log).and_then(|mut log| log.read_exact(&mut magic)).is_err() || magic == [0; 3] {
+        return Ok(());
+    }
+    if fs::metadata(path).map_or(0, |file| file.len()) == 0 {
+        return Err(damaged(path, "it is empty or missing, but its `-wal` file is not".into()));
+    }
+    if magic != LOG_MAGIC {
+        return Err(damaged(&log, "it is not a write-ahead log".into()));
+    }
+    Ok(())
 }
 
 /// A copy or a restored backup often has wider permissions than the original.
@@ -107,7 +122,7 @@ pub fn check_version(path: &Path, found: i64) -> Result<(), StoreError> {
 
 fn configure(connection: &Connection, is_new: bool) -> rusqlite::Result<()> {
     if is_new {
-        // Lets the file shrink after a purge; it cannot be turned on later.
+        // Vacuuming lets the file shrink, and cannot be turned on later. An empty file is not worth a sync.
         connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL")?;
     }
     // SQLite does not wait for the lock that this needs, and another process may be starting too.

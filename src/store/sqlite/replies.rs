@@ -51,14 +51,7 @@ impl Replies for Sqlite {
     }
 
     fn purge(&self) -> Answer<'_, bool> {
-        Box::pin(async {
-            let purged = self.writer.call(purge).await;
-            if !matches!(purged, Ok(true)) {
-                // Syncs recent commits to the disk, which bounds what a power cut can take.
-                self.reader.call(|connection, _| connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)")).await?;
-            }
-            purged
-        })
+        self.writer.call(purge)
     }
 }
 
