@@ -1,0 +1,82 @@
+//! Edits to a buffer, addressed by the nodes that were read from it.
+
+use std::ops::Range;
+
+use super::{Node, quote};
+
+pub struct Splice<'a> {
+    source: &'a [u8],
+    edits: Vec<(Range<usize>, Vec<u8>)>,
+}
+
+impl<'a> Splice<'a> {
+    pub fn new(source: &'a [u8]) -> Self {
+        Self { source, edits: Vec::new() }
+    }
+
+    /// Does nothing for a node that is missing.
+    pub fn replace(&mut self, node: Node, value: impl Into<Vec<u8>>) {
+        if let Some(span) = self.span(node) {
+            self.edits.push((span, value.into()));
+        }
+    }
+
+    /// Gives a member this value, adding it at the end of `object` if need be.
+    pub fn set(&mut self, object: Node, name: &str, value: impl Into<Vec<u8>>) {
+        match object.pick([name]) {
+            [old] if old.is_missing() && object.is_object() => {
+                self.push(object, &[&quote(name)[..], b":", &value.into()].concat());
+            }
+            [old] => self.replace(old, value),
+        }
+    }
+
+    /// Adds an item to an array, or an encoded member to an object.
+    pub fn push(&mut self, container: Node, item: &[u8]) {
+        let Some(span) = self.span(container) else { return };
+        let end = span.end - 1..span.end - 1;
+        let follows = container.has_content() || self.edits.iter().any(|(other, _)| *other == end);
+        self.edits.push((end, [if follows { &b","[..] } else { b"" }, item].concat()));
+    }
+
+    /// The edited bytes. Of edits that overlap, the one that starts first wins.
+    pub fn finish(mut self) -> Vec<u8> {
+        self.edits.sort_by_key(|(span, _)| span.start);
+        let removed: usize = self.edits.iter().map(|(span, _)| span.len()).sum();
+        let added: usize = self.edits.iter().map(|(_, value)| value.len()).sum();
+        let mut out = Vec::with_capacity(self.source.len().saturating_sub(removed) + added);
+        let mut copied = 0;
+        for (span, value) in &self.edits {
+            if let Some(between) = self.source.get(copied..span.start) {
+                out.extend_from_slice(between);
+                out.extend_from_slice(value);
+                copied = span.end;
+            }
+        }
+        out.extend_from_slice(&self.source[copied..]);
+        out
+    }
+
+    fn span(&self, node: Node) -> Option<Range<usize>> {
+        let start = self.source.element_offset(node.raw().first()?)?;
+        Some(start..start + node.raw().len()).filter(|span| span.end <= self.source.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn leaves_every_other_byte_alone() {
+        let source = br#"{ "z":1.10, "a" : "x", "o":{ }, "l":[1], "seed":18446744073709551616 }"#;
+        let (root, mut splice) = (Node::new(source), Splice::new(source));
+        splice.set(root, "a", "2");
+        splice.set(root.get("o"), "p", "3");
+        splice.set(root.get("o"), "q", "4");
+        splice.push(root.get("l"), b"5");
+        splice.replace(root.get("absent"), "6");
+        let expected = r#"{ "z":1.10, "a" : 2, "o":{ "p":3,"q":4}, "l":[1,5], "seed":18446744073709551616 }"#;
+        assert_eq!(String::from_utf8(splice.finish()).unwrap(), expected);
+    }
+}
