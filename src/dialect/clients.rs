@@ -1,0 +1,23 @@
+//! What is known of particular clients, from their headers.
+
+use http::HeaderMap;
+
+/// Names a sub-agent of Claude Code.
+pub const AGENT_HEADER: &str = "x-claude-code-agent-id";
+
+pub fn is_claude_code(headers: &HeaderMap) -> bool {
+    headers.iter().any(|(name, value)| match name.as_str() {
+        "x-claude-code-session-id" => true,
+        "user-agent" => value.as_bytes().starts_with(b"claude-cli/"),
+        _ => false,
+    })
+}
+
+/// Claude Code and Codex shorten their own history when they see an overflow, and know it better than the gateway.
+pub fn compacts_by_itself(headers: &HeaderMap) -> bool {
+    let is_codex = |value: &[u8]| value.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"codex"));
+    is_claude_code(headers)
+        || headers
+            .iter()
+            .any(|(name, value)| matches!(name.as_str(), "user-agent" | "originator") && is_codex(value.as_bytes()))
+}

@@ -1,0 +1,201 @@
+//! The wire formats. Layers ask a [`Dialect`] and never look at a provider's JSON themselves. No I/O happens here.
+
+mod anthropic;
+mod chat;
+pub mod clients;
+mod endpoint;
+pub mod fault;
+pub mod models;
+mod overflow;
+mod payload;
+mod responses;
+pub mod sse;
+pub mod tools;
+mod transcript;
+
+use http::StatusCode;
+use serde_json::{Value, json};
+
+pub use endpoint::{Endpoint, Kind};
+pub use overflow::Overflow;
+pub use payload::Payload;
+pub use transcript::{Chunking, Thinking, Transcript};
+
+use crate::json::{Node, Splice};
+use crate::usage::Usage;
+
+pub const CHAT: &dyn Dialect = &chat::Chat;
+pub const RESPONSES: &dyn Dialect = &responses::Responses;
+pub const ANTHROPIC: &dyn Dialect = &anthropic::Anthropic;
+
+/// One wire format. A "document" is a whole reply or the data of one stream event.
+pub trait Dialect: Send + Sync {
+    /// The body of one of the gateway's own errors.
+    fn error_body(&self, status: StatusCode, code: &str, message: &str) -> Value {
+        let kind = match status.as_u16() {
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
+    }
+
+    /// An event that makes this dialect's SDKs raise.
+    fn error_event(&self, status: StatusCode, code: &str, message: &str) -> String;
+
+    /// Bytes that keep this dialect's clients waiting and mean nothing to them.
+    fn keep_alive(&self) -> &'static [u8];
+
+    /// Notes what an event says of the stream's progress, and tells what kind of event it is.
+    fn read_event(&self, data: Node, progress: &mut Progress) -> Signal;
+
+    /// Where a document reports its usage.
+    fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a>;
+
+    /// Reads a usage node over what earlier events reported.
+    fn read_usage(&self, node: Node, earlier: Usage) -> Option<Usage>;
+
+    /// Rewrites a usage node to state `total`.
+    fn write_usage(&self, splice: &mut Splice, node: Node, total: Usage);
+
+    /// The conversation in a request, if the gateway can see all of it.
+    fn transcript<'a>(&self, request: &'a [u8]) -> Option<Transcript<'a>>;
+
+    /// The member of a request that holds its turns.
+    fn turns_name(&self) -> &'static str {
+        "messages"
+    }
+
+    /// A request of the gateway's own for one plain answer.
+    fn errand(&self, model: &str, instructions: &str, text: &str, max_tokens: usize) -> Value;
+
+    /// The text of a whole reply.
+    fn answer_text(&self, reply: Node) -> String;
+
+    /// The tool calls in a whole reply, or in a run of events.
+    fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> tools::Calls<'a>;
+}
+
+/// What kind of event a stream just sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    /// Says nothing that a second attempt could not say again.
+    Preamble,
+    /// Text that may overtake a tool call which is being held.
+    Text,
+    /// Any other part of the answer.
+    Content,
+    /// Part of a call that the caller is to run.
+    ToolCall,
+    /// Carries usage and nothing else.
+    Usage,
+    Error,
+}
+
+/// What a reply has said so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    pub usage: Option<Usage>,
+    /// The answer is whole, though usage and an end marker may follow.
+    pub finished: bool,
+    /// The end marker came.
+    pub closed: bool,
+    /// An error event came.
+    pub failed: bool,
+    /// A call to one of the caller's tools has begun.
+    pub calls_tool: bool,
+    /// The provider ran a tool itself.
+    pub ran_hosted_tool: bool,
+    /// Bytes of generated text, from which missing usage is estimated.
+    pub output_bytes: u64,
+    /// One bit for each choice that has begun and not finished.
+    open_choices: u128,
+}
+
+impl Progress {
+    fn note_usage(&mut self, dialect: &dyn Dialect, node: Node) {
+        if node.is_object() {
+            self.usage = dialect.read_usage(node, self.usage.unwrap_or_default()).or(self.usage);
+        }
+    }
+
+    fn note_output(&mut self, text: Node) {
+        self.output_bytes += text.raw().len().saturating_sub(2) as u64;
+    }
+
+    fn close(&mut self) -> Signal {
+        (self.finished, self.closed) = (true, true);
+        Signal::Content
+    }
+
+    fn fail(&mut self) -> Signal {
+        self.failed = true;
+        Signal::Error
+    }
+}
+
+/// Usage as both OpenAI dialects give it, where the input count includes the cache.
+fn inclusive_usage(input: Node, output: Node, details: Node, cache_hits: Node) -> Option<Usage> {
+    let [cached, written] = details.pick(["cached_tokens", "cache_write_tokens"]);
+    let (input, output) = (input.u64(), output.u64());
+    let all_input = input.or(output.map(|_| 0))?;
+    let cached_input = cached.u64().max(cache_hits.u64()).unwrap_or(0).min(all_input);
+    let cache_write = written.u64().unwrap_or(0).min(all_input - cached_input);
+    let input = all_input - cached_input - cache_write;
+    Some(Usage { input, cached_input, cache_write, output: output.unwrap_or(0), ..Usage::default() })
+}
+
+/// The reverse of [`inclusive_usage`], given the names of the input count, the output count and the input's details.
+fn write_inclusive_usage(splice: &mut Splice, node: Node, total: Usage, [input, output, details]: [&str; 3]) {
+    splice.set(node, input, total.all_input().to_string());
+    splice.set(node, output, total.output.to_string());
+    splice.set(node, "total_tokens", total.all_input().saturating_add(total.output).to_string());
+    splice.replace(node.get(details).get("cached_tokens"), total.cached_input.to_string());
+    splice.replace(node.get(details).get("cache_write_tokens"), total.cache_write.to_string());
+}
+
+/// The text of a string, or of the text parts in a list.
+fn joined_text(content: Node) -> String {
+    match content.text() {
+        Some(text) => text.into_owned(),
+        None => content.items().filter_map(|part| part.get("text").text()).collect(),
+    }
+}
+
+/// The dialect of a request that came with no path.
+pub fn guess(request: &[u8]) -> &'static dyn Dialect {
+    let [messages, system, tools] = Node::new(request).pick(["messages", "system", "tools"]);
+    let is_anthropic_block =
+        |block: Node| ["tool_use", "tool_result", "thinking"].iter().any(|kind| block.get("type").is(kind));
+    let has_blocks = || messages.items().any(|message| message.get("content").items().any(is_anthropic_block));
+    match () {
+        () if messages.is_missing() => RESPONSES,
+        () if system.is_set() || tools.first().get("input_schema").is_set() || has_blocks() => ANTHROPIC,
+        () => CHAT,
+    }
+}
+
+/// What a whole reply with a success status turns out to be.
+pub enum Whole {
+    Answer(Option<Usage>),
+    Error,
+    /// Empty, or JSON that stops short.
+    Broken,
+}
+
+pub fn read_whole(dialect: &dyn Dialect, body: &[u8]) -> Whole {
+    let root = Node::new(body);
+    let ([usage, error, choices], is_whole) = root.pick_checked(["usage", "error", "choices"]);
+    match () {
+        () if root.is_missing() || (root.is_object() && !is_whole) => Whole::Broken,
+        () if error.has_content() && !choices.has_content() => Whole::Error,
+        () => Whole::Answer(dialect.read_usage(usage, Usage::default())),
+    }
+}
+
+/// Restates every usage report in `documents`, which were read from `source`.
+pub fn restate_usage(dialect: &dyn Dialect, splice: &mut Splice, documents: &[Node], total: Usage) {
+    for node in documents.iter().map(|document| dialect.usage_node(*document)).filter(|node| node.is_object()) {
+        dialect.write_usage(splice, node, total);
+    }
+}

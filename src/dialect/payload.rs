@@ -1,0 +1,197 @@
+//! A request body, scanned once for the few members that the layers need.
+
+use std::hash::Hasher;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memchr::memmem;
+
+use crate::json::{self, Node, Splice};
+
+/// A longer name is no model's, and would only bloat labels and logs.
+const MAX_MODEL_NAME: usize = 256;
+const MAX_TOKENS_NAMES: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
+
+#[derive(Clone, Default)]
+pub struct Payload {
+    pub bytes: Bytes,
+    /// The body in the encoding that the caller's headers name, where that may not be plain. An edit clears it.
+    pub as_sent: Option<Bytes>,
+    /// A whole JSON object, so it may be edited.
+    pub readable: bool,
+    pub model: Option<Arc<str>>,
+    pub stream: bool,
+    pub max_tokens: Option<u64>,
+    pub asks_for_usage: bool,
+    /// Earlier turns are stored upstream.
+    pub continues_stored_history: bool,
+    /// Running it twice would leave two things behind upstream.
+    pub changes_stored_state: bool,
+}
+
+impl Payload {
+    /// A body to forward without looking into it.
+    pub fn opaque(bytes: Bytes) -> Self {
+        Self { as_sent: Some(bytes.clone()), bytes, ..Self::default() }
+    }
+
+    pub fn scan(bytes: Bytes) -> Self {
+        let [completion, output, max] = MAX_TOKENS_NAMES;
+        let names = [
+            "model",
+            "stream",
+            "stream_options",
+            completion,
+            output,
+            max,
+            "previous_response_id",
+            "conversation",
+            "background",
+        ];
+        let (found, readable) = Node::new(&bytes).pick_checked(names);
+        if !readable {
+            return Self { bytes, ..Self::default() };
+        }
+        let [model, stream, options, completion, output, max, previous, conversation, background] = found;
+        Self {
+            as_sent: None,
+            readable,
+            model: model.text().filter(|name| name.len() <= MAX_MODEL_NAME).map(Arc::from),
+            stream: stream.is_true(),
+            max_tokens: completion.or(output).or(max).u64(),
+            asks_for_usage: options.get("include_usage").is_true(),
+            continues_stored_history: previous.has_content() || conversation.has_content(),
+            changes_stored_state: conversation.has_content() || background.is_true(),
+            bytes,
+        }
+    }
+
+    pub fn model(&self) -> &str {
+        self.model.as_deref().unwrap_or_default()
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node::new(&self.bytes)
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut Splice, Node)) -> Self {
+        let mut splice = Splice::new(&self.bytes);
+        change(&mut splice, self.root());
+        Self::scan(splice.finish().into())
+    }
+
+    pub fn with_model(&self, model: &str) -> Self {
+        self.edit(|splice, root| splice.set(root, "model", json::quote(model)))
+    }
+
+    pub fn with_max_tokens(&self, most: usize) -> Self {
+        self.edit(|splice, root| {
+            for limit in root.pick(MAX_TOKENS_NAMES).into_iter().filter(|limit| limit.is_set()) {
+                splice.replace(limit, most.to_string());
+            }
+        })
+    }
+
+    /// Makes a chat stream end with its usage.
+    pub fn asking_for_usage(&self) -> Self {
+        self.edit(|splice, root| match root.pick(["stream_options"]) {
+            [options] if options.is_object() => splice.set(options, "include_usage", "true"),
+            _ => splice.set(root, "stream_options", r#"{"include_usage":true}"#),
+        })
+    }
+
+    /// Refers to something that only one account holds: a response, a file, a container, a stored prompt.
+    pub fn names_stored_state(&self) -> bool {
+        let named = |name: &str| {
+            memmem::find_iter(&self.bytes, name).any(|at| {
+                // In a tool's schema the name is followed by an object or by nothing, and refers to no file.
+                let value = self.bytes[at + name.len()..].trim_ascii_start().strip_prefix(b":");
+                value.is_some_and(|value| matches!(value.trim_ascii_start().first(), Some(b'"' | b'[')))
+            })
+        };
+        if [r#""file_id""#, r#""file_ids""#, r#""vector_store_ids""#].into_iter().any(named) {
+            return true;
+        }
+        let has_reference = memmem::find(&self.bytes, br#""item_reference""#).is_some();
+        let [container, prompt] = self.root().pick(["container", "prompt"]);
+        self.continues_stored_history || container.is_set() || prompt.is_object() || has_reference
+    }
+
+    /// The same for every request of one conversation: a hash of its turns up to the user's first.
+    pub fn conversation_id(&self) -> u64 {
+        let [cache_key, messages, input] = self.root().pick(["prompt_cache_key", "messages", "input"]);
+        let mut hasher = std::hash::DefaultHasher::new();
+        if cache_key.has_content() || input.is_string() {
+            hasher.write(cache_key.or(input).raw());
+            return hasher.finish();
+        }
+        for turn in messages.or(input).items() {
+            let [role, content] = turn.pick(["role", "content"]);
+            // The text alone, since cache marks move from request to request.
+            hasher.write(content.first().get("text").or(content).raw());
+            if role.is("user") {
+                break;
+            }
+        }
+        hasher.finish()
+    }
+
+    /// The input's tokens, guessed in one pass with no tokenizer.
+    pub fn rough_tokens(&self) -> u64 {
+        // A run this long with no space or escape is encoded media, which is billed by its pixels or seconds.
+        const MEDIA_BYTES: usize = 4096;
+        const MEDIA_TOKENS: u64 = 1500;
+        let quarters = |run: &[u8]| {
+            if run.len() > MEDIA_BYTES && run.is_ascii() && memchr::memchr2(b' ', b'\\', run).is_none() {
+                return MEDIA_TOKENS * 4;
+            }
+            run.len() as u64
+        };
+        let mut start = 0;
+        let ends = memchr::memchr_iter(b'"', &self.bytes).chain([self.bytes.len()]);
+        let total: u64 = ends.map(|end| quarters(&self.bytes[std::mem::replace(&mut start, end)..end])).sum();
+        // An escaped character is six bytes for what UTF-8 says in about three.
+        total.saturating_sub(3 * memmem::find_iter(&self.bytes, b"\\u").count() as u64).div_ceil(4)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn scan(text: &str) -> Payload {
+        Payload::scan(Bytes::copy_from_slice(text.as_bytes()))
+    }
+
+    #[test]
+    fn asking_for_usage_keeps_other_options() {
+        let asked = scan(r#"{"stream":true,"stream_options":{"x":1}}"#).asking_for_usage();
+        assert_eq!(asked.bytes, r#"{"stream":true,"stream_options":{"x":1,"include_usage":true}}"#);
+        assert!(scan(r#"{"stream_options":null}"#).asking_for_usage().asks_for_usage);
+    }
+
+    #[test]
+    fn a_tool_parameter_named_file_id_is_not_stored_state() {
+        assert!(!scan(r#"{"tools":[{"properties":{"file_id": {"type":"string"}}}]}"#).names_stored_state());
+        assert!(!scan(r#"{"tools":[{"required":["file_id"]}]}"#).names_stored_state());
+        assert!(scan(r#"{"messages":[{"file":{"file_id": "file-1"}}]}"#).names_stored_state());
+    }
+
+    #[test]
+    fn a_conversation_keeps_its_id_as_it_grows() {
+        let id = |turns: &str| {
+            scan(&format!(r#"{{"messages":[{{"role":"system","content":"s"}},{turns}]}}"#)).conversation_id()
+        };
+        let first = r#"{"role":"user","content":"a"}"#;
+        assert_eq!(id(first), id(&format!(r#"{first},{{"role":"assistant","content":"b"}}"#)));
+        assert_ne!(id(first), id(r#"{"role":"user","content":"c"}"#));
+    }
+
+    #[test]
+    fn an_image_is_not_guessed_as_text() {
+        assert!(
+            scan(&format!(r#"{{"url":"data:image/png;base64,{}"}}"#, "iVBO".repeat(100_000))).rough_tokens() < 2000
+        );
+        assert_eq!(scan(&format!(r#"{{"a":"{}"}}"#, "word ".repeat(8000))).rough_tokens(), 10_002);
+    }
+}

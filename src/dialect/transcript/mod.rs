@@ -1,0 +1,35 @@
+//! The bridge between a request's JSON and the plain conversation that `context` works on.
+
+mod chunking;
+mod reader;
+mod rewrite;
+
+pub use chunking::Chunking;
+pub(super) use reader::Reader;
+pub use rewrite::Thinking;
+
+use crate::context::Conversation;
+use crate::json::Node;
+
+const CHUNK_TAG: &str = "mcp_chunk_id";
+
+/// A conversation, and where each of its parts stands in the request.
+pub struct Transcript<'a> {
+    pub conversation: Conversation<'a>,
+    request: &'a [u8],
+    list: Node<'a>,
+    /// One for each turn.
+    sources: Vec<Source<'a>>,
+}
+
+#[derive(Default)]
+struct Source<'a> {
+    /// Missing for a turn that is a member of the request rather than an item of its list.
+    message: Node<'a>,
+    /// One for each of the turn's texts.
+    texts: Vec<Node<'a>>,
+    thinking: Vec<Node<'a>>,
+}
+
+#[cfg(test)]
+mod tests;

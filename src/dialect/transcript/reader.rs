@@ -1,0 +1,169 @@
+//! Builds a transcript turn by turn, as a dialect walks its request.
+
+use std::collections::HashMap;
+
+use super::{CHUNK_TAG, Source, Transcript};
+use crate::context::{self, Conversation, Role, Text, Turn};
+use crate::json::Node;
+
+const TOKENS_PER_MESSAGE: usize = 3;
+/// Media is billed by pixels, pages or seconds. This is about the most that one image costs.
+const TOKENS_PER_MEDIA: usize = 1100;
+const TOKENS_PER_SMALL_IMAGE: usize = 85;
+
+pub struct Reader<'a> {
+    transcript: Transcript<'a>,
+    /// By call id: the turn that made the call.
+    callers: HashMap<&'a [u8], usize>,
+    /// For each turn: the last turn that has to stay with it.
+    reach: Vec<usize>,
+}
+
+impl<'a> Reader<'a> {
+    /// `fixed` are the members that the model reads beside the turns, such as tool definitions.
+    pub fn new(request: &'a [u8], list: Node<'a>, fixed: &[Node]) -> Self {
+        let fixed_tokens = fixed.iter().filter(|node| node.has_content()).map(|node| compact_tokens(*node)).sum();
+        let conversation = Conversation { turns: Vec::new(), fixed_tokens };
+        let transcript = Transcript { conversation, request, list, sources: Vec::new() };
+        Self { transcript, callers: HashMap::new(), reach: Vec::new() }
+    }
+
+    pub fn begin(&mut self, message: Node<'a>, role: Role) {
+        self.reach.push(0);
+        self.transcript.sources.push(Source { message, ..Source::default() });
+        self.transcript.conversation.turns.push(Turn {
+            role,
+            texts: Vec::new(),
+            calls: Vec::new(),
+            opaque_tokens: TOKENS_PER_MESSAGE,
+            attached: false,
+            pinned: false,
+            chunk: message.get(CHUNK_TAG).is_set(),
+        });
+    }
+
+    /// Instructions that are a member of the request.
+    pub fn instructions(&mut self, content: Node<'a>) {
+        if content.has_content() {
+            self.outside_list(content, Role::System);
+        }
+    }
+
+    pub fn outside_list(&mut self, content: Node<'a>, role: Role) {
+        self.begin(Node::default(), role);
+        self.content(content, false);
+        self.pin();
+    }
+
+    /// A string, or a list of parts.
+    pub fn content(&mut self, content: Node<'a>, from_tool: bool) {
+        if content.is_array() {
+            content.items().for_each(|part| self.part(part, from_tool));
+        } else {
+            self.text(content, from_tool);
+        }
+    }
+
+    pub fn part(&mut self, part: Node<'a>, from_tool: bool) {
+        let [kind, text, source, image, detail] = part.pick(["type", "text", "source", "image_url", "detail"]);
+        let kind = kind.text().unwrap_or_default();
+        let is_media = ["image", "audio", "video", "file", "document"].iter().any(|media| kind.contains(media));
+        if kind == "document" && source.get("type").is("text") {
+            self.text(source.get("data"), true);
+        } else if is_media {
+            let is_small = detail.or(image.get("detail")).is("low");
+            self.turn().opaque_tokens += if is_small { TOKENS_PER_SMALL_IMAGE } else { TOKENS_PER_MEDIA };
+        } else {
+            self.text(text.or(part), from_tool);
+        }
+    }
+
+    fn text(&mut self, node: Node<'a>, from_tool: bool) {
+        let Some(text) = node.text() else { return self.opaque(node) };
+        self.turn().texts.push(Text { text, from_tool });
+        self.source().texts.push(node);
+    }
+
+    /// Something that the model reads and the gateway must not change.
+    pub fn opaque(&mut self, node: Node) {
+        self.turn().opaque_tokens += opaque_tokens(node, 0);
+    }
+
+    pub fn thinking(&mut self, block: Node<'a>, text: Node) {
+        self.opaque(text);
+        self.source().thinking.push(block);
+    }
+
+    pub fn call(&mut self, id: Node<'a>, name: Node, arguments: Node) {
+        let arguments = arguments.text().unwrap_or_else(|| String::from_utf8_lossy(arguments.raw()));
+        self.turn().calls.push(format!("{} {arguments}", name.text().unwrap_or_default()).into());
+        // Ids are reused within a conversation, and then a result belongs to the latest call.
+        self.callers.insert(id.raw(), self.reach.len() - 1);
+    }
+
+    /// This turn answers a call, which may have no id or not be there at all.
+    pub fn result(&mut self, call_id: Node<'a>) {
+        self.turn().role = Role::Tool;
+        self.attach();
+        self.link(call_id);
+    }
+
+    /// Keeps this turn with the earlier one that has the same id, and with all between them.
+    pub fn link(&mut self, id: Node<'a>) {
+        if id.has_content() {
+            let here = self.reach.len() - 1;
+            let caller = *self.callers.entry(id.raw()).or_insert(here);
+            self.reach[caller] = here;
+        }
+    }
+
+    /// Keeps this turn with the one before it.
+    pub fn attach(&mut self) {
+        self.turn().attached = true;
+    }
+
+    pub fn pin(&mut self) {
+        self.turn().pinned = true;
+    }
+
+    pub fn finish(mut self) -> Option<Transcript<'a>> {
+        let turns = &mut self.transcript.conversation.turns;
+        let mut reach = 0;
+        for (at, turn) in turns.iter_mut().enumerate() {
+            turn.attached = at > 0 && (turn.attached || at <= reach);
+            reach = reach.max(self.reach[at]);
+        }
+        (!turns.is_empty()).then_some(self.transcript)
+    }
+
+    fn turn(&mut self) -> &mut Turn<'a> {
+        &mut self.transcript.conversation.turns[self.reach.len() - 1]
+    }
+
+    fn source(&mut self) -> &mut Source<'a> {
+        &mut self.transcript.sources[self.reach.len() - 1]
+    }
+}
+
+/// The tokens of a value's JSON without the white space that no provider shows a model.
+fn compact_tokens(node: Node) -> usize {
+    match serde_json::from_slice::<serde_json::Value>(node.raw()) {
+        Ok(value) => context::count(&value.to_string()),
+        Err(_) => context::count(&String::from_utf8_lossy(node.raw())),
+    }
+}
+
+/// The tokens of the strings in a value, leaving out names, ids and the length of encoded data.
+fn opaque_tokens(node: Node, depth: usize) -> usize {
+    const MAX_DEPTH: usize = 8;
+    const ENCODED_BYTES: usize = 256;
+    if let Some(text) = node.text() {
+        let is_encoded = text.len() > ENCODED_BYTES && text.is_ascii() && !text.contains([' ', '\n', '"']);
+        return if is_encoded { (text.len() / 6).min(TOKENS_PER_MEDIA) } else { context::count(&text) };
+    }
+    if depth == MAX_DEPTH {
+        return node.raw().len() / 4;
+    }
+    let members = node.members().filter(|(name, _)| !matches!(&**name, b"type" | b"id" | b"call_id" | b"status"));
+    members.map(|(_, value)| value).chain(node.items()).map(|value| opaque_tokens(value, depth + 1)).sum()
+}
