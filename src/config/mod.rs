@@ -1,0 +1,169 @@
+//! The file, the environment and the flags, read into one validated value.
+
+mod base_url;
+mod document;
+mod keys;
+mod read;
+mod section;
+mod value;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use base_url::{BaseUrl, is_loopback_host};
+#[cfg(test)]
+pub use keys::KEYS;
+pub use read::{Sources, load};
+
+use crate::{cost, mcp, pacing, store};
+
+/// What is wrong with the configuration, and how to fix it. Never holds a secret.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+/// A key or password. It has no `Display`, and its `Debug` shows nothing.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Secret(..)")
+    }
+}
+
+#[derive(Clone)]
+pub struct Config {
+    /// The file that was read, if any.
+    pub file: Option<PathBuf>,
+    pub server: Server,
+    pub store: store::Settings,
+    pub clients: Vec<Client>,
+    /// Never empty. The first is the default.
+    pub upstreams: Vec<Upstream>,
+    /// No upstream was configured, so the first is for OpenAI's routes and the second for Anthropic's.
+    pub upstream_by_route: bool,
+    pub retry: Retry,
+    pub idempotency: Idempotency,
+    pub context: Context,
+    pub tool_guard: GuardMode,
+    pub models: Vec<Model>,
+    pub prices: Vec<(String, cost::Price)>,
+    pub spending: cost::Rules,
+    pub mcp: Vec<mcp::Settings>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    pub listen: SocketAddr,
+    pub metrics_listen: Option<SocketAddr>,
+    pub max_body: usize,
+    pub max_buffered: usize,
+    pub read_timeout: Duration,
+    pub shutdown_grace: Duration,
+    pub admin_key: Option<Secret>,
+    pub allowed_hosts: Vec<String>,
+    pub allowed_origins: Vec<String>,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub name: String,
+    pub key: Secret,
+    pub account_routes: bool,
+}
+
+#[derive(Clone)]
+pub struct Upstream {
+    pub name: String,
+    pub url: BaseUrl,
+    pub api_keys: Vec<Secret>,
+    /// The caller's own credential may go here.
+    pub forward_key: bool,
+    pub auth: Option<Auth>,
+    pub proxy: Proxy,
+    pub limits: pacing::Limits,
+    pub max_wait: Duration,
+    pub connect_timeout: Duration,
+    pub first_byte_timeout: Duration,
+    pub idle_timeout: Duration,
+    pub stream_usage: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Auth {
+    Bearer,
+    XApiKey,
+    ApiKey,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Proxy {
+    FromEnvironment,
+    None,
+    Url(Secret),
+}
+
+#[derive(Clone, Copy)]
+pub struct Retry {
+    pub max_retries: u32,
+    pub base_delay: Duration,
+    pub max_delay: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct Idempotency {
+    pub content_keys: bool,
+    pub adopt_for: Duration,
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub mode: ContextMode,
+    pub max_input_tokens: Option<usize>,
+    pub max_input_tokens_by_agent: HashMap<String, usize>,
+    pub keep_recent: usize,
+    pub summary_model: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ContextMode {
+    Auto,
+    Fit,
+    Off,
+    /// Only a caller can ask for this, since it multiplies the cost of a call.
+    MapReduce,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GuardMode {
+    Reask,
+    Repair,
+    Off,
+}
+
+#[derive(Clone, Default)]
+pub struct Model {
+    pub name: String,
+    /// A place in [`Config::upstreams`].
+    pub upstream: Option<usize>,
+    pub aliases: Vec<String>,
+    pub fallbacks: Vec<String>,
+    pub context_window: Option<usize>,
+    pub max_input_tokens: Option<usize>,
+    pub max_message_tokens: Option<usize>,
+    pub chunk_overlap: Option<usize>,
+    pub chunk_tags: bool,
+}
+
+#[cfg(test)]
+mod tests;
