@@ -1,0 +1,157 @@
+//! A reply that is passed on as it arrives.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+
+use crate::dialect::Progress;
+use crate::usage::Usage;
+
+pub enum Next {
+    /// In an event stream, whole events.
+    Data(Bytes),
+    End(End),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    Complete,
+    /// It stopped short, and its last event says so.
+    Failed,
+    /// It stopped short, and only breaking the connection can say so.
+    Broken,
+    /// The reader left.
+    Abandoned,
+}
+
+/// How a reply ended.
+pub struct Ending {
+    pub end: End,
+    pub usage: Option<Usage>,
+    pub output_bytes: u64,
+}
+
+/// Where a flow's chunks come from. It is not polled after its end.
+pub trait Source: Send {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next>;
+
+    /// What the chunks given so far have said.
+    fn progress(&self) -> Progress;
+}
+
+/// A [`Source`] that is written as an async function.
+pub trait Stage: Send + 'static {
+    fn next(&mut self) -> impl Future<Output = Next> + Send;
+
+    fn progress(&self) -> Progress;
+}
+
+type Hook = Box<dyn FnOnce(&mut Ending) + Send>;
+
+/// Permits and meters live in a flow's hooks, so they are settled however it ends.
+pub struct Flow {
+    source: Box<dyn Source>,
+    hooks: Vec<Hook>,
+    ended: Option<End>,
+    /// Framed as events in the call's dialect. Otherwise the bytes are opaque.
+    pub is_events: bool,
+}
+
+impl Flow {
+    pub fn new(source: impl Source + 'static, is_events: bool) -> Self {
+        Self { source: Box::new(source), hooks: Vec::new(), ended: None, is_events }
+    }
+
+    pub fn staged(stage: impl Stage, is_events: bool) -> Self {
+        let progress = stage.progress();
+        let steps = stream::unfold(stage, |mut stage| async move {
+            let next = stage.next().await;
+            Some(((next, stage.progress()), stage))
+        });
+        Self::new(Staged { steps: Box::pin(steps), progress }, is_events)
+    }
+
+    /// Puts a flow that is made from this one in its place.
+    pub fn replace_with(&mut self, wrap: impl FnOnce(Self) -> Self) {
+        let inner = std::mem::replace(self, Self::new(Nothing, self.is_events));
+        *self = wrap(inner);
+    }
+
+    pub(super) fn on_end(&mut self, hook: Hook) {
+        self.hooks.push(hook);
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.source.progress()
+    }
+
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        if let Some(end) = self.ended {
+            return Poll::Ready(Next::End(end));
+        }
+        let next = ready!(self.source.poll_next(context));
+        if let Next::End(end) = next {
+            self.end(end);
+        }
+        Poll::Ready(next)
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> Next {
+        std::future::poll_fn(|context| self.poll_next(context)).await
+    }
+
+    fn end(&mut self, end: End) {
+        self.ended = Some(end);
+        let progress = self.progress();
+        let mut ending = Ending { end, usage: progress.usage, output_bytes: progress.output_bytes };
+        self.hooks.drain(..).for_each(|hook| hook(&mut ending));
+    }
+}
+
+impl Drop for Flow {
+    fn drop(&mut self) {
+        if self.ended.is_none() {
+            // An SDK hangs up as soon as it has read the last event.
+            let progress = self.progress();
+            self.end(match () {
+                () if progress.failed => End::Failed,
+                () if progress.finished => End::Complete,
+                () => End::Abandoned,
+            });
+        }
+    }
+}
+
+struct Nothing;
+
+impl Source for Nothing {
+    fn poll_next(&mut self, _: &mut Context<'_>) -> Poll<Next> {
+        Poll::Ready(Next::End(End::Broken))
+    }
+
+    fn progress(&self) -> Progress {
+        Progress::default()
+    }
+}
+
+struct Staged<S> {
+    steps: Pin<Box<S>>,
+    progress: Progress,
+}
+
+impl<S: Stream<Item = (Next, Progress)> + Send> Source for Staged<S> {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        let Some((next, progress)) = ready!(self.steps.as_mut().poll_next(context)) else {
+            return Poll::Ready(Next::End(End::Broken));
+        };
+        self.progress = progress;
+        Poll::Ready(next)
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress
+    }
+}

@@ -1,0 +1,69 @@
+//! `outrigger usage`.
+
+use std::process::ExitCode;
+
+use jiff::civil::Date;
+
+use super::{Exit, Stop, print};
+use crate::config::{self, Sources};
+use crate::cost::{By, Ledger, Query};
+use crate::store::{Location, Store};
+
+const EXAMPLES: &str = "\
+Examples:
+  outrigger usage --by model
+  outrigger usage --by day --from 2026-12-01 --to 2026-12-31 --format csv > december.csv";
+
+/// Report tokens and cost from the ledger
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// What each row stands for
+    #[arg(long, default_value = "agent", ignore_case = true)]
+    by: By,
+    /// The form of the report
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// The first day to include, as 2026-12-01
+    #[arg(long, value_name = "DATE")]
+    from: Option<Date>,
+    /// The last day to include
+    #[arg(long, value_name = "DATE")]
+    to: Option<Date>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+}
+
+pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
+    let Arguments { by, format, from, to } = arguments;
+    let config = config::load(sources)?;
+    match &config.store.location {
+        _ if from.zip(to).is_some_and(|(from, to)| from > to) => {
+            return Err(Stop::Misused("`--from` is after `--to`; swap them".into()));
+        }
+        Location::Memory => {
+            return Err(Stop::failed(
+                "the `memory` store keeps no ledger on disk\nhint: ask the running gateway, at `/admin/usage`",
+            ));
+        }
+        Location::Sqlite(directory) if !directory.exists() => {
+            let hint = "hint: pass the `--data-dir` that the gateway runs with";
+            return Err(Stop::Failed(format!("nothing has been recorded in `{}`\n{hint}", directory.display())));
+        }
+        Location::Sqlite(_) | Location::Redis(_) => {}
+    }
+    let ledger = Ledger::start(Store::open(&config.store).await.map_err(Stop::failed)?, config.spending);
+    let report = ledger.report(&Query { by, from, to }).await.map_err(Stop::failed)?;
+    let text = match format {
+        Format::Table => report.table(),
+        Format::Json => serde_json::to_string_pretty(&report).map_err(Stop::failed)? + "\n",
+        Format::Csv => report.csv(),
+    };
+    print(text.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,69 @@
+//! Makes the call that is sent in place of one that is too long, with any calls to a model that this takes.
+
+use super::Context;
+use super::fitter::{Fitted, Fitter, SummaryOf};
+use super::window::Bounds;
+use crate::call::{Call, Code, Failure, Handler};
+use crate::config::ContextMode;
+use crate::context::PieceId;
+use crate::cpu;
+use crate::usage::Usage;
+
+pub struct Prepared {
+    pub call: Call,
+    /// Before and after, if the conversation was changed.
+    pub tokens: Option<(usize, usize)>,
+    pub lowered_max_tokens: Option<usize>,
+    /// Of the map calls that read the document.
+    pub extra_usage: Option<Usage>,
+}
+
+impl Prepared {
+    pub fn unchanged(call: &Call) -> Self {
+        Self { call: call.clone(), tokens: None, lowered_max_tokens: None, extra_usage: None }
+    }
+}
+
+/// The tokens of a call's conversation, and of its longest message.
+pub async fn measure(call: &Call) -> Option<(usize, usize)> {
+    let (dialect, bytes) = (call.dialect(), call.payload.bytes.clone());
+    cpu::run_for(bytes.len(), move || Some(dialect.transcript(&bytes)?.size())).await
+}
+
+impl<H: Handler> Context<H> {
+    pub(super) async fn prepare(&self, call: &Call, bounds: Bounds) -> Result<Prepared, Failure> {
+        let mut prepared = Prepared::unchanged(call);
+        if call.request.context_mode == Some(ContextMode::MapReduce)
+            && let Some((before, _)) = measure(call).await
+            && let Some(budget) = bounds.budget(before).filter(|budget| before > *budget)
+            && let Some((payload, usage)) = self.read_in_pieces(call, budget).await?
+        {
+            (prepared.call.payload, prepared.extra_usage) = (payload, Some(usage));
+            prepared.tokens = measure(&prepared.call).await.map(|(after, _)| (before, after));
+        }
+        // The first fit tells which pieces of history want a summary.
+        let mut fitted = self.fit(&prepared.call, bounds).await?;
+        if let Some(model) = &self.settings.summary_model
+            && self.memory.summaries.make(&self.errands, call, model, &fitted.unsummarised).await
+        {
+            fitted = self.fit(&prepared.call, bounds).await?;
+        }
+        if let Some((before, after)) = fitted.tokens {
+            prepared.tokens = Some((prepared.tokens.map_or(before, |(first, _)| first), after));
+        }
+        (prepared.call.payload, prepared.call.beta) = (fitted.payload, fitted.beta);
+        Ok(Prepared { lowered_max_tokens: fitted.lowered_max_tokens, ..prepared })
+    }
+
+    async fn fit(&self, call: &Call, bounds: Bounds) -> Result<Fitted, Failure> {
+        let (call, memory) = (call.clone(), self.memory.clone());
+        let (keep_recent, model) = (self.settings.keep_recent, self.settings.summary_model.clone());
+        let fitted = cpu::run_for(call.payload.bytes.len(), move || {
+            let summary_of = |piece: &PieceId| memory.summaries.get(&call.request.caller, model.as_deref()?, piece);
+            let summaries = model.as_ref().map(|_| &summary_of as SummaryOf);
+            Fitter { dialect: call.dialect(), bounds, keep_recent, indexes: &memory.indexes, summaries }
+                .fit(&call.payload)
+        });
+        fitted.await.map_err(|unfit| Failure::own(Code::CONTEXT_LENGTH_EXCEEDED, unfit.to_string()))
+    }
+}

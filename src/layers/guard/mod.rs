@@ -1,0 +1,75 @@
+//! Turns an HTTP request into a call, or refuses it. Nothing below runs for a stranger.
+
+mod body;
+mod door;
+mod headers;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use http::header;
+use hyper::body::Incoming;
+
+pub use body::Upload;
+pub use door::Door;
+pub use headers::bare_key;
+
+use crate::call::{Call, Code, Failure, Handler, Reply, Request, Trace};
+use crate::dialect::{Endpoint, Kind};
+use crate::layers::route::Routes;
+use crate::telemetry::Telemetry;
+
+pub struct Guard<H> {
+    pub door: Arc<Door>,
+    pub routes: Arc<Routes>,
+    pub telemetry: Arc<Telemetry>,
+    pub inner: H,
+}
+
+impl<H: Handler> Guard<H> {
+    pub async fn serve(&self, endpoint: Endpoint, request: http::Request<Incoming>) -> Reply {
+        let (id, kind, dialect) = (fastrand::u64(..), endpoint.kind, endpoint.dialect);
+        let call = match self.admit(id, endpoint, request).await {
+            Ok(call) => call,
+            Err(refusal) => {
+                self.telemetry.refused(id, kind.label(), &refusal);
+                let mut reply = refusal.into_reply(dialect);
+                super::observe::stamp(&mut reply.headers, id, &Default::default());
+                return reply;
+            }
+        };
+        self.inner.call(call).await.unwrap_or_else(|failure| failure.into_reply(dialect))
+    }
+
+    async fn admit(&self, id: u64, endpoint: Endpoint, request: http::Request<Incoming>) -> Result<Call, Failure> {
+        let (parts, body) = request.into_parts();
+        let (mut headers, upload) = (parts.headers, Upload::new(body));
+        self.door.check_loop(&headers)?;
+        self.door.check_origin(&headers)?;
+        let (caller, may_use_account) = self.door.identify(&headers)?;
+        if endpoint.kind == Kind::Account && !may_use_account {
+            let message = "this client may not use the account's files, batches and the like; set `account_routes = true` in its `[clients]` table";
+            return Err(Failure::own(Code::FORBIDDEN_ROUTE, message));
+        }
+        if headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+            return Err(Failure::own(Code::UPGRADE_NOT_SUPPORTED, "WebSockets are not supported; use plain HTTP"));
+        }
+        let wishes = headers::take_wishes(&mut headers)?;
+        let payload = self.door.payload(&endpoint, &headers, upload).await?;
+        let upstream = self.routes.default_upstream(&endpoint).clone();
+        let trace = Trace::new();
+        let request = Request {
+            id,
+            endpoint,
+            headers,
+            caller,
+            priority: wishes.priority,
+            context_mode: wishes.context_mode,
+            idempotency_key: wishes.idempotency_key,
+            gives_up_at: wishes.patience.map(|patience| trace.started + patience),
+            trace,
+            waiting: AtomicUsize::new(1),
+        };
+        Ok(Call::new(Arc::new(request), payload, upstream))
+    }
+}

@@ -1,0 +1,222 @@
+//! A keyed call in flight: one task publishes its reply, and any number of callers read it from the start.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::{Bytes, BytesMut};
+use http::{HeaderMap, StatusCode, header};
+use tokio::sync::watch;
+
+use super::Calls;
+use crate::call::{Body, Code, End, Failure, Flow, MAX_HELD_REPLY, Next, Outcome, Reply, Request, Stage};
+use crate::cost::Money;
+use crate::dialect::{Dialect, Progress};
+use crate::store::{Digest, Lease, StoredReply};
+
+pub struct Flight {
+    /// Of the first caller.
+    request: Arc<Request>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Default)]
+struct State {
+    head: Option<Result<Head, Failure>>,
+    chunks: Vec<Bytes>,
+    end: Option<End>,
+    was_stored: bool,
+    cost: Option<Money>,
+}
+
+#[derive(Clone)]
+struct Head {
+    status: StatusCode,
+    headers: HeaderMap,
+    shape: Shape,
+}
+
+#[derive(Clone)]
+enum Shape {
+    Whole(Bytes),
+    Flow { is_events: bool },
+}
+
+impl Flight {
+    /// A request starts out with its own caller counted as waiting.
+    pub fn begin(request: Arc<Request>) -> (Arc<Self>, Seat) {
+        let flight = Arc::new(Self { request, state: watch::Sender::default() });
+        (flight.clone(), Seat(flight))
+    }
+
+    pub fn join(self: &Arc<Self>) -> Seat {
+        self.request.waiting.fetch_add(1, Ordering::Relaxed);
+        Seat(self.clone())
+    }
+
+    /// What the call cost, once it has ended.
+    pub fn cost(&self) -> Option<Money> {
+        self.state.borrow().cost
+    }
+}
+
+/// A caller who is waiting for a flight.
+pub struct Seat(Arc<Flight>);
+
+impl Seat {
+    pub fn flight(&self) -> Arc<Flight> {
+        self.0.clone()
+    }
+
+    /// And whether it came from the store.
+    pub async fn outcome(&self) -> (Outcome, bool) {
+        let mut changes = self.0.state.subscribe();
+        let (head, was_stored) = match changes.wait_for(|state| state.head.is_some()).await {
+            Ok(state) => (state.head.clone(), state.was_stored),
+            Err(_) => (None, false),
+        };
+        let outcome = head.unwrap_or_else(|| Err(interrupted())).map(|Head { status, headers, shape }| match shape {
+            Shape::Whole(bytes) => Reply::whole(status, headers, bytes),
+            Shape::Flow { is_events } => {
+                let reader = Reader { changes, read: 0, progress: Progress::default() };
+                Reply { status, headers, body: Body::Flow(Flow::staged(reader, is_events)) }
+            }
+        });
+        (outcome, was_stored)
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.request.waiting.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+struct Reader {
+    changes: watch::Receiver<State>,
+    read: usize,
+    progress: Progress,
+}
+
+impl Stage for Reader {
+    async fn next(&mut self) -> Next {
+        let read = self.read;
+        let Ok(state) = self.changes.wait_for(|state| state.chunks.len() > read || state.end.is_some()).await else {
+            return Next::End(End::Broken);
+        };
+        self.read += 1;
+        self.progress.finished = state.end == Some(End::Complete) && self.read >= state.chunks.len();
+        state.chunks.get(read).map_or(Next::End(state.end.unwrap_or(End::Broken)), |chunk| Next::Data(chunk.clone()))
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress
+    }
+}
+
+/// The writing end of a flight. However it is dropped, the key is freed and no reader waits on.
+pub struct Publisher {
+    pub calls: Arc<Calls>,
+    pub id: (Digest, Digest),
+    flight: Arc<Flight>,
+    /// Published only once the flight has left the table, so that whoever sees an end and asks again starts afresh.
+    last: State,
+}
+
+impl Publisher {
+    pub fn new(calls: Arc<Calls>, id: (Digest, Digest), flight: Arc<Flight>) -> Self {
+        Self { calls, id, flight, last: State::default() }
+    }
+
+    pub fn fail(mut self, failure: Failure) {
+        self.last.head = Some(Err(failure));
+    }
+
+    pub fn replay(mut self, stored: &StoredReply) {
+        let status = StatusCode::from_u16(stored.status).unwrap_or(StatusCode::OK);
+        let head = Head { status, headers: stored.headers.clone(), shape: Shape::Whole(stored.body.clone()) };
+        self.last = State { head: Some(Ok(head)), was_stored: true, cost: stored.cost, ..State::default() };
+    }
+
+    pub async fn deliver(mut self, lease: Lease, status: StatusCode, headers: HeaderMap, bytes: Bytes) {
+        self.commit(lease, status, &headers, Bytes::copy_from_slice(&bytes)).await;
+        self.last.head = Some(Ok(Head { status, headers, shape: Shape::Whole(bytes) }));
+    }
+
+    pub async fn relay(
+        mut self,
+        lease: Lease,
+        status: StatusCode,
+        headers: HeaderMap,
+        mut flow: Flow,
+        dialect: &dyn Dialect,
+    ) {
+        let head = Head { status, headers: headers.clone(), shape: Shape::Flow { is_events: flow.is_events } };
+        self.flight.state.send_modify(|state| state.head = Some(Ok(head)));
+        // Whatever would let a caller take the reply for whole is held until the reply is stored.
+        let (mut held, mut length) = (BytesMut::new(), 0);
+        let end = loop {
+            let chunk = match flow.next().await {
+                Next::Data(chunk) => chunk,
+                Next::End(end) => break end,
+            };
+            length += chunk.len();
+            if length > MAX_HELD_REPLY {
+                let Code(code, status) = Code::UPSTREAM_BAD_RESPONSE;
+                let message = "Outrigger: the reply passed the 256 MiB that can be kept under an idempotency key";
+                held.extend_from_slice(
+                    if flow.is_events { dialect.error_event(status, code, message) } else { String::new() }.as_bytes(),
+                );
+                break if flow.is_events { End::Failed } else { End::Broken };
+            }
+            if flow.progress().finished || !held.is_empty() {
+                held.extend_from_slice(&chunk);
+            } else {
+                // A copy, since the chunk would keep its connection's whole read buffer alive.
+                let chunk = self.calls.buffers.count(Bytes::copy_from_slice(&chunk));
+                self.flight.state.send_modify(|state| state.chunks.push(chunk));
+            }
+        };
+        drop(flow);
+        if end == End::Complete {
+            let mut body = Vec::with_capacity(length);
+            self.flight.state.borrow().chunks.iter().for_each(|chunk| body.extend_from_slice(chunk));
+            body.extend_from_slice(&held);
+            self.commit(lease, status, &headers, body.into()).await;
+        } else {
+            lease.release().await;
+        }
+        self.last.chunks.extend((!held.is_empty()).then(|| held.freeze()));
+        self.last.end = Some(end);
+    }
+
+    async fn commit(&mut self, lease: Lease, status: StatusCode, headers: &HeaderMap, body: Bytes) {
+        self.last.cost = self.flight.request.trace.record().known_cost();
+        // Cookies are credentials. The values are copied so as not to keep a read buffer alive for a day.
+        let kept = headers.iter().filter(|(name, _)| ![header::SET_COOKIE, header::DATE].contains(name));
+        let headers =
+            kept.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect();
+        if let Err(error) =
+            lease.commit(StoredReply { status: status.as_u16(), headers, body, cost: self.last.cost }).await
+        {
+            let id = crate::telemetry::RequestId(self.flight.request.id);
+            tracing::error!(%id, %error, "a keyed reply was delivered but not stored, so a repeat may be paid for again");
+        }
+    }
+}
+
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        self.calls.flights.lock().remove(&self.id);
+        let last = std::mem::take(&mut self.last);
+        self.flight.state.send_modify(|state| {
+            state.head = state.head.take().or(last.head).or_else(|| Some(Err(interrupted())));
+            state.chunks.extend(last.chunks);
+            state.end = last.end.or(Some(End::Broken));
+            (state.was_stored, state.cost) = (last.was_stored, last.cost);
+        });
+    }
+}
+
+fn interrupted() -> Failure {
+    Failure::own(Code::OVERLOADED, "the call was interrupted before it had an answer; send it again")
+}

@@ -1,0 +1,196 @@
+//! One upstream call for each key: duplicates join it while it runs and are replayed once it has succeeded.
+//! A call with no key that its caller gave up on can still be adopted by that caller's retry.
+
+mod adoption;
+mod flight;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
+
+use crate::call::{Body, Buffers, Call, Code, Failure, Handler, Outcome, Request, Step};
+use crate::config;
+use crate::cost::{Entry, Event, Ledger, Money};
+use crate::dialect::Kind;
+use crate::store::{Claim, Digest, Store};
+use crate::telemetry::Telemetry;
+use adoption::Orphans;
+use flight::{Flight, Publisher};
+
+/// The calls under way, which outlive a reload of the configuration.
+pub struct Calls {
+    /// By key and fingerprint. The store tells when one key has two fingerprints.
+    flights: Mutex<HashMap<(Digest, Digest), Arc<Flight>>>,
+    orphans: Orphans,
+    store: Store,
+    ledger: Arc<Ledger>,
+    telemetry: Arc<Telemetry>,
+    buffers: Buffers,
+    /// Shutdown waits for these.
+    tasks: TaskTracker,
+}
+
+impl Calls {
+    pub fn new(
+        store: Store,
+        ledger: Arc<Ledger>,
+        telemetry: Arc<Telemetry>,
+        buffers: Buffers,
+        tasks: TaskTracker,
+    ) -> Self {
+        Self { flights: Mutex::default(), orphans: Orphans::default(), store, ledger, telemetry, buffers, tasks }
+    }
+
+    /// Accounts for a request that another's call answered.
+    fn note_saving(&self, request: &Request, model: &str, saved: Option<Money>) {
+        let caller = &request.caller;
+        self.ledger.record(Entry {
+            agent: &caller.agent,
+            client: caller.client.as_deref(),
+            model,
+            event: Event::Replay { saved },
+        });
+        request.trace.record().cost = saved.map(|_| Money::default());
+    }
+}
+
+pub struct Idempotency<H> {
+    pub settings: config::Idempotency,
+    pub calls: Arc<Calls>,
+    pub inner: Arc<H>,
+}
+
+impl<H: Handler> Handler for Idempotency<H> {
+    async fn call(&self, call: Call) -> Outcome {
+        let endpoint = &call.request.endpoint;
+        // Two identical uploads or batches are meant to be two.
+        let is_repeatable = !endpoint.is_read() && !matches!(endpoint.kind, Kind::Account | Kind::Other);
+        let is_keyed = call.request.idempotency_key.is_some() && !endpoint.is_read();
+        if is_keyed || (self.settings.content_keys && is_repeatable) {
+            return Box::pin(self.once(call)).await;
+        }
+        let adoptable = is_repeatable && !call.payload.stream;
+        adoption::run(
+            &self.calls,
+            &self.inner,
+            call,
+            Some(self.settings.adopt_for).filter(|time| adoptable && !time.is_zero()),
+        )
+        .await
+    }
+}
+
+impl<H: Handler> Idempotency<H> {
+    async fn once(&self, call: Call) -> Outcome {
+        let (request, payload) = (call.request.clone(), call.payload.clone());
+        let fingerprint = fingerprint(&call).await;
+        let name = request.idempotency_key.as_ref().map_or(("content", &fingerprint[..]), |(_, key)| ("key", key));
+        let key = digest(&[&request.caller.scope, name.0.as_bytes(), name.1]);
+
+        let mut publisher = None;
+        let seat = {
+            let mut flights = self.calls.flights.lock();
+            match flights.get(&(key, fingerprint)) {
+                Some(flight) => flight.join(),
+                None => {
+                    let (flight, seat) = Flight::begin(request.clone());
+                    flights.insert((key, fingerprint), flight.clone());
+                    publisher = Some(Publisher::new(self.calls.clone(), (key, fingerprint), flight));
+                    seat
+                }
+            }
+        };
+        let is_first = publisher.is_some();
+        if let Some(publisher) = publisher {
+            // A task of its own, so that the call runs on if its caller leaves.
+            self.calls.tasks.spawn(fly(self.inner.clone(), call, publisher));
+        }
+
+        let (mut outcome, was_stored) = seat.outcome().await;
+        let is_conflict =
+            outcome.as_ref().is_err_and(|failure| matches!(failure.own, Some((Code::IDEMPOTENCY_KEY_CONFLICT, _))));
+        let result = match () {
+            () if is_conflict => "conflict",
+            () if was_stored => "replayed",
+            () if is_first => "new",
+            () => "joined",
+        };
+        self.calls.telemetry.metrics.idempotency.with_label_values(&[result]).inc();
+        if let ("replayed" | "joined", Ok(reply)) = (result, &mut outcome) {
+            request.trace.note(Step::Replayed { how: result });
+            reply.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
+            let (calls, flight) = (self.calls.clone(), seat.flight());
+            reply.on_end(move |_| calls.note_saving(&request, payload.model(), flight.cost()));
+        }
+        outcome
+    }
+}
+
+async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher) {
+    let (key, fingerprint) = publisher.id;
+    let lease = match publisher.calls.store.claim(key, fingerprint).await {
+        Ok(Claim::Won(lease)) => lease,
+        Ok(Claim::Stored(reply)) => return publisher.replay(&reply),
+        Ok(Claim::Conflict) => {
+            let message = "this idempotency key was used for a different request; use a new key for each new request";
+            return publisher.fail(Failure::own(Code::IDEMPOTENCY_KEY_CONFLICT, message));
+        }
+        Err(error) => {
+            let message = format!("the call was not made, since its idempotency key cannot be recorded: {error}");
+            return publisher.fail(Failure::own(Code::STORE_UNAVAILABLE, message));
+        }
+    };
+    let dialect = call.dialect();
+    match inner.call(call).await {
+        Ok(reply) => match reply.body {
+            Body::Whole { bytes, .. } => publisher.deliver(lease, reply.status, reply.headers, bytes).await,
+            Body::Flow(flow) => publisher.relay(lease, reply.status, reply.headers, flow, dialect).await,
+        },
+        Err(failure) => {
+            lease.release().await;
+            publisher.fail(failure);
+        }
+    }
+}
+
+/// Covers the method, the path and the whole body. It is stored, so it must never change.
+async fn fingerprint(call: &Call) -> Digest {
+    let (request, bytes) = (call.request.clone(), call.payload.bytes.clone());
+    crate::cpu::pass(bytes.len() * 4, move || {
+        let content_type = request.headers.get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        // An SDK draws a new boundary each time that it sends the same form.
+        let boundary = content_type.and_then(|text| text.split_once("boundary=")?.1.split(';').next());
+        let body =
+            match boundary.map(|boundary| boundary.trim_matches([' ', '"'])).filter(|boundary| !boundary.is_empty()) {
+                Some(boundary) => {
+                    let mut start = 0;
+                    let ends = memchr::memmem::find_iter(&bytes, boundary).chain([bytes.len()]);
+                    digest(
+                        &ends
+                            .map(|end| &bytes[std::mem::replace(&mut start, end + boundary.len())..end])
+                            .collect::<Vec<_>>(),
+                    )
+                }
+                None => crate::json::fingerprint(&bytes),
+            };
+        let endpoint = &request.endpoint;
+        digest(&[
+            endpoint.method.as_str().as_bytes(),
+            endpoint.path().as_bytes(),
+            endpoint.query().unwrap_or_default().as_bytes(),
+            &body,
+        ])
+    })
+    .await
+}
+
+fn digest(parts: &[&[u8]]) -> Digest {
+    let mut hasher = blake3::Hasher::new();
+    for part in parts {
+        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
+    }
+    hasher.finalize().into()
+}

@@ -1,0 +1,185 @@
+//! Makes each attempt wait its turn, picks its key, and tells the queue how the upstream answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
+use crate::dialect::Kind;
+use crate::dialect::fault::Fault;
+use crate::pacing::{self, Answer, Estimate, KeyId, Keys, Next, Permit, Refusal};
+use crate::store::{Pace, Paced, Store};
+use crate::telemetry::Telemetry;
+
+/// Reserved for the answer when a request sets no limit on it.
+const USUAL_OUTPUT_TOKENS: u64 = 500;
+
+pub struct Limit<H> {
+    pub store: Store,
+    pub telemetry: Arc<Telemetry>,
+    pub inner: H,
+}
+
+impl<H: Handler> Handler for Limit<H> {
+    async fn call(&self, mut call: Call) -> Outcome {
+        let mut keys_left = call.upstream.key_ids.len();
+        loop {
+            let (mut permit, shared_tokens) = self.admit(&call).await?;
+            call.key = call.upstream.key_ids.iter().position(|id| *id == permit.key());
+            let mut failure = match self.inner.call(call.clone()).await {
+                Ok(mut reply) => {
+                    permit.answered(Answer::Accepted, &reply.headers);
+                    let shared =
+                        shared_tokens.map(|reserved| (self.store.clone(), shared_key(&call, &permit), reserved));
+                    reply.on_end(move |ending| {
+                        let Some(used) = ending.usage else { return };
+                        permit.settle(used);
+                        if let Some((store, key, reserved)) = shared {
+                            store.settle_tokens(key, reserved, used.all_input().saturating_add(used.output));
+                        }
+                    });
+                    return Ok(reply);
+                }
+                Err(failure) => failure,
+            };
+            let answer = match failure.fault {
+                Fault::Throttled => Answer::Throttled { retry_after: failure.retry_after },
+                Fault::BadKey => Answer::KeyRevoked,
+                Fault::NoCredit => Answer::KeyExhausted,
+                _ => Answer::Failed,
+            };
+            let next = permit.answered(answer, &failure.headers);
+            self.share(&call, &permit, &failure, shared_tokens);
+            if let (Some(index), Answer::KeyRevoked | Answer::KeyExhausted) = (call.key, answer) {
+                tracing::warn!(
+                    upstream = &*call.upstream.name,
+                    index,
+                    reason = failure.label(),
+                    "the upstream refused one of `api_keys`"
+                );
+            }
+            keys_left = keys_left.saturating_sub(1);
+            if next == Next::Done || keys_left == 0 {
+                failure.redact(&call.upstream.settings.api_keys);
+                return Err(failure);
+            }
+            self.telemetry.metrics.retries.with_label_values(&[&*call.upstream.name, failure.label()]).inc();
+        }
+    }
+}
+
+impl<H> Limit<H> {
+    /// Also gives the tokens that were booked with the other replicas.
+    async fn admit(&self, call: &Call) -> Result<(Permit, Option<u64>), Failure> {
+        let (request, upstream) = (&call.request, &call.upstream);
+        let _timer = QueueTimer { call, telemetry: &self.telemetry, began: Instant::now() };
+        let (conversation, tokens) = (|| call.payload.conversation_id(), || estimate(call));
+        let needs_account = || {
+            matches!(call.endpoint().kind, Kind::Responses | Kind::Account | Kind::Other)
+                || call.payload.names_stored_state()
+        };
+        let keys = match upstream.key_ids.len() {
+            0 if call.forwards_credentials() => Keys::Own(request.caller.key_id()),
+            0 => Keys::Own(KeyId::default()),
+            2.. if needs_account() => Keys::Pinned(request.caller.number()),
+            _ => Keys::Any { conversation: &conversation },
+        };
+        let ask = pacing::Request {
+            ticket: call.ticket,
+            model: call.payload.model(),
+            agent: &request.caller.agent,
+            priority: request.priority,
+            keys,
+            tokens: &tokens,
+            deadline: call.wait_until,
+        };
+        let permit = upstream.state.gate.admit(&ask).await.map_err(|refusal| refused(call, refusal))?;
+        let booked =
+            if self.store.is_shared() { Box::pin(self.pace_with_replicas(call, &permit)).await? } else { None };
+        Ok((permit, booked))
+    }
+
+    async fn pace_with_replicas(&self, call: &Call, permit: &Permit) -> Result<Option<u64>, Failure> {
+        let limits = &call.upstream.settings.limits;
+        let tokens = limits.tpm.map(|_| estimate(call)).map(|tokens| tokens.input.saturating_add(tokens.output));
+        let pace = Pace {
+            key: shared_key(call, permit),
+            model: call.payload.model().to_owned(),
+            per_second: limits.per_second,
+            burst: limits.burst.unwrap_or_else(|| (limits.per_second.unwrap_or(1.0) as u32).max(1)),
+            tpm: limits.tpm,
+            tokens: tokens.unwrap_or(0),
+            max_wait: call.wait_until.saturating_duration_since(Instant::now()),
+        };
+        match self.store.pace(pace).await {
+            None => return Ok(None),
+            Some(Paced::Go { after: Duration::ZERO }) => {}
+            Some(Paced::Go { after }) => sleep(after).await,
+            Some(Paced::TooLong { wait }) => return Err(refused(call, Refusal::Timeout { retry_after: wait })),
+        }
+        Ok(tokens)
+    }
+
+    /// Tells the other replicas what a failure means for them.
+    fn share(&self, call: &Call, permit: &Permit, failure: &Failure, booked: Option<u64>) {
+        if let Some(reserved) = booked {
+            self.store.settle_tokens(shared_key(call, permit), reserved, 0);
+        }
+        if let (Fault::Throttled, Some(pause)) = (failure.fault, failure.retry_after.filter(|pause| !pause.is_zero())) {
+            self.store.share_pause(shared_key(call, permit), call.payload.model(), pause);
+        }
+    }
+}
+
+/// The tokens that a call is likely to use.
+pub fn estimate(call: &Call) -> Estimate {
+    match call.endpoint().kind {
+        Kind::Embeddings => Estimate { input: call.payload.rough_tokens(), output: 0 },
+        kind if kind.is_metered() => {
+            let output = call.payload.max_tokens.unwrap_or(USUAL_OUTPUT_TOKENS).min(u32::MAX.into());
+            Estimate { input: call.payload.rough_tokens(), output }
+        }
+        _ => Estimate::default(),
+    }
+}
+
+fn shared_key(call: &Call, permit: &Permit) -> KeyId {
+    let key = permit.key();
+    std::array::from_fn(|at| key[at] ^ call.upstream.state.id[at])
+}
+
+fn refused(call: &Call, refusal: Refusal) -> Failure {
+    let name = &call.upstream.name;
+    match refusal {
+        Refusal::QueueFull { retry_after } => {
+            let message =
+                format!("the queue for upstream `{name}` is full; send fewer calls at once, or raise its `max_queue`");
+            Failure::own(Code::QUEUE_FULL, message).after(retry_after)
+        }
+        Refusal::Timeout { retry_after } => {
+            let message = format!(
+                "the limits of upstream `{name}` leave no room for this call in time; slow down, or raise its `max_wait` and your timeout"
+            );
+            Failure::own(Code::QUEUE_TIMEOUT, message).after(retry_after)
+        }
+    }
+}
+
+/// Accounts for the time in the queue, however the wait ends.
+struct QueueTimer<'a> {
+    call: &'a Call,
+    telemetry: &'a Telemetry,
+    began: Instant,
+}
+
+impl Drop for QueueTimer<'_> {
+    fn drop(&mut self) {
+        let waited = self.began.elapsed();
+        self.telemetry.metrics.queue_wait.with_label_values(&[&*self.call.upstream.name]).observe(waited.as_secs_f64());
+        if waited >= Duration::from_millis(1) {
+            self.call.trace().record().queued += waited;
+            self.call.trace().note(Step::Queued { duration_ms: waited.as_millis() as u64 });
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Sees each request as its caller does: adds the gateway's headers, and reports the request when it is over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::call::{Body, Call, End, Handler, Outcome, Record, Request, header_text};
+use crate::telemetry::{Finished, RequestId, Telemetry};
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-outrigger-request-id");
+const ATTEMPTS: HeaderName = HeaderName::from_static("x-outrigger-attempts");
+const QUEUE_MS: HeaderName = HeaderName::from_static("x-outrigger-queue-ms");
+const COST: HeaderName = HeaderName::from_static("x-outrigger-cost-usd");
+const UPSTREAM_IDS: [HeaderName; 3] = [
+    HeaderName::from_static("x-request-id"),
+    HeaderName::from_static("request-id"),
+    HeaderName::from_static("x-oneapi-request-id"),
+];
+const MAX_UPSTREAM_ID: usize = 128;
+/// nginx's status for a caller who left before the reply began.
+const CALLER_LEFT: u16 = 499;
+
+pub struct Observe<H> {
+    pub telemetry: Arc<Telemetry>,
+    pub inner: H,
+}
+
+impl<H: Handler> Handler for Observe<H> {
+    async fn call(&self, call: Call) -> Outcome {
+        let mut watch = Watch {
+            telemetry: self.telemetry.clone(),
+            request: call.request.clone(),
+            model: call.payload.model.clone(),
+            stream: call.payload.stream,
+            status: CALLER_LEFT,
+            error: Some("caller_left"),
+            cause: None,
+            first_token: None,
+            upstream_request_id: None,
+        };
+        let outcome = self.inner.call(call).await;
+        watch.error = outcome.as_ref().err().map(|failure| failure.label());
+        watch.cause = outcome.as_ref().err().and_then(|failure| Some(failure.own.as_ref()?.1.clone()));
+        let mut reply = outcome.unwrap_or_else(|failure| failure.into_reply(watch.request.endpoint.dialect));
+        watch.status = reply.status.as_u16();
+        let upstream_id = UPSTREAM_IDS.iter().find_map(|name| reply.headers.get(name)?.to_str().ok());
+        watch.upstream_request_id = upstream_id.filter(|id| id.len() <= MAX_UPSTREAM_ID).map(Box::from);
+
+        let record = watch.request.trace.record();
+        stamp(&mut reply.headers, watch.request.id, &record);
+        let cost = record.known_cost();
+        drop(record);
+        match (&reply.body, cost) {
+            (Body::Flow(flow), _) => watch.first_token = flow.is_events.then(|| watch.request.trace.started.elapsed()),
+            (Body::Whole { .. }, Some(cost)) if !watch.stream => {
+                drop(reply.headers.insert(COST, header_text(&cost.to_string())))
+            }
+            (Body::Whole { .. }, _) => {}
+        }
+        reply.on_end(move |ending| watch.end(ending.end));
+        Ok(reply)
+    }
+}
+
+/// Adds the headers that every proxied reply has.
+pub fn stamp(headers: &mut HeaderMap, id: u64, record: &Record) {
+    let number = |number: u64| match number {
+        0 => HeaderValue::from_static("0"),
+        1 => HeaderValue::from_static("1"),
+        _ => number.into(),
+    };
+    if let Ok(id) = HeaderValue::from_bytes(&RequestId(id).digits()) {
+        headers.insert(REQUEST_ID, id);
+    }
+    headers.insert(ATTEMPTS, number(record.attempts.into()));
+    headers.insert(QUEUE_MS, number(record.queued.as_millis() as u64));
+}
+
+/// Reports the request when dropped, so that one whose caller left is reported too.
+struct Watch {
+    telemetry: Arc<Telemetry>,
+    request: Arc<Request>,
+    model: Option<Arc<str>>,
+    stream: bool,
+    status: u16,
+    error: Option<&'static str>,
+    cause: Option<String>,
+    first_token: Option<Duration>,
+    upstream_request_id: Option<Box<str>>,
+}
+
+impl Watch {
+    fn end(mut self, end: End) {
+        self.error = match end {
+            End::Complete => self.error,
+            End::Failed | End::Broken => Some("stream_cut"),
+            End::Abandoned => Some("caller_left"),
+        };
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let request = &self.request;
+        let mut record = request.trace.record();
+        let finished = Finished {
+            id: RequestId(request.id),
+            ended: std::time::SystemTime::now(),
+            route: request.endpoint.kind.label(),
+            model: self.model.take(),
+            agent: request.caller.agent.clone(),
+            client: request.caller.client.clone(),
+            stream: self.stream,
+            status: self.status,
+            error: self.error,
+            cause: self.cause.take(),
+            duration: request.trace.started.elapsed(),
+            first_token: self.first_token,
+            queued: record.queued,
+            attempts: record.attempts,
+            usage: record.usage,
+            cost_usd: record.known_cost(),
+            upstream_request_id: self.upstream_request_id.take(),
+            steps: std::mem::take(&mut record.steps),
+        };
+        drop(record);
+        self.telemetry.finished(finished);
+    }
+}

@@ -1,0 +1,106 @@
+//! The upstreams' model lists: merged for callers, and consulted for the right spelling of a name.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use moka::sync::Cache;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::Route;
+use crate::call::{Body, Call, Handler, Outcome, Reply};
+use crate::dialect::{Payload, models};
+use crate::upstream::Upstream;
+
+/// Claude Code gives the model list three seconds, so a dead upstream must not hold up the others' models.
+const OTHERS_PATIENCE: Duration = Duration::from_millis(2500);
+const SPELLING_PATIENCE: Duration = Duration::from_secs(10);
+const LIST_LIFETIME: Duration = Duration::from_secs(60);
+const SPELLING_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const MAX_LISTS: u64 = 256;
+const MAX_SPELLINGS: u64 = 10_000;
+
+/// An upstream and a caller, since what a relay offers depends on the key.
+type Viewer = ([u8; 32], [u8; 32]);
+
+pub struct Spellings {
+    any: AtomicBool,
+    corrections: Cache<(Viewer, String), Arc<str>>,
+    lists: Cache<Viewer, Arc<OnceCell<Vec<String>>>>,
+}
+
+impl Default for Spellings {
+    fn default() -> Self {
+        Self {
+            any: AtomicBool::new(false),
+            corrections: Cache::builder().max_capacity(MAX_SPELLINGS).time_to_live(SPELLING_LIFETIME).build(),
+            lists: Cache::builder().max_capacity(MAX_LISTS).time_to_live(LIST_LIFETIME).build(),
+        }
+    }
+}
+
+impl Spellings {
+    pub(super) fn recall(&self, call: &Call, name: &str) -> Option<Arc<str>> {
+        self.any.load(Ordering::Relaxed).then(|| self.corrections.get(&(viewer(call), name.to_owned())))?
+    }
+}
+
+fn viewer(call: &Call) -> Viewer {
+    (call.upstream.state.id, call.request.caller.scope)
+}
+
+impl<H: Handler> Route<H> {
+    pub(super) async fn list_models(&self, call: Call) -> Outcome {
+        let upstreams = self.routes.listed(call.endpoint());
+        let patience = |at| if at == 0 && upstreams.len() == 1 { Duration::MAX } else { OTHERS_PATIENCE };
+        let asked =
+            upstreams.iter().enumerate().map(|(at, upstream)| timeout(patience(at), self.fetch_list(&call, upstream)));
+        let mut lists = Vec::new();
+        for (at, outcome) in join_all(asked).await.into_iter().enumerate() {
+            match outcome {
+                Ok(Ok(list)) => lists.push(list),
+                // A wrong key is something that the caller wants to hear of.
+                Ok(Err(failure)) if at == 0 && failure.status == StatusCode::UNAUTHORIZED => return Err(failure),
+                _ => tracing::warn!(upstream = &*upstreams[at].name, "its models are missing from a model list"),
+            }
+        }
+        if lists.is_empty() && upstreams.len() > 1 {
+            lists.push(self.fetch_list(&call, &upstreams[0]).await?);
+        }
+        let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        Ok(Reply::whole(StatusCode::OK, headers, models::merge(&lists, self.routes.aliases()).into()))
+    }
+
+    /// Whether the upstream lists the call's model in another letter case. If so, that is remembered.
+    pub(super) async fn correct_spelling(&self, call: &Call) -> bool {
+        let list = self.spellings.lists.get_with(viewer(call), Arc::default);
+        let fetch = || async {
+            let list =
+                timeout(SPELLING_PATIENCE, self.fetch_list(call, &call.upstream)).await.ok().and_then(Result::ok);
+            models::names(&list.unwrap_or_default()).map(String::from).collect()
+        };
+        let (names, sent) = (list.get_or_init(fetch).await, call.payload.model());
+        let found = names
+            .iter()
+            .find(|name| name.eq_ignore_ascii_case(sent))
+            .filter(|_| !names.iter().any(|name| name == sent));
+        let Some(spelling) = found else { return false };
+        let name = call.model.as_ref().map_or(sent, |model| &model.name);
+        self.spellings.corrections.insert((viewer(call), name.to_owned()), spelling.as_str().into());
+        self.spellings.any.store(true, Ordering::Relaxed);
+        true
+    }
+
+    async fn fetch_list(&self, call: &Call, upstream: &Arc<Upstream>) -> Result<Bytes, crate::call::Failure> {
+        let errand =
+            Call { upstream: upstream.clone(), ..call.errand(call.endpoint().model_list(), Payload::default()) };
+        Ok(match Box::pin(self.inner.call(errand)).await?.body {
+            Body::Whole { bytes, .. } => bytes,
+            Body::Flow(_) => Bytes::new(),
+        })
+    }
+}

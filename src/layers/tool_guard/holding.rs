@@ -1,0 +1,145 @@
+//! The guard on a stream. Text flows at once; from the first tool call on, events are held until the answer is whole.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, timeout_at};
+
+use super::review::Answer;
+use super::{Guard, Judged, MAX_ANSWER};
+use crate::call::{Call, End, Flow, Handler, Next, Source, Stage};
+use crate::dialect::{Progress, Signal, sse};
+use crate::json::Node;
+
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) fn wrap<H: Handler>(guard: Arc<Guard<H>>, call: Call, flow: Flow) -> Flow {
+    Flow::new(Watching { flow, guard: Some((guard, call)) }, true)
+}
+
+/// Most streams call no tool, and pay only for this.
+struct Watching<H> {
+    flow: Flow,
+    guard: Option<(Arc<Guard<H>>, Call)>,
+}
+
+impl<H: Handler> Source for Watching<H> {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        let next = ready!(self.flow.poll_next(context));
+        let Next::Data(chunk) = next else { return Poll::Ready(next) };
+        let Some((guard, call)) = self.guard.take_if(|_| self.flow.progress().calls_tool) else {
+            return Poll::Ready(Next::Data(chunk));
+        };
+        let now = Instant::now();
+        self.flow.replace_with(|flow| {
+            let holding = Holding {
+                guard,
+                call,
+                flow,
+                unsorted: Some(chunk),
+                held: BytesMut::new(),
+                release_at: now + LONGEST_HOLD,
+                keep_alive_at: now + KEEP_ALIVE_EVERY,
+                state: State::Gathering,
+            };
+            Flow::staged(holding, true)
+        });
+        self.flow.poll_next(context)
+    }
+
+    fn progress(&self) -> Progress {
+        self.flow.progress()
+    }
+}
+
+struct Holding<H> {
+    guard: Arc<Guard<H>>,
+    call: Call,
+    flow: Flow,
+    unsorted: Option<Bytes>,
+    held: BytesMut,
+    release_at: Instant,
+    keep_alive_at: Instant,
+    state: State,
+}
+
+enum State {
+    Gathering,
+    Judging(BoxFuture<'static, Judged>),
+    Released,
+}
+
+impl<H: Handler> Stage for Holding<H> {
+    async fn next(&mut self) -> Next {
+        loop {
+            if let Some(text) = self.unsorted.take().map(|chunk| self.sort(&chunk)).filter(|text| !text.is_empty()) {
+                self.keep_alive_at = Instant::now() + KEEP_ALIVE_EVERY;
+                return Next::Data(text.into());
+            }
+            let now = Instant::now();
+            let wake_at = self.release_at.min(self.keep_alive_at);
+            match &mut self.state {
+                State::Released => return self.flow.next().await,
+                _ if now >= self.release_at || self.held.len() > MAX_ANSWER => return self.release(None),
+                _ if now >= self.keep_alive_at => {
+                    self.keep_alive_at = now + KEEP_ALIVE_EVERY;
+                    return Next::Data(Bytes::from_static(self.call.dialect().keep_alive()));
+                }
+                State::Gathering => match timeout_at(wake_at, self.flow.next()).await {
+                    Ok(Next::Data(chunk)) => self.unsorted = Some(chunk),
+                    Ok(Next::End(End::Complete)) => self.begin_judging(),
+                    Ok(Next::End(_)) => return self.release(None),
+                    Err(_) => {}
+                },
+                State::Judging(judging) => {
+                    if let Ok(judged) = timeout_at(wake_at, judging).await {
+                        return self.release(Some(judged.bytes));
+                    }
+                }
+            }
+        }
+    }
+
+    fn progress(&self) -> Progress {
+        let mut progress = self.flow.progress();
+        progress.finished &= matches!(self.state, State::Released);
+        progress
+    }
+}
+
+impl<H: Handler> Holding<H> {
+    /// Holds what has to wait, and returns the rest.
+    fn sort(&mut self, chunk: &[u8]) -> Vec<u8> {
+        let mut passing = Vec::new();
+        for event in sse::events(chunk) {
+            match self.call.dialect().read_event(Node::new(&event.data), &mut Progress::default()) {
+                Signal::ToolCall => self.held.extend_from_slice(event.raw),
+                signal if signal == Signal::Text || self.held.is_empty() => passing.extend_from_slice(event.raw),
+                _ => self.held.extend_from_slice(event.raw),
+            }
+        }
+        passing
+    }
+
+    fn begin_judging(&mut self) {
+        let (guard, call, progress) = (self.guard.clone(), self.call.clone(), self.flow.progress());
+        let answer = Answer { bytes: Bytes::copy_from_slice(&self.held), is_events: true };
+        self.state = State::Judging(Box::pin(async move {
+            guard.judge(&call, answer, progress.usage, progress.ran_hosted_tool).await
+        }));
+    }
+
+    fn release(&mut self, judged: Option<Bytes>) -> Next {
+        if judged.is_none() && !self.flow.progress().failed {
+            self.guard.telemetry.metrics.tool_calls.with_label_values(&["unguarded"]).inc();
+            self.call.trace().note(crate::call::Step::ToolGuard { result: "unguarded" });
+        }
+        self.state = State::Released;
+        let held = std::mem::take(&mut self.held);
+        Next::Data(judged.unwrap_or_else(|| held.freeze()))
+    }
+}

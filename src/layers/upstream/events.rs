@@ -1,0 +1,178 @@
+//! An event stream from the upstream.
+//!
+//! It commits at its first content, or after [`COMMIT_AFTER`]. Until then its preamble is held and any failure is a
+//! failed attempt. Afterwards whole events pass as they come, and a stream that stops short ends in an error event.
+
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::response::Parts;
+use tokio::time::{Instant, timeout_at};
+
+use super::bad_response;
+use super::reading::{Download, judge};
+use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source};
+use crate::dialect::sse::{self, Framer};
+use crate::dialect::{self, Dialect, Progress, Signal};
+use crate::json::{self, Node};
+
+const COMMIT_AFTER: Duration = Duration::from_secs(15);
+const MAX_PREAMBLE: usize = 4 << 20;
+/// An event can hold a whole generated image.
+const MAX_EVENT: usize = 64 << 20;
+/// After its last event, a stream gets this long to end before its connection is given up.
+const CLOSING_TIME: Duration = Duration::from_secs(1);
+
+pub async fn open(call: &Call, head: Parts, download: Download) -> Outcome {
+    let mut events = Events {
+        download,
+        dialect: call.dialect(),
+        framer: Framer::default(),
+        progress: Progress::default(),
+        hide_usage: call.hide_usage,
+        opening: Opening::Preamble,
+        ready: None,
+        is_over: false,
+    };
+    let (deadline, mut held) = (Instant::now() + COMMIT_AFTER, BytesMut::new());
+    while matches!(events.opening, Opening::Preamble) && held.len() < MAX_PREAMBLE {
+        let Ok(read) = timeout_at(deadline, std::future::poll_fn(|context| events.poll_events(context))).await else {
+            break;
+        };
+        match read? {
+            Some(chunk) if held.is_empty() && matches!(events.opening, Opening::Committed) => {
+                events.ready = Some(chunk)
+            }
+            Some(chunk) => held.extend_from_slice(&chunk),
+            None => {
+                // Labelled a stream, it may be a JSON reply, a JSON error or a web page.
+                held.extend_from_slice(&events.framer.take_partial());
+                if matches!(held.trim_ascii_start().first(), Some(b'{' | b'<')) {
+                    let whole = dialect::read_whole(events.dialect, &held);
+                    return judge(call, head, held.freeze(), whole);
+                }
+                return Err(bad_response(&call.upstream, "ended its stream before any content"));
+            }
+        }
+    }
+    if let Opening::Failed(error) = &events.opening {
+        return Err(Failure::upstream(head.status, head.headers, held.freeze(), error));
+    }
+    events.opening = Opening::Committed;
+    if !held.is_empty() {
+        events.ready = Some(held.freeze());
+    }
+    Ok(Reply { status: head.status, headers: head.headers, body: Body::Flow(Flow::new(events, true)) })
+}
+
+enum Opening {
+    Preamble,
+    /// With the data of the error event.
+    Failed(Vec<u8>),
+    Committed,
+}
+
+struct Events {
+    download: Download,
+    dialect: &'static dyn Dialect,
+    framer: Framer,
+    progress: Progress,
+    hide_usage: bool,
+    opening: Opening,
+    /// Read before the stream committed.
+    ready: Option<Bytes>,
+    /// The upstream has nothing more to give.
+    is_over: bool,
+}
+
+impl Events {
+    /// The next whole events; `None` at the end of the body.
+    fn poll_events(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        while !self.is_over {
+            let whole = match ready!(self.download.poll_chunk(context))? {
+                Some(chunk) => self.framer.push(chunk),
+                None => {
+                    self.is_over = true;
+                    self.unterminated_last_event()
+                }
+            };
+            if self.framer.partial_len() > MAX_EVENT {
+                return Poll::Ready(Err(bad_response(&self.download.upstream, "sent an event larger than 64 MiB")));
+            }
+            let shown = self.inspect(whole);
+            if !shown.is_empty() {
+                return Poll::Ready(Ok(Some(shown)));
+            }
+        }
+        Poll::Ready(Ok(None))
+    }
+
+    /// Some servers leave out the last blank line. An event that is whole but for that, and ends the answer, counts.
+    fn unterminated_last_event(&mut self) -> Bytes {
+        let rest = self.framer.take_partial();
+        let mut progress = self.progress;
+        let is_last = sse::events(&rest).any(|event| {
+            self.dialect.read_event(Node::new(&event.data), &mut progress);
+            let is_whole = json::is_valid(&event.data) || event.data.trim_ascii() == b"[DONE]";
+            is_whole && (progress.finished || progress.failed)
+        });
+        match () {
+            () if !is_last => self.framer.push(rest).slice(..0),
+            // An SDK drops an event with no blank line, which matters only if it is an error.
+            () if progress.failed => [&rest[..], b"\n\n"].concat().into(),
+            () => rest,
+        }
+    }
+
+    /// Reads each event, and leaves out those that the caller did not ask for.
+    fn inspect(&mut self, whole: Bytes) -> Bytes {
+        let (mut shown, mut offset): (Option<Vec<u8>>, usize) = (None, 0);
+        for event in sse::events(&whole) {
+            let data = Node::new(&event.data);
+            let signal =
+                if data.is_missing() { Signal::Preamble } else { self.dialect.read_event(data, &mut self.progress) };
+            self.progress.calls_tool |= signal == Signal::ToolCall;
+            match (&self.opening, signal) {
+                (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed(event.data.to_vec()),
+                (Opening::Preamble, Signal::Text | Signal::Content | Signal::ToolCall) => {
+                    self.opening = Opening::Committed
+                }
+                _ => {}
+            }
+            if signal == Signal::Usage && self.hide_usage {
+                shown.get_or_insert_with(|| whole[..offset].to_vec());
+            } else if let Some(shown) = &mut shown {
+                shown.extend_from_slice(event.raw);
+            }
+            offset += event.raw.len();
+        }
+        if self.progress.closed || self.progress.failed {
+            self.download.patience = self.download.patience.min(CLOSING_TIME);
+        }
+        shown.map_or(whole, Bytes::from)
+    }
+}
+
+impl Source for Events {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        if let Some(chunk) = self.ready.take() {
+            return Poll::Ready(Next::Data(chunk));
+        }
+        let failure = match ready!(self.poll_events(context)) {
+            Ok(Some(chunk)) => return Poll::Ready(Next::Data(chunk)),
+            _ if self.progress.failed => return Poll::Ready(Next::End(End::Failed)),
+            _ if self.progress.finished => return Poll::Ready(Next::End(End::Complete)),
+            Ok(None) => bad_response(&self.download.upstream, "ended its stream in the middle of the answer"),
+            Err(failure) => failure,
+        };
+        (self.is_over, self.progress.failed) = (true, true);
+        let (Code(code, status), message) = failure.own.clone().unwrap_or((Code::UPSTREAM_BAD_RESPONSE, String::new()));
+        let event = self.dialect.error_event(status, code, &format!("Outrigger: {message}; the answer is incomplete"));
+        Poll::Ready(Next::Data(event.into()))
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress
+    }
+}

@@ -1,0 +1,90 @@
+//! The HTTP request for one attempt.
+
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http_body_util::Full;
+
+use crate::call::{Call, Code, Failure, header_text};
+use crate::config::Auth;
+
+/// Marks the requests of this process, so that one which comes back to it is known for a loop.
+pub static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 outrigger-{:08x}", fastrand::u32(..)));
+
+/// They belong to the caller's account, and go only where its key may.
+const ACCOUNT_HEADERS: [&str; 3] = ["openai-organization", "openai-project", "cookie"];
+const KEY_PARAMETERS: [&str; 3] = ["key=", "api-key=", "api_key="];
+
+pub fn build(call: &Call) -> Result<http::Request<Full<Bytes>>, Failure> {
+    let (endpoint, settings) = (call.endpoint(), &call.upstream.settings);
+    let mut headers = call.request.headers.clone();
+    let mut query = endpoint.query().map(std::borrow::Cow::from);
+    if !settings.forward_key {
+        ACCOUNT_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
+    }
+    if let Some(text) = query.as_mut().filter(|_| !call.forwards_credentials()) {
+        let kept: Vec<_> =
+            text.split('&').filter(|pair| !KEY_PARAMETERS.iter().any(|key| pair.starts_with(key))).collect();
+        *text = kept.join("&").into();
+    }
+    authorise(call, &mut headers);
+
+    let body = call.payload.as_sent.clone().unwrap_or_else(|| {
+        headers.remove(header::CONTENT_ENCODING);
+        call.payload.bytes.clone()
+    });
+    if body.is_empty() && !endpoint.is_read() {
+        headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
+    }
+    if let Some((name, key)) = call.request.idempotency_key.as_ref().filter(|_| !endpoint.is_read()) {
+        // Callers may share an upstream key, and one caller's key may stand for several different bodies.
+        let mut hasher = blake3::Hasher::new_keyed(&call.request.caller.scope);
+        hasher.update(key).update(b"\n").update(&body);
+        headers.insert(name, header_text(&hasher.finalize().to_hex()[..32]));
+    }
+    if let Some(beta) = call.beta {
+        let mut betas: Vec<_> =
+            headers.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok()).collect();
+        betas.push(beta);
+        let joined = header_text(&betas.join(","));
+        headers.insert("anthropic-beta", joined);
+    }
+
+    let uri =
+        settings.url.join(endpoint.anthropic, endpoint.path(), query.as_deref().filter(|query| !query.is_empty()));
+    let mut request = http::Request::new(Full::new(body));
+    *request.uri_mut() =
+        uri.map_err(|_| Failure::own(Code::INVALID_REQUEST, "the path and query are too long for the upstream's URL"))?;
+    *request.method_mut() = endpoint.method.clone();
+    *request.headers_mut() = headers;
+    Ok(request)
+}
+
+fn authorise(call: &Call, headers: &mut HeaderMap) {
+    let (settings, credentials) = (&call.upstream.settings, &call.request.caller.credentials);
+    let key = match call.key.or((!settings.api_keys.is_empty()).then_some(0)).and_then(|at| settings.api_keys.get(at)) {
+        Some(key) => key.expose().as_bytes(),
+        None if !call.forwards_credentials() => return,
+        None => match (settings.auth, credentials.first()) {
+            (Some(_), Some((_, value))) => crate::layers::guard::bare_key(value),
+            _ => return headers.extend(credentials.iter().cloned()),
+        },
+    };
+    let mut set = |name: HeaderName| {
+        let scheme = if name == header::AUTHORIZATION { &b"Bearer "[..] } else { b"" };
+        if let Ok(mut value) = HeaderValue::try_from([scheme, key].concat()) {
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+    };
+    // An errand in another dialect cannot go by the header that the caller used.
+    let follows_caller = !credentials.is_empty() && call.endpoint().anthropic == call.request.endpoint.anthropic;
+    match settings.auth {
+        None if follows_caller => credentials.iter().for_each(|(name, _)| set(name.clone())),
+        None if !call.endpoint().anthropic => set(header::AUTHORIZATION),
+        Some(Auth::Bearer) => set(header::AUTHORIZATION),
+        None | Some(Auth::XApiKey) => set(HeaderName::from_static("x-api-key")),
+        Some(Auth::ApiKey) => set(HeaderName::from_static("api-key")),
+    }
+}

@@ -1,0 +1,138 @@
+//! Accepts connections and deals them to the I/O threads.
+//!
+//! Each thread has a runtime and upstream connections of its own, so a request is handled on one core from its first
+//! byte to its last. That costs far less than a work-stealing runtime's wake-ups.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tower::ServiceExt;
+
+use super::front::Front;
+use super::patience::Patient;
+use super::{Gateway, StartError, admin};
+
+/// One thread serves tens of thousands of requests a second, so more would only cost memory.
+const MAX_THREADS: usize = 8;
+const BACKLOG: u32 = 4096;
+const MAX_HEADER_BYTES: usize = 128 << 10;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
+    // Every call takes two descriptors, and the usual soft limit is 1,024.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(10_240)), ..limit });
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let listener = socket.listen(BACKLOG)?;
+        let address = listener.local_addr()?;
+        Ok((listener, address))
+    };
+    listen().map_err(|source| StartError::Listen { address, source })
+}
+
+pub struct Workers {
+    stop: CancellationToken,
+    threads: Vec<std::thread::JoinHandle<()>>,
+}
+
+impl Workers {
+    pub fn start(gateway: &Arc<Gateway>, listener: TcpListener) -> io::Result<Self> {
+        let (front, stop) = (Arc::new(Front::new(gateway.clone())), CancellationToken::new());
+        let (mut threads, mut inboxes) = (Vec::new(), Vec::new());
+        for number in 0..crate::cpu::cores().min(MAX_THREADS) {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, TaskTrackerToken)>();
+            let (front, stop) = (front.clone(), stop.clone());
+            let work = async move {
+                while let Some((stream, tracked)) = connections.recv().await {
+                    if let Ok(stream) = TcpStream::from_std(stream) {
+                        tokio::spawn(serve(front.clone(), stream, tracked));
+                    }
+                }
+                stop.cancelled().await;
+            };
+            threads.push(std::thread::Builder::new().name(format!("io-{number}")).spawn(move || {
+                runtime.block_on(work);
+                runtime.shutdown_background();
+            })?);
+            inboxes.push(inbox);
+        }
+        let gateway = gateway.clone();
+        tokio::spawn(async move {
+            for inbox in inboxes.iter().cycle() {
+                let Some(stream) = gateway.draining.run_until_cancelled(accept(&listener)).await else { return };
+                if let Ok(stream) = stream.into_std() {
+                    drop(inbox.send((stream, gateway.tasks.token())));
+                }
+            }
+        });
+        Ok(Self { stop, threads })
+    }
+
+    /// Drops whatever is still running.
+    pub async fn stop(self) {
+        self.stop.cancel();
+        drop(tokio::task::spawn_blocking(|| self.threads.into_iter().for_each(|thread| drop(thread.join()))).await);
+    }
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    let mut has_warned = false;
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                drop(stream.set_nodelay(true));
+                return stream;
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!(%error, "cannot accept connections for now; if files have run out, raise `ulimit -n`");
+                }
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+fn http(gateway: &Gateway) -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    let read_timeout = gateway.stack.load().config.server.read_timeout;
+    builder.timer(TokioTimer::new()).header_read_timeout(read_timeout).max_header_size(MAX_HEADER_BYTES);
+    builder
+}
+
+async fn serve(front: Arc<Front>, stream: TcpStream, _tracked: TaskTrackerToken) {
+    let service = service_fn(|request| async { Ok::<_, Infallible>(front.serve(request).await) });
+    let mut connection =
+        std::pin::pin!(http(&front.gateway).serve_connection(TokioIo::new(Patient::new(stream)), service));
+    // A token of its own, so that polling it takes no lock that other threads want.
+    if front.gateway.draining.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        drop(connection.await);
+    }
+}
+
+/// Stays up through the drain, so that `/readyz` can say that the gateway is leaving.
+pub async fn serve_metrics(gateway: Arc<Gateway>, listener: TcpListener) {
+    let routes = admin::health_routes().with_state(gateway.clone());
+    loop {
+        let (stream, routes) = (accept(&listener).await, routes.clone());
+        let service = service_fn(move |request| routes.clone().oneshot(request));
+        tokio::spawn(http(&gateway).serve_connection(TokioIo::new(Patient::new(stream)), service));
+    }
+}

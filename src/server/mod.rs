@@ -1,0 +1,134 @@
+//! The running gateway: its listeners, its own routes, reloads and shutdown.
+
+mod admin;
+mod body;
+mod front;
+mod listen;
+mod patience;
+mod reload;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::call::Buffers;
+use crate::config::Config;
+use crate::cost::Ledger;
+use crate::layers::idempotency::Calls;
+use crate::mcp::Hub;
+use crate::stack::{Shared, Stack};
+use crate::store::{Store, StoreError};
+use crate::telemetry::Telemetry;
+use listen::Workers;
+
+/// For each of the steps that follow the drain.
+const LAST_STEP: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(
+        "cannot listen on {address}: {source}\nhint: if another program has that port, choose another with `--listen 127.0.0.1:PORT`"
+    )]
+    Listen { address: SocketAddr, source: std::io::Error },
+    #[error("cannot start the I/O threads: {0}")]
+    Threads(std::io::Error),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Metrics(#[from] prometheus::Error),
+}
+
+/// What the routes work with.
+pub struct Gateway {
+    pub shared: Shared,
+    pub stack: ArcSwap<Stack>,
+    pub mcp: Arc<Hub>,
+    pub started: Instant,
+    /// Cancelled when shutdown begins.
+    draining: CancellationToken,
+    /// Connections, and keyed calls whose callers have left.
+    tasks: TaskTracker,
+}
+
+/// A gateway that is serving. Its background work runs on the runtime that started it.
+pub struct Server {
+    pub gateway: Arc<Gateway>,
+    /// With the port that the system chose, where the configuration gave none.
+    pub address: SocketAddr,
+    workers: Workers,
+}
+
+impl Server {
+    pub async fn start(mut config: Config) -> Result<Self, StartError> {
+        let (listener, address) = listen::bind(config.server.listen)?;
+        let metrics_listener = config.server.metrics_listen.map(listen::bind).transpose()?;
+        config.server.listen = address;
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+        let store = Store::open(&config.store).await?;
+        let ledger = Ledger::start(store.clone(), config.spending.clone());
+        let (telemetry, buffers, tasks) = (Arc::new(Telemetry::new()?), Buffers::default(), TaskTracker::new());
+        let observer = telemetry.clone();
+        let mcp = Hub::start(
+            config.mcp.clone(),
+            store.clone(),
+            Box::new(move |execution| observer.metrics.count_execution(execution)),
+        );
+        let calls =
+            Arc::new(Calls::new(store.clone(), ledger.clone(), telemetry.clone(), buffers.clone(), tasks.clone()));
+        let shared =
+            Shared { store, ledger, telemetry, buffers, calls, spellings: Arc::default(), context: Arc::default() };
+        let stack = ArcSwap::from_pointee(Stack::new(config, &shared, None));
+        let gateway = Arc::new(Gateway {
+            shared,
+            stack,
+            mcp,
+            started: Instant::now(),
+            draining: CancellationToken::new(),
+            tasks,
+        });
+
+        let workers = Workers::start(&gateway, listener).map_err(StartError::Threads)?;
+        if let Some((listener, _)) = metrics_listener {
+            tokio::spawn(listen::serve_metrics(gateway.clone(), listener));
+        }
+        Ok(Self { gateway, address, workers })
+    }
+
+    /// The address at which a program on this machine reaches the gateway, with no `/v1`.
+    pub fn url(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip([127, 0, 0, 1].into());
+        }
+        format!("http://{address}")
+    }
+
+    /// Stops accepting, and lets work under way finish until `shutdown_grace` has passed or `hurry` completes.
+    pub async fn shut_down(self, hurry: impl Future<Output = ()>) {
+        let gateway = &self.gateway;
+        gateway.draining.cancel();
+        gateway.tasks.close();
+        let grace = gateway.stack.load().config.server.shutdown_grace;
+        let drained = timeout(grace, async { tokio::join!(gateway.tasks.wait(), gateway.mcp.shutdown()) });
+        let is_drained = tokio::select! {
+            drained = drained => drained.is_ok(),
+            () = hurry => false,
+        };
+        if !is_drained {
+            tracing::warn!(open = gateway.tasks.len(), "cutting the calls that have not finished");
+        }
+        // Dropping the calls that are left meters them, so this comes before the ledger is written.
+        drop(timeout(LAST_STEP, self.workers.stop()).await);
+        match timeout(LAST_STEP, gateway.shared.ledger.flush()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::error!(%error, "the latest usage could not be written to the ledger"),
+            Err(_) => tracing::error!("the latest usage could not be written to the ledger in time"),
+        }
+    }
+}

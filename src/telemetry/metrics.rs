@@ -1,0 +1,264 @@
+//! The Prometheus metrics. Label values that callers choose are bounded.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use prometheus::core::Collector;
+use prometheus::{
+    CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
+};
+
+use super::Finished;
+use crate::cost::Money;
+use crate::mcp::Execution;
+use crate::upstream::Upstream;
+use crate::usage::Usage;
+
+const MAX_LABEL_VALUES: usize = 200;
+/// A model can think for ten minutes, far past the crate's own buckets.
+const SECONDS: [f64; 15] = [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
+
+pub struct Metrics {
+    registry: Registry,
+    models: Bounded,
+    agents: Bounded,
+    requests: IntCounterVec,
+    duration: HistogramVec,
+    first_token: HistogramVec,
+    pub queue_wait: HistogramVec,
+    pub retries: IntCounterVec,
+    pub fallbacks: IntCounterVec,
+    pub idempotency: IntCounterVec,
+    pub tool_calls: IntCounterVec,
+    tokens_saved: IntCounterVec,
+    tokens: IntCounterVec,
+    estimated: IntCounterVec,
+    cost: CounterVec,
+    mcp_calls: IntCounterVec,
+    mcp_duration: HistogramVec,
+    /// Locked from filling them to reading them.
+    gauges: Mutex<Gauges>,
+}
+
+/// Read off the upstreams at each scrape.
+struct Gauges {
+    queued: GaugeVec,
+    in_flight: GaugeVec,
+    learned_rate: GaugeVec,
+    learned_concurrency: GaugeVec,
+    learned_tpm: GaugeVec,
+    key_state: GaugeVec,
+    circuit_open: GaugeVec,
+    buffered: GaugeVec,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let counter =
+            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels)?);
+        let gauge = |name, help, labels: &[&str]| register(&registry, GaugeVec::new(Opts::new(name, help), labels)?);
+        let seconds = |name, help, labels: &[&str]| {
+            register(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels)?)
+        };
+        let lane = ["upstream", "key", "model"];
+        let cost = Opts::new("outrigger_cost_usd_total", "Cost of the upstream calls that have a price, in dollars.");
+        let metrics = Self {
+            models: Bounded::default(),
+            agents: Bounded::default(),
+            requests: counter(
+                "outrigger_requests_total",
+                "Requests, by the status that the caller got.",
+                &["route", "model", "status"],
+            )?,
+            duration: seconds(
+                "outrigger_request_duration_seconds",
+                "Time from a request to the end of its reply.",
+                &["route", "model"],
+            )?,
+            first_token: seconds(
+                "outrigger_time_to_first_token_seconds",
+                "Time from a request to its stream's first content.",
+                &["route", "model"],
+            )?,
+            queue_wait: seconds(
+                "outrigger_queue_wait_seconds",
+                "Time that each attempt waited for its turn.",
+                &["upstream"],
+            )?,
+            retries: counter(
+                "outrigger_retries_total",
+                "Calls sent again, by what was wrong with the last attempt.",
+                &["upstream", "reason"],
+            )?,
+            fallbacks: counter(
+                "outrigger_fallbacks_total",
+                "Calls passed to a fallback model.",
+                &["model", "fallback", "reason"],
+            )?,
+            idempotency: counter(
+                "outrigger_idempotency_total",
+                "Keyed and adopted requests, by what became of them.",
+                &["result"],
+            )?,
+            tool_calls: counter(
+                "outrigger_tool_calls_total",
+                "Tool calls that models made, by the guard's result.",
+                &["result"],
+            )?,
+            tokens_saved: counter("outrigger_context_tokens_saved_total", "Tokens that fitting left out.", &["model"])?,
+            tokens: counter("outrigger_tokens_total", "Tokens of upstream calls.", &["model", "agent", "kind"])?,
+            estimated: counter(
+                "outrigger_estimated_calls_total",
+                "Upstream calls whose usage the gateway had to estimate.",
+                &["model"],
+            )?,
+            cost: register(&registry, CounterVec::new(cost, &["model", "agent"])?)?,
+            mcp_calls: counter("outrigger_mcp_calls_total", "MCP tool executions.", &["server", "outcome"])?,
+            mcp_duration: seconds(
+                "outrigger_mcp_call_duration_seconds",
+                "Time that MCP tool executions took.",
+                &["server"],
+            )?,
+            gauges: Mutex::new(Gauges {
+                queued: gauge("outrigger_queued", "Calls waiting for their turn.", &["upstream"])?,
+                in_flight: gauge("outrigger_in_flight", "Calls that the upstream is working on.", &["upstream"])?,
+                learned_rate: gauge("outrigger_learned_rate", "The learned limit, in requests a second.", &lane)?,
+                learned_concurrency: gauge(
+                    "outrigger_learned_concurrency",
+                    "The learned limit on calls at once.",
+                    &lane,
+                )?,
+                learned_tpm: gauge("outrigger_learned_tpm", "The learned limit, in tokens a minute.", &lane)?,
+                key_state: gauge(
+                    "outrigger_key_state",
+                    "1 for the state that each of an upstream's keys is in.",
+                    &["upstream", "key", "state"],
+                )?,
+                circuit_open: gauge(
+                    "outrigger_circuit_open",
+                    "1 while the breaker is open for some caller of a model.",
+                    &["upstream", "model"],
+                )?,
+                buffered: gauge("outrigger_buffered_bytes", "Bytes of large bodies held in memory.", &[])?,
+            }),
+            registry,
+        };
+        // A series that is there from the start lets `increase()` see its first event.
+        for result in ["new", "joined", "replayed", "adopted", "conflict"] {
+            metrics.idempotency.with_label_values(&[result]);
+        }
+        for result in ["valid", "repaired", "reasked", "failed"] {
+            metrics.tool_calls.with_label_values(&[result]);
+        }
+        Ok(metrics)
+    }
+
+    pub(super) fn count_request(&self, request: &Finished) {
+        let labels = [request.route, self.models.label(request.model.as_deref().unwrap_or_default())];
+        self.count_status(labels[0], labels[1], request.status);
+        self.duration.with_label_values(&labels).observe(request.duration.as_secs_f64());
+        if let Some(time) = request.first_token {
+            self.first_token.with_label_values(&labels).observe(time.as_secs_f64());
+        }
+    }
+
+    pub(super) fn count_status(&self, route: &str, model: &str, status: u16) {
+        self.requests.with_label_values(&[route, model, itoa::Buffer::new().format(status)]).inc();
+    }
+
+    pub fn count_usage(&self, model: &str, agent: &str, usage: &Usage, cost: Option<Money>) {
+        let (model, agent) = (self.models.label(model), self.agents.label(agent));
+        let written = usage.cache_write.saturating_add(usage.cache_write_1h);
+        let kinds = [
+            ("input", usage.input),
+            ("cached_input", usage.cached_input),
+            ("cache_write", written),
+            ("output", usage.output),
+        ];
+        for (kind, count) in kinds.into_iter().filter(|(_, count)| *count > 0) {
+            self.tokens.with_label_values(&[model, agent, kind]).inc_by(count);
+        }
+        if let Some(cost) = cost {
+            self.cost.with_label_values(&[model, agent]).inc_by(cost.usd());
+        }
+        if usage.estimated {
+            self.estimated.with_label_values(&[model]).inc();
+        }
+    }
+
+    pub fn count_saved_tokens(&self, model: &str, tokens: u64) {
+        self.tokens_saved.with_label_values(&[self.models.label(model)]).inc_by(tokens);
+    }
+
+    pub fn count_execution(&self, execution: &Execution) {
+        self.mcp_calls.with_label_values(&[execution.server.as_str(), execution.outcome]).inc();
+        self.mcp_duration.with_label_values(&[&execution.server]).observe(execution.duration_ms as f64 / 1000.0);
+    }
+
+    /// In Prometheus's text format.
+    pub fn render(&self, upstreams: &[Arc<Upstream>], buffered: usize) -> String {
+        let gauges = self.gauges.lock();
+        let Gauges {
+            queued, in_flight, learned_rate, learned_concurrency, learned_tpm, key_state, circuit_open, ..
+        } = &*gauges;
+        [queued, in_flight, learned_rate, learned_concurrency, learned_tpm, key_state, circuit_open]
+            .iter()
+            .for_each(|gauge| gauge.reset());
+        gauges.buffered.with_label_values::<&str>(&[]).set(buffered as f64);
+        for upstream in upstreams {
+            let (name, snapshot) = (&*upstream.name, upstream.state.gate.snapshot());
+            queued.with_label_values(&[name]).set(snapshot.queued as f64);
+            in_flight.with_label_values(&[name]).set(snapshot.in_flight as f64);
+            for lane in &snapshot.lanes {
+                // Callers' own keys share one series, which shows their sum.
+                let key = lane.key.map_or("caller".into(), |index| index.to_string());
+                let limits = [
+                    lane.learned_per_second,
+                    lane.learned_concurrency.map(f64::from),
+                    lane.learned_tpm.map(|tpm| tpm as f64),
+                ];
+                for (gauge, limit) in [learned_rate, learned_concurrency, learned_tpm].into_iter().zip(limits) {
+                    limit.inspect(|limit| {
+                        gauge.with_label_values(&[name, &key, self.models.label(&lane.model)]).add(*limit)
+                    });
+                }
+            }
+            for key in &snapshot.keys {
+                key_state.with_label_values(&[name, &key.index.to_string(), key.state]).set(1.0);
+            }
+            let open = upstream.state.breaker.open_models();
+            open.iter().for_each(|model| circuit_open.with_label_values(&[name, self.models.label(model)]).set(1.0));
+            if open.is_empty() {
+                circuit_open.with_label_values(&[name, ""]).set(0.0);
+            }
+        }
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}
+
+/// The values that one label has had.
+#[derive(Default)]
+struct Bounded(RwLock<HashSet<Box<str>, rustc_hash::FxBuildHasher>>);
+
+impl Bounded {
+    fn label<'a>(&self, value: &'a str) -> &'a str {
+        if value.is_empty() || self.0.read().contains(value) {
+            return value;
+        }
+        let mut seen = self.0.write();
+        if seen.len() >= MAX_LABEL_VALUES && !seen.contains(value) {
+            return "other";
+        }
+        seen.insert(value.into());
+        value
+    }
+}

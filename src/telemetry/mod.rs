@@ -1,0 +1,49 @@
+//! What the gateway tells of its work: metrics, the log, and the latest requests.
+
+mod finished;
+pub mod log;
+mod metrics;
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+
+pub use finished::{Finished, RequestId};
+pub use metrics::Metrics;
+
+use crate::call::Failure;
+
+const RECENT_REQUESTS: usize = 1000;
+
+pub struct Telemetry {
+    pub metrics: Metrics,
+    recent: Mutex<VecDeque<Finished>>,
+}
+
+impl Telemetry {
+    pub fn new() -> prometheus::Result<Self> {
+        Ok(Self { metrics: Metrics::new()?, recent: Mutex::default() })
+    }
+
+    pub fn finished(&self, request: Finished) {
+        self.metrics.count_request(&request);
+        request.log();
+        let mut recent = self.recent.lock();
+        recent.push_front(request);
+        let oldest = if recent.len() > RECENT_REQUESTS { recent.pop_back() } else { None };
+        drop((recent, oldest));
+    }
+
+    /// A request that the guard turned away. It is not listed, so that a stranger cannot push out the real ones.
+    pub fn refused(&self, id: u64, route: &'static str, refusal: &Failure) {
+        let status = refusal.status.as_u16();
+        self.metrics.count_status(route, "", status);
+        let cause = refusal.own.as_ref().map(|(_, message)| message.as_str());
+        tracing::warn!(id = %RequestId(id), route, status, error = refusal.label(), cause, "request");
+    }
+
+    /// Newest first.
+    pub fn recent(&self) -> Vec<Finished> {
+        self.recent.lock().iter().cloned().collect()
+    }
+}

@@ -1,0 +1,264 @@
+//! The circuit breaker of one upstream.
+//!
+//! Each model has circuits at three widths: for one agent, for one credential, and for everyone. A circuit opens when
+//! nearly all of a run of attempts fail and the failures come from several sources: several requests of the agent,
+//! several agents of the credential, several credentials. So a caller's bad requests shut out no one else. An open
+//! circuit lets a probe through now and then, and any success closes it.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+const FAILURES_TO_OPEN: u64 = 8;
+/// By width, from one agent to everyone.
+const SOURCES_TO_OPEN: [usize; 3] = [5, 3, 3];
+const FIRST_PROBE: Duration = Duration::from_secs(1);
+const SLOWEST_PROBE: Duration = Duration::from_secs(4);
+/// A probe that has run this much longer than any failure took is a model writing its answer.
+const PROBE_SURVIVAL: Duration = Duration::from_secs(3);
+/// A run of failures is forgotten after this long with no call.
+const MEMORY: Duration = Duration::from_secs(60);
+const MAX_CIRCUITS: usize = 30_000;
+
+pub struct Identity<'a> {
+    pub model: &'a str,
+    pub credential: u64,
+    pub agent: &'a str,
+    pub request: u64,
+}
+
+#[derive(Default)]
+pub struct Breaker {
+    hasher: RandomState,
+    circuits: Mutex<HashMap<u64, Circuit, rustc_hash::FxBuildHasher>>,
+}
+
+#[derive(Default)]
+struct Circuit {
+    started: u64,
+    run: Option<Box<Run>>,
+}
+
+/// Failures with no success between them.
+struct Run {
+    model: String,
+    failures: u64,
+    /// The numbers of the earliest and latest attempts that failed. Those between that did not are still running.
+    first: u64,
+    last: u64,
+    sources: Vec<u64>,
+    slowest: Duration,
+    latest: Instant,
+    open: Option<Open>,
+}
+
+struct Open {
+    next_probe: Instant,
+    interval: Duration,
+    /// When the oldest probe that is still running began.
+    probing_since: Option<Instant>,
+}
+
+/// Leave to make one attempt. Dropping it says nothing of the upstream's health.
+pub struct Attempt<'a> {
+    breaker: &'a Breaker,
+    keys: [u64; 3],
+    numbers: [u64; 3],
+    began: Instant,
+    is_probe: bool,
+}
+
+impl Breaker {
+    /// On refusal, the time until the next probe.
+    pub fn admit(&self, identity: &Identity, now: Instant) -> Result<Attempt<'_>, Duration> {
+        let everyone = self.hasher.hash_one(identity.model);
+        let credential = everyone.rotate_left(17) ^ identity.credential ^ 1;
+        let keys = [self.hasher.hash_one((credential, identity.agent)), credential, everyone];
+        let mut circuits = self.circuits.lock();
+        if circuits.len() > MAX_CIRCUITS {
+            circuits.retain(|_, circuit| circuit.run.is_some());
+            if circuits.len() > MAX_CIRCUITS / 2 {
+                circuits.clear();
+            }
+        }
+        let wait = keys.iter().filter_map(|key| circuits.get_mut(key)?.wait(now)).max();
+        if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+            return Err(wait);
+        }
+        let numbers = keys.map(|key| circuits.entry(key).or_default().start(now));
+        Ok(Attempt { breaker: self, keys, numbers, began: now, is_probe: wait.is_some() })
+    }
+
+    /// The models for which some circuit is open.
+    pub fn open_models(&self) -> Vec<String> {
+        let (mut circuits, now) = (self.circuits.lock(), Instant::now());
+        let open = circuits.values_mut().filter_map(|circuit| circuit.wait(now).and(circuit.run.as_ref()));
+        let mut models: Vec<_> = open.map(|run| run.model.clone()).collect();
+        models.sort();
+        models.dedup();
+        models
+    }
+}
+
+impl Circuit {
+    /// `None` if closed.
+    fn wait(&mut self, now: Instant) -> Option<Duration> {
+        let run = self.run.as_ref()?;
+        let probing_since = run.open.as_ref().and_then(|open| open.probing_since);
+        if now > run.latest + MEMORY + run.slowest
+            || probing_since.is_some_and(|since| now > since + PROBE_SURVIVAL + run.slowest * 2)
+        {
+            self.run = None;
+            return None;
+        }
+        Some(run.open.as_ref()?.next_probe.saturating_duration_since(now))
+    }
+
+    fn start(&mut self, now: Instant) -> u64 {
+        if let Some(open) = self.run.as_mut().and_then(|run| run.open.as_mut()) {
+            open.interval = (open.interval * 2).min(SLOWEST_PROBE);
+            open.next_probe = now + open.interval;
+            open.probing_since.get_or_insert(now);
+        }
+        self.started += 1;
+        self.started
+    }
+}
+
+impl Attempt<'_> {
+    pub fn succeeded(self) {
+        let mut circuits = self.breaker.circuits.lock();
+        for key in &self.keys {
+            if let Some(circuit) = circuits.get_mut(key) {
+                circuit.run = None;
+            }
+        }
+    }
+
+    /// A failure that is `blameless`, such as a refused connection, cannot be the caller's doing.
+    pub fn failed(self, identity: &Identity, blameless: bool) {
+        let now = Instant::now();
+        let sources = if blameless { [identity.request; 3] } else { [identity.request, self.keys[0], self.keys[1]] };
+        let mut circuits = self.breaker.circuits.lock();
+        for (width, key) in self.keys.iter().enumerate() {
+            let number = self.numbers[width];
+            let run = circuits.entry(*key).or_default().run.get_or_insert_with(|| {
+                let model = identity.model.to_owned();
+                let (sources, slowest) = (Vec::new(), Duration::ZERO);
+                Box::new(Run {
+                    model,
+                    failures: 0,
+                    first: number,
+                    last: number,
+                    sources,
+                    slowest,
+                    latest: now,
+                    open: None,
+                })
+            });
+            run.failures += 1;
+            (run.first, run.last) = (run.first.min(number), run.last.max(number));
+            (run.slowest, run.latest) = (run.slowest.max(now - self.began), now);
+            if run.sources.len() < SOURCES_TO_OPEN[width] && !run.sources.contains(&sources[width]) {
+                run.sources.push(sources[width]);
+            }
+            // Failures come back sooner than answers, so a few among many calls can look like an unbroken run.
+            let is_dense = run.failures * 4 >= (run.last - run.first + 1) * 3;
+            if run.open.is_none()
+                && is_dense
+                && run.failures >= FAILURES_TO_OPEN
+                && run.sources.len() == SOURCES_TO_OPEN[width]
+            {
+                run.open = Some(Open { next_probe: now + FIRST_PROBE, interval: FIRST_PROBE, probing_since: None });
+            }
+        }
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        if !self.is_probe {
+            return;
+        }
+        let mut circuits = self.breaker.circuits.lock();
+        for key in &self.keys {
+            if let Some(open) = circuits.get_mut(key).and_then(|circuit| circuit.run.as_mut()?.open.as_mut()) {
+                open.probing_since = None;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    fn identity(credential: u64, agent: &str, request: u64) -> Identity<'_> {
+        Identity { model: "m", credential: credential << 8, agent, request }
+    }
+
+    fn fail(breaker: &Breaker, identity: &Identity, blameless: bool) {
+        if let Ok(attempt) = breaker.admit(identity, Instant::now()) {
+            attempt.failed(identity, blameless);
+        }
+    }
+
+    fn admits(breaker: &Breaker, identity: &Identity) -> bool {
+        breaker.admit(identity, Instant::now()).is_ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_callers_failures_shut_out_no_one_else() {
+        let breaker = Breaker::default();
+        (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), false));
+        assert!(!admits(&breaker, &identity(1, "a", 99)));
+        assert!(admits(&breaker, &identity(1, "b", 99)));
+        (0..50).for_each(|request| fail(&breaker, &identity(1, &request.to_string(), request), false));
+        assert!(!admits(&breaker, &identity(1, "b", 99)));
+        assert!(admits(&breaker, &identity(2, "a", 99)));
+        assert!(admits(&breaker, &Identity { model: "other", ..identity(1, "a", 99) }));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_request_that_always_fails_opens_nothing() {
+        let breaker = Breaker::default();
+        (0..50).for_each(|_| fail(&breaker, &identity(1, "a", 7), false));
+        assert!(admits(&breaker, &identity(1, "a", 8)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn quick_failures_among_slow_answers_open_nothing() {
+        let breaker = Breaker::default();
+        let attempts: Vec<_> = (0..300).map(|n| breaker.admit(&identity(1, "a", n), Instant::now()).unwrap()).collect();
+        for (request, attempt) in attempts.into_iter().enumerate().step_by(5) {
+            attempt.failed(&identity(1, "a", request as u64), false);
+        }
+        assert!(breaker.open_models().is_empty());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_is_probed_and_its_end_noticed() {
+        let breaker = Breaker::default();
+        (0..8).for_each(|request| fail(&breaker, &identity(1, "a", request), true));
+        assert_eq!(breaker.open_models(), ["m"]);
+        let (stranger, mut probes) = (identity(2, "b", 99), 0);
+        for _ in 0..600 {
+            probes += usize::from(
+                breaker.admit(&stranger, Instant::now()).map(|probe| probe.failed(&stranger, true)).is_ok(),
+            );
+            advance(Duration::from_millis(100)).await;
+        }
+        assert_eq!(probes, 16);
+        advance(SLOWEST_PROBE).await;
+        let slow_answer = breaker.admit(&stranger, Instant::now()).unwrap();
+        assert!(!admits(&breaker, &stranger));
+        advance(PROBE_SURVIVAL + Duration::from_millis(1)).await;
+        assert!(admits(&breaker, &stranger) && admits(&breaker, &stranger));
+        slow_answer.succeeded();
+    }
+}

@@ -1,0 +1,208 @@
+//! Opens a connection: TCP, then any proxy, then TLS, all within one timeout.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{HeaderValue, Uri};
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::{ClientConfig, RootCertStore};
+use tower::{BoxError, Service, ServiceExt};
+
+use crate::config::{self, Proxy};
+
+/// Keeps a long silent call alive through NATs.
+const TCP_KEEP_ALIVE: Duration = Duration::from_secs(30);
+
+/// The system's roots, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name. Read on first use.
+static TLS: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
+    let found = rustls_native_certs::load_native_certs();
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        let cause = found.errors.first().map(ToString::to_string).unwrap_or_default();
+        tracing::warn!(cause, "found no root certificates; install `ca-certificates` or set `SSL_CERT_FILE`");
+    }
+    let builder = ClientConfig::builder_with_provider(tls_provider().into()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+});
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds with only a C compiler")]
+pub fn tls_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+#[derive(Clone)]
+pub struct Connector {
+    proxy: Option<Arc<Intercept>>,
+    is_https: bool,
+    timeout: Duration,
+}
+
+impl Connector {
+    pub fn new(settings: &config::Upstream) -> Self {
+        let matcher = match &settings.proxy {
+            Proxy::FromEnvironment if !settings.url.is_loopback() => Matcher::from_env(),
+            Proxy::FromEnvironment | Proxy::None => Matcher::builder().build(),
+            Proxy::Url(url) => Matcher::builder().all(url.expose().to_owned()).build(),
+        };
+        let proxy = settings.url.join(false, "/", None).ok().and_then(|target| matcher.intercept(&target));
+        Self { proxy: proxy.map(Arc::new), is_https: settings.url.is_https(), timeout: settings.connect_timeout }
+    }
+
+    /// For an HTTP proxy that is handed each request, rather than asked for a tunnel.
+    pub fn forwarding_credentials(&self) -> Option<&HeaderValue> {
+        self.proxy.as_ref().filter(|_| !self.is_https)?.basic_auth()
+    }
+
+    async fn connect(self, target: Uri) -> Result<Link, BoxError> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(TCP_KEEP_ALIVE));
+        let Some(proxy) = &self.proxy else { return self.over(tcp, target).await };
+        let address = proxy.uri().clone();
+        match address.scheme_str() {
+            Some("socks5" | "socks5h") => {
+                // Names are resolved by the proxy: where one is needed, local DNS is often wrong too.
+                let address = match (address.host(), address.port()) {
+                    (Some(host), None) => format!("socks5://{host}:1080").parse()?,
+                    _ => address,
+                };
+                let mut socks = SocksV5::new(address, tcp);
+                if let Some((user, password)) = proxy.raw_auth() {
+                    socks = socks.with_auth(user.to_owned(), password.to_owned());
+                }
+                // The SOCKS connector would take a missing port for 443.
+                let target = match (self.is_https, target.host(), target.port()) {
+                    (false, Some(host), None) => format!("http://{host}:80").parse()?,
+                    _ => target,
+                };
+                self.over(socks, target).await
+            }
+            Some("http") => self.through(proxy, tcp, target).await,
+            Some("https") => self.through(proxy, secure(tcp, false)?, target).await,
+            _ => Err("SOCKS4 proxies are not supported; use `socks5://`".into()),
+        }
+    }
+
+    async fn through<C: Transport>(&self, proxy: &Intercept, to_proxy: C, target: Uri) -> Result<Link, BoxError> {
+        if !self.is_https {
+            let io = to_proxy.oneshot(proxy.uri().clone()).await.map_err(Into::into)?;
+            return Ok(Link { io: Box::new(io), is_forwarded: true });
+        }
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        self.over(tunnel, target).await
+    }
+
+    async fn over<C: Transport>(&self, transport: C, target: Uri) -> Result<Link, BoxError> {
+        let io: Box<dyn Io> = if self.is_https {
+            Box::new(secure(transport, true)?.oneshot(target).await?)
+        } else {
+            Box::new(transport.oneshot(target).await.map_err(Into::into)?)
+        };
+        Ok(Link { io, is_forwarded: false })
+    }
+}
+
+fn secure<C>(transport: C, offer_http2: bool) -> Result<HttpsConnector<C>, rustls::Error> {
+    let builder = HttpsConnectorBuilder::new().with_tls_config(TLS.clone()?).https_only().enable_http1();
+    Ok(if offer_http2 { builder.enable_http2().wrap_connector(transport) } else { builder.wrap_connector(transport) })
+}
+
+impl Service<Uri> for Connector {
+    type Response = Link;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Link, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, target: Uri) -> Self::Future {
+        let connector = self.clone();
+        Box::pin(async move {
+            let (timeout, proxy) = (connector.timeout, connector.proxy.clone());
+            let result = tokio::time::timeout(timeout, connector.connect(target)).await;
+            let result =
+                result.unwrap_or_else(|_| Err(format!("no connection within {timeout:?} (`connect_timeout`)").into()));
+            match proxy {
+                Some(proxy) => result.map_err(|source| ProxyError { proxy: proxy.uri().clone(), source }.into()),
+                None => result,
+            }
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("through the proxy {proxy}")]
+struct ProxyError {
+    /// Without its password.
+    proxy: Uri,
+    source: BoxError,
+}
+
+trait Io: Read + Write + Connection + Unpin + Send + 'static {}
+
+impl<T: Read + Write + Connection + Unpin + Send + 'static> Io for T {}
+
+trait Transport: Service<Uri, Response: Io, Error: Into<BoxError>, Future: Send + 'static> + Send {}
+
+impl<T: Service<Uri, Response: Io, Error: Into<BoxError>, Future: Send + 'static> + Send> Transport for T {}
+
+pub struct Link {
+    io: Box<dyn Io>,
+    is_forwarded: bool,
+}
+
+impl Connection for Link {
+    fn connected(&self) -> Connected {
+        self.io.connected().proxy(self.is_forwarded)
+    }
+}
+
+impl Read for Link {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.io).poll_read(context, buffer)
+    }
+}
+
+impl Write for Link {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.io).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.io).poll_write_vectored(context, parts)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.io).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.io).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,103 @@
+//! One provider or relay: its connections, its keys, and what has been learned of its limits and health.
+
+mod breaker;
+mod connect;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::HeaderValue;
+use http_body_util::Full;
+use hyper_util::client::legacy::{Client, ResponseFuture};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use thread_local::ThreadLocal;
+use tower::retry::budget::TpsBudget;
+
+pub use breaker::{Breaker, Identity};
+use connect::Connector;
+pub use connect::tls_provider;
+
+use crate::config;
+use crate::pacing::{Gate, KeyId};
+
+/// Under the minute after which many load balancers close an idle connection without a word.
+const IDLE_CONNECTION: Duration = Duration::from_secs(50);
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+pub struct Upstream {
+    pub name: Arc<str>,
+    pub settings: config::Upstream,
+    /// One for each of `settings.api_keys`.
+    pub key_ids: Vec<KeyId>,
+    pub host: HeaderValue,
+    pub state: Arc<State>,
+    connector: Connector,
+    /// A pool for each I/O thread, so that a call never wakes another thread.
+    pools: ThreadLocal<Client<Connector, Full<Bytes>>>,
+}
+
+/// What outlives a reload of the configuration.
+pub struct State {
+    /// Stands for the URL in the keys of what is learned and shared.
+    pub id: [u8; 32],
+    pub gate: Arc<Gate>,
+    pub breaker: Breaker,
+    /// Retries may add a fifth to the calls of the last ten seconds, and ten a second besides.
+    pub retry_budget: TpsBudget,
+    pub refuses_stream_usage: AtomicBool,
+}
+
+impl Upstream {
+    /// `previous` is the upstream of this name before a reload.
+    pub fn new(settings: config::Upstream, previous: Option<&Upstream>) -> Self {
+        let key_id = |key: &config::Secret| {
+            let digest = blake3::derive_key("outrigger upstream key", key.expose().as_bytes());
+            std::array::from_fn(|at| digest[at])
+        };
+        let key_ids: Vec<KeyId> = settings.api_keys.iter().map(key_id).collect();
+        let state = match previous.filter(|previous| previous.settings.url == settings.url) {
+            Some(previous) => {
+                previous.state.gate.reconfigure(settings.limits.clone(), key_ids.clone());
+                previous.state.clone()
+            }
+            None => Arc::new(State {
+                id: blake3::hash(settings.url.to_string().as_bytes()).into(),
+                gate: Gate::new(settings.limits.clone(), key_ids.clone()),
+                breaker: Breaker::default(),
+                retry_budget: TpsBudget::default(),
+                refuses_stream_usage: AtomicBool::new(false),
+            }),
+        };
+        Self {
+            name: settings.name.as_str().into(),
+            host: crate::call::header_text(settings.url.host()),
+            connector: Connector::new(&settings),
+            pools: ThreadLocal::new(),
+            key_ids,
+            state,
+            settings,
+        }
+    }
+
+    /// Follows no redirect, and has no timeout but on connecting.
+    pub fn send(&self, mut request: http::Request<Full<Bytes>>) -> ResponseFuture {
+        if let Some(credentials) = self.connector.forwarding_credentials() {
+            request.headers_mut().insert(http::header::PROXY_AUTHORIZATION, credentials.clone());
+        }
+        // HTTP/2 names the host in its own way, and which version TLS settles on is not known yet.
+        if !self.settings.url.is_https() {
+            request.headers_mut().insert(http::header::HOST, self.host.clone());
+        }
+        let pool = self.pools.get_or(|| {
+            Client::builder(TokioExecutor::new())
+                .timer(TokioTimer::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(IDLE_CONNECTION)
+                .http2_keep_alive_interval(PING_INTERVAL)
+                .build(self.connector.clone())
+        });
+        pool.request(request)
+    }
+}
