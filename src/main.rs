@@ -6,6 +6,7 @@
 mod call;
 mod cli;
 mod config;
+mod console;
 mod context;
 mod cost;
 mod cpu;
@@ -17,6 +18,8 @@ mod mcp;
 mod pacing;
 mod schema;
 mod server;
+mod simulator;
+mod spans;
 mod stack;
 mod store;
 mod telemetry;

@@ -26,6 +26,17 @@ pub enum End {
     Abandoned,
 }
 
+impl End {
+    /// A word for logs and spans.
+    pub fn error(self) -> Option<&'static str> {
+        match self {
+            Self::Complete => None,
+            Self::Failed | Self::Broken => Some("stream_cut"),
+            Self::Abandoned => Some("caller_left"),
+        }
+    }
+}
+
 /// How a reply ended.
 pub struct Ending {
     pub end: End,

@@ -20,6 +20,7 @@ pub use trace::{Record, Step, Trace};
 use crate::config::{ContextMode, Model};
 use crate::dialect::{Dialect, Endpoint, Kind, Payload};
 use crate::pacing::{KeyId, Priority, Ticket};
+use crate::spans::Span;
 use crate::upstream::Upstream;
 use crate::usage::Usage;
 
@@ -53,6 +54,8 @@ pub struct Request {
     /// When the caller stops waiting, if it said.
     pub gives_up_at: Option<Instant>,
     pub trace: Trace,
+    /// Only while spans are exported.
+    pub span: Option<Span>,
     /// How many callers are waiting for the answer.
     pub waiting: AtomicUsize,
 }

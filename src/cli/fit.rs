@@ -14,7 +14,7 @@ use crate::layers::route::Routes;
 const EXAMPLES: &str = "\
 Examples:
   outrigger fit request.json --max-input-tokens 8000
-  outrigger fit request.json --config config/relay.toml | jq -r '.messages[].content'";
+  outrigger fit request.json --config config/local.toml | jq -r '.messages[].content'";
 
 /// Print a saved request as it would be forwarded; what was cut, and why, goes to standard error
 #[derive(clap::Args)]

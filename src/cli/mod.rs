@@ -1,6 +1,12 @@
 //! The command line. Each command has a file of its own.
 
+mod bench;
+mod check;
+mod demo;
+mod direct;
 mod fit;
+mod health;
+mod run;
 mod serve;
 mod usage;
 
@@ -8,16 +14,19 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{ConfigError, Sources};
+use crate::spans;
 use crate::telemetry::log;
 
 const EXAMPLES: &str = "\
 Examples:
   outrigger                                      Serve in front of OpenAI and Anthropic
   outrigger --upstream https://relay.example/v1  Serve in front of any compatible API
-  outrigger --config config/relay.toml           Serve with a configuration file";
+  outrigger --config config/openai.toml          Serve with a configuration file
+  outrigger run -- python agent.py               Protect one program, unchanged
+  outrigger demo                                 See it work, with no key";
 
 /// An LLM gateway sidecar: point your SDK's base_url at it.
 ///
@@ -58,15 +67,30 @@ struct Serving {
         value_name = "FORMAT"
     )]
     log_format: log::Format,
-    /// The least severe lines to log [default: info]
+    /// The least severe lines to log [default: info when serving, error under a command]
     #[arg(long, global = true, env = "OUTRIGGER_LOG_LEVEL", ignore_case = true, value_name = "LEVEL")]
     log_level: Option<log::Level>,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Arguments),
+    Check(check::Arguments),
+    /// Serve in front of a simulated provider, with traffic to watch; needs no key or network
+    #[command(after_help = "Examples:\n  outrigger demo\n  outrigger demo --listen 127.0.0.1:9000")]
+    Demo,
     Fit(fit::Arguments),
     Usage(usage::Arguments),
+    Bench(bench::Arguments),
+    /// Exit 0 if the gateway at --listen is accepting work, for health checks
+    #[command(after_help = "Examples:\n  outrigger health\n  outrigger health --listen 127.0.0.1:9000")]
+    Health,
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(outrigger completions bash)\n  outrigger completions fish | source")]
+    Completions {
+        /// The shell to complete for
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Why a command stopped.
@@ -93,7 +117,16 @@ type Exit = Result<ExitCode, Stop>;
 
 pub fn main() -> ExitCode {
     let Cli { serving, command } = Cli::parse();
-    log::start(serving.log_format, serving.log_level.unwrap_or(log::Level::Info));
+    let (usual_level, serves) = match command {
+        None => (log::Level::Info, true),
+        // The terminal belongs to the program, or to the console's address.
+        Some(Command::Run(_) | Command::Demo) => (log::Level::Error, true),
+        Some(_) => (log::Level::Error, false),
+    };
+    log::start(serving.log_format, serving.log_level.unwrap_or(usual_level));
+    if serves && let Err(error) = spans::start() {
+        tracing::error!(error, "no spans will be exported");
+    }
     let environment =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let Serving { config, listen, upstream, data_dir, .. } = serving;
@@ -104,6 +137,12 @@ pub fn main() -> ExitCode {
             let exit = runtime.block_on(async {
                 match command {
                     None => serve::run(sources).await,
+                    Some(Command::Run(arguments)) => run::run(arguments, sources).await,
+                    Some(Command::Check(arguments)) => check::run(&arguments, &sources).await,
+                    Some(Command::Demo) => demo::run(&sources).await,
+                    Some(Command::Bench(arguments)) => bench::run(arguments, &sources).await,
+                    Some(Command::Health) => health::run(&sources).await,
+                    Some(Command::Completions { shell }) => completions(shell),
                     Some(Command::Fit(arguments)) => fit::run(&arguments, &sources),
                     Some(Command::Usage(arguments)) => usage::run(arguments, &sources).await,
                 }
@@ -111,6 +150,7 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             exit
         });
+    spans::finish();
     log::flush();
     exit.unwrap_or_else(|stop| {
         let (code, message) = match stop {
@@ -120,6 +160,27 @@ pub fn main() -> ExitCode {
         tell(&format!("{} {message}", paint("1;31", "error:")));
         ExitCode::from(code)
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);
+    print(&script).map(|()| ExitCode::SUCCESS)
+}
+
+/// Shown on standard error, if that is a terminal.
+fn progress_bar(steps: usize, doing: &'static str) -> indicatif::ProgressBar {
+    let style = indicatif::ProgressStyle::with_template("{spinner} {msg} {wide_bar} {pos}/{len} {elapsed}");
+    let bar =
+        indicatif::ProgressBar::new(steps as u64).with_message(doing).with_finish(indicatif::ProgressFinish::AndClear);
+    style.into_iter().for_each(|style| bar.set_style(style));
+    bar.enable_steady_tick(std::time::Duration::from_millis(120));
+    bar
+}
+
+/// Text from an upstream or a caller, with nothing in it that could steer a terminal.
+fn printable(text: &str) -> String {
+    text.chars().take(300).map(|character| if character.is_control() { ' ' } else { character }).collect()
 }
 
 /// Writes data to standard output. A reader that has left, such as `head`, is no error.

@@ -11,14 +11,11 @@ use crate::telemetry::log;
 
 pub async fn run(sources: Sources) -> Exit {
     let config = config::load(&sources)?;
-    let mut signals = StopSignals::listen()?;
+    let signals = StopSignals::listen()?;
     let server = Server::start(config).await.map_err(Stop::failed)?;
     server.reload_on_change(sources).map_err(Stop::failed)?;
     greet(&server);
-    signals.next().await;
-    tracing::info!("shutting down once the calls under way have finished; signal again to cut them");
-    server.shut_down(signals.next()).await;
-    Ok(ExitCode::SUCCESS)
+    signals.serve(server).await
 }
 
 pub struct StopSignals([Signal; 2]);
@@ -29,7 +26,15 @@ impl StopSignals {
         Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
     }
 
-    pub async fn next(&mut self) {
+    /// Serves until the first signal, and then drains until the second.
+    pub async fn serve(mut self, server: Server) -> Exit {
+        self.next().await;
+        tracing::info!("shutting down once the calls under way have finished; signal again to cut them");
+        server.shut_down(self.next()).await;
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => {}
@@ -38,7 +43,7 @@ impl StopSignals {
     }
 }
 
-fn greet(server: &Server) {
+pub fn greet(server: &Server) {
     let (url, stack) = (server.url(), server.gateway.stack.load());
     let upstreams: Vec<_> = stack.config.upstreams.iter().map(|upstream| upstream.url.to_string()).collect();
     let (version, upstreams) = (env!("CARGO_PKG_VERSION"), upstreams.join(", "));

@@ -15,7 +15,8 @@ use std::time::Duration;
 pub use base_url::{BaseUrl, is_loopback_host};
 #[cfg(test)]
 pub use keys::KEYS;
-pub use read::{Sources, load};
+pub use keys::nearest;
+pub use read::{Sources, from_text, listen_address, load};
 
 use crate::{cost, mcp, pacing, store};
 
@@ -60,6 +61,8 @@ pub struct Config {
     pub spending: cost::Rules,
     pub mcp: Vec<mcp::Settings>,
     pub warnings: Vec<String>,
+    /// The upstream is the built-in simulated provider.
+    pub simulated: bool,
 }
 
 #[derive(Clone)]

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -67,6 +68,11 @@ impl Ledger {
         let (requests, received) = mpsc::unbounded_channel();
         shared.store.spawn(Bookkeeper::new(shared.clone()).run(received));
         Arc::new(Self { shared, requests })
+    }
+
+    /// In the time zone of the budgets.
+    pub fn today(&self) -> Date {
+        self.shared.rules.load().zone().to_datetime(self.shared.store.clock().now()).date()
     }
 
     pub fn set_rules(&self, rules: Rules) {

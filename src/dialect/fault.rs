@@ -164,6 +164,11 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
     }
 }
 
+/// An error's own words, in lower case.
+pub fn message(body: &[u8]) -> String {
+    Said::read(body).message.trim().to_owned()
+}
+
 /// Whether a refusal may be about the `stream_options` that the gateway added.
 pub fn refuses_stream_options(body: &[u8]) -> bool {
     let said = Said::read(body);

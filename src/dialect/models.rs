@@ -7,6 +7,14 @@ use serde_json::json;
 
 use crate::json::{self, Node, Splice};
 
+pub fn is_list(body: &[u8]) -> bool {
+    Node::new(body).get("data").is_array()
+}
+
+pub fn is_anthropic_list(list: &[u8]) -> bool {
+    Node::new(list).get("data").first().get("type").is("model")
+}
+
 pub fn names(list: &[u8]) -> impl Iterator<Item = Cow<'_, str>> {
     Node::new(list).get("data").items().filter_map(|model| model.get("id").text())
 }
@@ -27,7 +35,7 @@ pub fn merge<'a>(lists: &[impl AsRef<[u8]>], extra: impl Iterator<Item = &'a str
         });
         models.push(model.to_string().into_bytes().into());
     }
-    let first = lists.iter().map(AsRef::as_ref).find(|list| Node::new(list).get("data").is_array());
+    let first = lists.iter().map(AsRef::as_ref).find(|list| is_list(list));
     let frame = first.unwrap_or(br#"{"object":"list","data":[]}"#);
     let mut splice = Splice::new(frame);
     splice.replace(Node::new(frame).get("data"), json::array(models));

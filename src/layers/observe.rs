@@ -34,7 +34,7 @@ impl<H: Handler> Handler for Observe<H> {
             model: call.payload.model.clone(),
             stream: call.payload.stream,
             status: CALLER_LEFT,
-            error: Some("caller_left"),
+            error: End::Abandoned.error(),
             cause: None,
             first_token: None,
             upstream_request_id: None,
@@ -92,11 +92,7 @@ struct Watch {
 
 impl Watch {
     fn end(mut self, end: End) {
-        self.error = match end {
-            End::Complete => self.error,
-            End::Failed | End::Broken => Some("stream_cut"),
-            End::Abandoned => Some("caller_left"),
-        };
+        self.error = end.error().or(self.error);
     }
 }
 
@@ -125,6 +121,14 @@ impl Drop for Watch {
             steps: std::mem::take(&mut record.steps),
         };
         drop(record);
+        if let Some(span) = &request.span {
+            span.set("outrigger.request_id", finished.id.to_string());
+            span.set("outrigger.attempts", i64::from(finished.attempts));
+            span.set("outrigger.queue_ms", finished.queued.as_millis() as i64);
+            span.set("gen_ai.agent.name", finished.agent.clone());
+            finished.model.clone().into_iter().for_each(|model| span.set("gen_ai.request.model", model));
+            span.end(Some(finished.status), finished.usage, finished.error);
+        }
         self.telemetry.finished(finished);
     }
 }

@@ -10,6 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::{HeaderValue, StatusCode, header};
 use jiff::civil::Date;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,15 +29,16 @@ pub fn health_routes() -> Router<Arc<Gateway>> {
 pub fn routes(gateway: Arc<Gateway>) -> Router {
     let admin = Router::new()
         .route("/status", get(status))
-        .route(
-            "/requests",
-            get(async |State(gateway): Shared| Json(json!({"requests": gateway.shared.telemetry.recent()}))),
-        )
+        .route("/requests", get(requests))
         .route("/tools", get(async |State(gateway): Shared| Json(json!({"executions": gateway.mcp.executions()}))))
         .route("/usage", get(usage))
         .route("/budgets", get(budgets))
         .layer(middleware::from_fn_with_state(gateway.clone(), require_admin));
-    health_routes().nest("/admin", admin).fallback(async || not_found()).with_state(gateway)
+    health_routes()
+        .nest("/admin", admin)
+        .merge(crate::console::routes())
+        .fallback(async || not_found())
+        .with_state(gateway)
 }
 
 impl IntoResponse for Failure {
@@ -98,8 +100,28 @@ async fn status(State(gateway): Shared) -> Json<Value> {
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": gateway.started.elapsed().as_secs(),
+        "now_ms": jiff::Timestamp::now().as_millisecond(),
+        "today": gateway.shared.ledger.today(),
+        "simulated": stack.config.simulated,
+        "needs_client_key": !stack.config.clients.is_empty(),
+        "totals": gateway.shared.telemetry.metrics.totals(),
         "upstreams": upstreams.collect::<Vec<_>>(),
     }))
+}
+
+#[derive(Deserialize)]
+struct RequestsQuery {
+    id: Option<String>,
+    limit: Option<usize>,
+}
+
+async fn requests(
+    State(gateway): Shared,
+    query: Result<Query<RequestsQuery>, QueryRejection>,
+) -> Result<Json<Value>, Failure> {
+    let Query(RequestsQuery { id, limit }) =
+        query.map_err(|error| Failure::own(Code::INVALID_REQUEST, error.to_string()))?;
+    Ok(Json(json!({"requests": gateway.shared.telemetry.recent(id.as_deref(), limit.unwrap_or(usize::MAX))})))
 }
 
 #[derive(Deserialize)]

@@ -7,7 +7,7 @@ mod listen;
 mod patience;
 mod reload;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +41,16 @@ pub enum StartError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Metrics(#[from] prometheus::Error),
+}
+
+/// The URL at which a program on this machine reaches a listener on `address`.
+pub fn local_url(mut address: SocketAddr) -> String {
+    match address.ip() {
+        ip if !ip.is_unspecified() => {}
+        IpAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+    }
+    format!("http://{address}")
 }
 
 /// What the routes work with.
@@ -100,13 +110,9 @@ impl Server {
         Ok(Self { gateway, address, workers })
     }
 
-    /// The address at which a program on this machine reaches the gateway, with no `/v1`.
+    /// With no `/v1`.
     pub fn url(&self) -> String {
-        let mut address = self.address;
-        if address.ip().is_unspecified() {
-            address.set_ip([127, 0, 0, 1].into());
-        }
-        format!("http://{address}")
+        local_url(self.address)
     }
 
     /// Stops accepting, and lets work under way finish until `shutdown_grace` has passed or `hurry` completes.

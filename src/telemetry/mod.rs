@@ -3,6 +3,7 @@
 mod finished;
 pub mod log;
 mod metrics;
+mod totals;
 
 use std::collections::VecDeque;
 
@@ -43,7 +44,8 @@ impl Telemetry {
     }
 
     /// Newest first.
-    pub fn recent(&self) -> Vec<Finished> {
-        self.recent.lock().iter().cloned().collect()
+    pub fn recent(&self, id: Option<&str>, limit: usize) -> Vec<Finished> {
+        let is_wanted = |request: &&Finished| id.is_none_or(|id| id.as_bytes() == request.id.digits());
+        self.recent.lock().iter().filter(is_wanted).take(limit).cloned().collect()
     }
 }

@@ -38,11 +38,11 @@ pub struct Sources {
 
 impl Sources {
     /// An empty variable counts as unset, as compose files leave them.
-    fn variable(&self, name: &str) -> Option<&str> {
+    pub fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
-    fn setting<T: Value>(&self, flag: Option<(&str, &Option<String>)>, variable: &str) -> Result<Option<T>> {
+    pub fn setting<T: Value>(&self, flag: Option<(&str, &Option<String>)>, variable: &str) -> Result<Option<T>> {
         let flag = flag.and_then(|(name, value)| Some((name, value.as_deref()?)));
         let parse = |(name, text)| T::parse(text).map_err(|problem| ConfigError(format!("`{name}` {problem}")));
         flag.or_else(|| Some((variable, self.variable(variable)?))).map(parse).transpose()
@@ -67,6 +67,26 @@ pub fn load(sources: &Sources) -> Result<Config> {
     let file = sources.file();
     let document = file.as_deref().map(Document::read).transpose()?.unwrap_or_default();
     Ok(Config { file, ..read(&document, sources)? })
+}
+
+/// Where the gateway listens, without the rest of the configuration and the secrets that it may need.
+pub fn listen_address(sources: &Sources) -> Result<SocketAddr> {
+    let document = sources.file().as_deref().map(Document::read).transpose()?.unwrap_or_default();
+    let table = document.parse()?;
+    listen(&Section::root(&document, &table, &sources.environment)?.table("server")?, sources)
+}
+
+fn listen(section: &Section, sources: &Sources) -> Result<SocketAddr> {
+    match sources.setting(Some(("--listen", &sources.listen)), "OUTRIGGER_LISTEN")? {
+        Some(address) => Ok(address),
+        None => section.or("listen", SocketAddr::from(([127, 0, 0, 1], 8484))),
+    }
+}
+
+/// A configuration of the program's own, which no file and no variable has a say in.
+pub fn from_text(text: &str, listen: Option<String>, upstream: Option<String>) -> Result<Config> {
+    let sources = Sources { listen, upstream, data_dir: Some(PathBuf::new()), ..Sources::default() };
+    read(&Document::decode("the built-in configuration".into(), text.as_bytes())?, &sources)
 }
 
 pub(super) fn read(document: &Document, sources: &Sources) -> Result<Config> {
@@ -95,6 +115,7 @@ pub(super) fn read(document: &Document, sources: &Sources) -> Result<Config> {
         upstreams,
         upstream_by_route,
         warnings,
+        simulated: false,
     };
     check_exposure(&config, root.table("server")?.or("allow_anonymous", false)?)?;
     Ok(config)
@@ -131,7 +152,6 @@ fn size(section: &Section, key: &str, default: ByteSize) -> Result<u64> {
 }
 
 fn server(section: &Section, sources: &Sources) -> Result<Server> {
-    let listen = sources.setting(Some(("--listen", &sources.listen)), "OUTRIGGER_LISTEN")?;
     let lower = |key| {
         let names: Vec<String> = section.or(key, Vec::new())?;
         Ok(names.iter().map(|name| name.trim().trim_end_matches('/').to_ascii_lowercase()).collect())
@@ -142,7 +162,7 @@ fn server(section: &Section, sources: &Sources) -> Result<Server> {
         return Err(section.error("max_body", "is larger than `server.max_buffered`; raise that too"));
     }
     Ok(Server {
-        listen: listen.or(section.get("listen")?).unwrap_or(SocketAddr::from(([127, 0, 0, 1], 8484))),
+        listen: listen(section, sources)?,
         metrics_listen: section.get("metrics_listen")?,
         max_body: max_body as usize,
         max_buffered: max_buffered as usize,

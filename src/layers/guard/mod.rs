@@ -17,6 +17,7 @@ pub use headers::bare_key;
 use crate::call::{Call, Code, Failure, Handler, Reply, Request, Trace};
 use crate::dialect::{Endpoint, Kind};
 use crate::layers::route::Routes;
+use crate::spans::Span;
 use crate::telemetry::Telemetry;
 
 pub struct Guard<H> {
@@ -58,6 +59,7 @@ impl<H: Handler> Guard<H> {
         let payload = self.door.payload(&endpoint, &headers, upload).await?;
         let upstream = self.routes.default_upstream(&endpoint).clone();
         let trace = Trace::new();
+        let span = Span::request(endpoint.method.as_str(), endpoint.kind.label(), &headers);
         let request = Request {
             id,
             endpoint,
@@ -67,6 +69,7 @@ impl<H: Handler> Guard<H> {
             context_mode: wishes.context_mode,
             idempotency_key: wishes.idempotency_key,
             gives_up_at: wishes.patience.map(|patience| trace.started + patience),
+            span,
             trace,
             waiting: AtomicUsize::new(1),
         };

@@ -12,6 +12,7 @@ pub use request::VIA;
 
 use crate::call::{Buffers, Call, Code, Failure, Handler, Outcome, Step};
 use crate::dialect::fault::Fault;
+use crate::spans::Span;
 use crate::upstream::Upstream;
 
 pub struct Exchange {
@@ -21,20 +22,34 @@ pub struct Exchange {
 impl Handler for Exchange {
     async fn call(&self, call: Call) -> Outcome {
         let mut attempt = UnderWay::begin(&call);
-        let outcome = self.exchange(&call, attempt.began).await;
+        let span = call.request.span.as_ref().and_then(|parent| begin_span(parent, &call));
+        let mut outcome = self.exchange(&call, attempt.began, span.as_ref()).await;
         (attempt.status, attempt.error) = match &outcome {
             Ok(reply) => (Some(reply.status.as_u16()), None),
             Err(failure) => (failure.own.is_none().then_some(failure.status.as_u16()), Some(failure.label())),
         };
+        match (span, &mut outcome) {
+            (Some(span), Ok(reply)) => {
+                let status = attempt.status;
+                reply.on_end(move |ending| span.end(status, ending.usage, ending.end.error()));
+            }
+            (Some(span), Err(_)) => span.end(attempt.status, None, attempt.error),
+            (None, _) => {}
+        }
         outcome
     }
 }
 
 impl Exchange {
-    async fn exchange(&self, call: &Call, began: Instant) -> Outcome {
+    async fn exchange(&self, call: &Call, began: Instant, span: Option<&Span>) -> Outcome {
         let upstream = &call.upstream;
         let deadline = began + upstream.settings.first_byte_timeout;
-        match timeout_at(deadline, upstream.send(request::build(call)?)).await {
+        let sent = {
+            let mut request = request::build(call)?;
+            span.inspect(|span| span.inject(request.headers_mut()));
+            upstream.send(request)
+        };
+        match timeout_at(deadline, sent).await {
             Ok(Ok(response)) => reading::read(call, response, deadline, &self.buffers).await,
             Ok(Err(error)) if error.is_connect() => Err(unreachable(upstream, &error)),
             Ok(Err(error)) => {
@@ -43,6 +58,18 @@ impl Exchange {
             Err(_) => Err(timed_out(upstream, "first_byte_timeout")),
         }
     }
+}
+
+fn begin_span(parent: &Span, call: &Call) -> Option<Span> {
+    let span = parent.attempt(call.endpoint().kind, call.payload.model())?;
+    span.set("gen_ai.provider.name", if call.endpoint().anthropic { "anthropic" } else { "openai" });
+    span.set("gen_ai.request.stream", call.payload.stream);
+    if let Some(most) = call.payload.max_tokens.and_then(|most| i64::try_from(most).ok()) {
+        span.set("gen_ai.request.max_tokens", most);
+    }
+    span.set("server.address", call.upstream.settings.url.host().to_owned());
+    span.set("outrigger.upstream", call.upstream.name.clone());
+    Some(span)
 }
 
 /// Notes an attempt in the trace, also one that is cancelled.
@@ -77,7 +104,7 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-fn unreachable(upstream: &Upstream, error: &dyn Error) -> Failure {
+pub fn unreachable(upstream: &Upstream, error: &dyn Error) -> Failure {
     let causes = causes(error);
     let is_untrusted = causes.contains("certificate");
     let fix = if is_untrusted {

@@ -1,0 +1,247 @@
+//! `outrigger bench`.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use serde::Serialize;
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::direct::{self, Direct};
+use super::{Exit, Stop, print, printable, progress_bar};
+use crate::config::Sources;
+use crate::dialect::{self, CHAT, Progress, Signal, Whole, models, sse};
+use crate::json::Node;
+
+const EXAMPLES: &str = "\
+Examples:
+  outrigger bench --url http://127.0.0.1:8484/v1 --model gpt-4.1-mini
+  outrigger bench --url https://relay.example/v1 --key-env RELAY_KEY --requests 100 --concurrency 10 --format json";
+const PROMPT: &str = "Count from 1 to 30, with a space between the numbers.";
+const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_EVENT: usize = 1 << 20;
+
+/// Measure an OpenAI-compatible endpoint with short streamed calls, which may cost money
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The endpoint's base URL
+    #[arg(long)]
+    url: String,
+    /// The model to call [default: the first that the endpoint lists]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// How many calls to make
+    #[arg(long, default_value_t = 10, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    requests: u32,
+    /// How many to have under way at once
+    #[arg(long, default_value_t = 2, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    concurrency: u32,
+    /// The most tokens in each answer
+    #[arg(long, default_value_t = 64, value_name = "N")]
+    max_tokens: u32,
+    /// The environment variable that holds the key
+    #[arg(long, default_value = "OPENAI_API_KEY", value_name = "NAME")]
+    key_env: String,
+    /// The form of the report
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+struct Sample {
+    latency: Duration,
+    first_token: Duration,
+    output_tokens: u64,
+}
+
+#[derive(Serialize)]
+struct Report {
+    url: String,
+    model: String,
+    requests: usize,
+    succeeded: usize,
+    success_rate: f64,
+    seconds: f64,
+    /// Of the calls that succeeded, as are the other figures.
+    latency_ms: Option<Percentiles>,
+    time_to_first_token_ms: Option<Percentiles>,
+    /// Each call's output over its latency.
+    tokens_per_second: Option<Percentiles>,
+    errors: BTreeMap<String, usize>,
+}
+
+#[derive(Serialize)]
+struct Percentiles {
+    p50: f64,
+    p90: f64,
+    p99: f64,
+}
+
+pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
+    let upstream = direct::upstream_at(&arguments.url)?;
+    let direct = Direct { upstream: &upstream, key: sources.variable(&arguments.key_env), anthropic: false };
+    let model = match arguments.model {
+        Some(model) => model,
+        None => first_model(direct)
+            .await
+            .map_err(|problem| Stop::Failed(format!("{problem}\nhint: name a model with `--model`")))?,
+    };
+    let caller =
+        Caller { direct, model: &model, max_tokens: arguments.max_tokens, uses_new_name: AtomicBool::new(false) };
+    let (bar, began) = (progress_bar(arguments.requests as usize, "Calling"), Instant::now());
+    let calls = stream::iter(0..arguments.requests).map(async |_| {
+        let result = timeout(PATIENCE, caller.call())
+            .await
+            .unwrap_or_else(|_| Err(format!("no whole answer within {PATIENCE:?}")));
+        bar.inc(1);
+        result
+    });
+    let results: Vec<_> = calls.buffer_unordered(arguments.concurrency as usize).collect().await;
+    drop(bar);
+    let report = Report::new(upstream.settings.url.to_string(), model.clone(), results, began.elapsed());
+    let text = match arguments.format {
+        Format::Table => report.table(),
+        Format::Json => serde_json::to_string_pretty(&report).map_err(Stop::failed)? + "\n",
+    };
+    print(text.as_bytes())?;
+    Ok(if report.succeeded > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn first_model(direct: Direct<'_>) -> Result<String, String> {
+    let (status, list) = direct.model_list().await?;
+    let first = models::names(&list).next().map(String::from);
+    first.ok_or_else(|| format!("the endpoint lists no model ({status}: {})", direct.quote(&list)))
+}
+
+struct Caller<'a> {
+    direct: Direct<'a>,
+    model: &'a str,
+    max_tokens: u32,
+    /// The model wants `max_completion_tokens` in place of `max_tokens`.
+    uses_new_name: AtomicBool,
+}
+
+impl Caller<'_> {
+    async fn call(&self) -> Result<Sample, String> {
+        loop {
+            let uses_new_name = self.uses_new_name.load(Ordering::Relaxed);
+            let body = json!({
+                "model": self.model,
+                "messages": [{"role": "user", "content": PROMPT}],
+                if uses_new_name { "max_completion_tokens" } else { "max_tokens" }: self.max_tokens,
+                "stream": true,
+                "stream_options": {"include_usage": true},
+            });
+            let began = Instant::now();
+            let response = self.direct.send("/chat/completions", None, Some(body.to_string())).await?;
+            let status = response.status();
+            if status.is_success() {
+                return self.read(response.into_body(), began).await;
+            }
+            let said = self.direct.quote(&direct::whole(response).await?);
+            if uses_new_name || !said.contains("max_completion_tokens") {
+                return Err(format!("{status}: {said}"));
+            }
+            self.uses_new_name.store(true, Ordering::Relaxed);
+        }
+    }
+
+    async fn read(&self, mut body: Incoming, began: Instant) -> Result<Sample, String> {
+        let (mut framer, mut progress) = (sse::Framer::default(), Progress::default());
+        let (mut first_token, mut pieces) = (None, 0);
+        while let Some(Ok(frame)) = body.frame().await.filter(|_| framer.partial_len() < MAX_EVENT) {
+            for event in sse::events(&framer.push(frame.into_data().unwrap_or_default())) {
+                match CHAT.read_event(Node::new(&event.data), &mut progress) {
+                    Signal::Error => return Err(format!("an error in the stream: {}", self.direct.quote(&event.data))),
+                    Signal::Text => (first_token, pieces) = (first_token.or(Some(began.elapsed())), pieces + 1),
+                    _ => {}
+                }
+            }
+        }
+        let usage = match dialect::read_whole(CHAT, &framer.take_partial()) {
+            _ if progress.finished => progress.usage,
+            // The endpoint does not stream.
+            Whole::Answer(Some(usage)) => Some(usage),
+            _ => return Err("the reply stopped short, or was no answer".into()),
+        };
+        let latency = began.elapsed();
+        Ok(Sample {
+            latency,
+            first_token: first_token.unwrap_or(latency),
+            output_tokens: usage.map_or(pieces, |usage| usage.output),
+        })
+    }
+}
+
+impl Report {
+    fn new(url: String, model: String, results: Vec<Result<Sample, String>>, took: Duration) -> Self {
+        let (requests, mut samples, mut errors) = (results.len(), Vec::new(), BTreeMap::new());
+        for result in results {
+            match result {
+                Ok(sample) => samples.push(sample),
+                Err(error) => *errors.entry(error).or_default() += 1,
+            }
+        }
+        let of = |figure: fn(&Sample) -> f64| Percentiles::of(samples.iter().map(figure).collect());
+        Self {
+            url,
+            model,
+            requests,
+            succeeded: samples.len(),
+            success_rate: samples.len() as f64 / requests as f64,
+            seconds: took.as_secs_f64(),
+            latency_ms: of(|sample| sample.latency.as_secs_f64() * 1000.0),
+            time_to_first_token_ms: of(|sample| sample.first_token.as_secs_f64() * 1000.0),
+            tokens_per_second: of(|sample| sample.output_tokens as f64 / sample.latency.as_secs_f64()),
+            errors,
+        }
+    }
+
+    fn table(&self) -> String {
+        const ERRORS_SHOWN: usize = 10;
+        let Self { url, model, requests, succeeded, success_rate, seconds, .. } = self;
+        let percent = (success_rate * 1000.0).floor() / 10.0;
+        let mut text = format!(
+            "{} at {url}\n\nSuccess rate  {percent:.1}% ({succeeded} of {requests}) in {seconds:.1} s\n",
+            printable(model)
+        );
+        if *succeeded > 0 {
+            let _ = writeln!(text, "\n{:26}{:>10}{:>10}{:>10}", "", "p50", "p90", "p99");
+        }
+        let rows = [
+            ("Latency (ms)", &self.latency_ms),
+            ("Time to first token (ms)", &self.time_to_first_token_ms),
+            ("Tokens a second", &self.tokens_per_second),
+        ];
+        for (name, figures) in rows {
+            if let Some(Percentiles { p50, p90, p99 }) = figures {
+                let _ = writeln!(text, "{name:26}{p50:10.1}{p90:10.1}{p99:10.1}");
+            }
+        }
+        for (error, count) in self.errors.iter().take(ERRORS_SHOWN) {
+            let _ = writeln!(text, "\n{count} failed: {error}");
+        }
+        text
+    }
+}
+
+impl Percentiles {
+    /// By nearest rank.
+    fn of(mut figures: Vec<f64>) -> Option<Self> {
+        figures.sort_by(f64::total_cmp);
+        let at = |percent: usize| figures.get((figures.len() * percent).div_ceil(100).checked_sub(1)?).copied();
+        Some(Self { p50: at(50)?, p90: at(90)?, p99: at(99)? })
+    }
+}

@@ -1,0 +1,147 @@
+//! `outrigger run`.
+
+use std::ffi::OsString;
+use std::fmt::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use rustix::process::{Pid, Signal, getpgrp, kill_process};
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Exit, Stop, paint, printable, tell};
+use crate::config::{self, Sources};
+use crate::server::Server;
+use crate::telemetry::Metrics;
+
+const EXAMPLES: &str = "\
+Examples:
+  outrigger run -- python agent.py
+  outrigger run --upstream https://relay.example/v1 -- npm start";
+const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
+
+/// Run a program through the gateway, unchanged, and end with a summary
+///
+/// The program gets OPENAI_BASE_URL and ANTHROPIC_BASE_URL; their old values become the upstreams unless one is
+/// configured. A configuration file is read only if --config or OUTRIGGER_CONFIG names it.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
+    sources.wraps_program = true;
+    sources.listen.get_or_insert_with(|| "127.0.0.1:0".into());
+    let server = Server::start(config::load(&sources)?).await.map_err(Stop::failed)?;
+    let mut signals = listen()?;
+    let (program, rest) =
+        arguments.command.split_first().ok_or_else(|| Stop::Misused("name a program to run".into()))?;
+    let child = Command::new(program).args(rest).envs(environment(&server.url(), &sources)).spawn();
+    let code = match child {
+        Ok(child) => exit_code(wait(child, &mut signals).await.map_err(Stop::failed)?),
+        Err(error) => {
+            server.shut_down(async {}).await;
+            tell(&format!("{} cannot run `{}`: {error}", paint("1;31", "error:"), program.display()));
+            // As a shell would.
+            return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    let telemetry = server.gateway.shared.telemetry.clone();
+    server.shut_down(async { _ = signals.recv().await }).await;
+    tell(&summary(&telemetry.metrics));
+    Ok(ExitCode::from(code))
+}
+
+fn environment(url: &str, sources: &Sources) -> Vec<(&'static str, String)> {
+    let mut variables = vec![("OPENAI_BASE_URL", format!("{url}/v1")), ("ANTHROPIC_BASE_URL", url.to_owned())];
+    // LangChain and LlamaIndex prefer this older name.
+    variables.push(("OPENAI_API_BASE", format!("{url}/v1")));
+    for (name, other) in [("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")] {
+        variables.push(match sources.variable(name).or(sources.variable(other)) {
+            Some("*") => (name, "*".into()),
+            Some(hosts) => (name, format!("{hosts},127.0.0.1,localhost")),
+            None => (name, "127.0.0.1,localhost".into()),
+        });
+    }
+    variables
+}
+
+fn listen() -> Result<tokio::sync::mpsc::UnboundedReceiver<Signal>, Stop> {
+    let (sender, received) = tokio::sync::mpsc::unbounded_channel();
+    for kind in PASSED_ON {
+        let (mut stream, sender) = (signal(SignalKind::from_raw(kind.as_raw())).map_err(Stop::failed)?, sender.clone());
+        tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(kind).is_ok() {} });
+    }
+    Ok(received)
+}
+
+async fn wait(
+    mut child: Child,
+    signals: &mut tokio::sync::mpsc::UnboundedReceiver<Signal>,
+) -> std::io::Result<ExitStatus> {
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    loop {
+        tokio::select! {
+            status = child.wait() => return status,
+            Some(signal) = signals.recv() => {
+                // The terminal has sent Ctrl-C to the program too, and a second would cut its clean-up short.
+                let has_it_already = [Signal::INT, Signal::QUIT].contains(&signal) && is_in_foreground();
+                if let Some(pid) = pid.filter(|_| !has_it_already) {
+                    let _ = kill_process(pid, signal);
+                }
+            }
+        }
+    }
+}
+
+fn is_in_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
+}
+
+fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+fn summary(metrics: &Metrics) -> String {
+    let (totals, title) = (metrics.totals(), paint("1", "Outrigger:"));
+    if totals.requests == 0 {
+        return format!(
+            "\n{title} no call came through the gateway. The program probably sets its own `base_url`.\n\
+             hint: remove that, or have it read `OPENAI_BASE_URL` (`ANTHROPIC_BASE_URL` for Anthropic's SDKs), and pass \
+             the old value as `--upstream URL`"
+        );
+    }
+    let count = |number: u64, one: &str, many: &str| format!("{number} {}", if number == 1 { one } else { many });
+    let mut text = format!(
+        "\n{title} {}, {} failed, {}, {:.1} s in the queue, {} saved",
+        count(totals.requests, "call", "calls"),
+        totals.errors,
+        count(totals.retries, "retry", "retries"),
+        totals.queue_wait_seconds,
+        count(totals.tokens_saved, "token", "tokens"),
+    );
+    let others = [
+        (totals.replays, "replay", "replays"),
+        (totals.fallbacks, "fallback", "fallbacks"),
+        (totals.tool_calls_fixed, "tool call fixed", "tool calls fixed"),
+    ];
+    for (number, one, many) in others.into_iter().filter(|(number, ..)| *number > 0) {
+        let _ = write!(text, ", {}", count(number, one, many));
+    }
+    let models = metrics.spent_by_model();
+    let width = models.keys().map(|model| model.chars().count()).max().unwrap_or(0);
+    for (model, spent) in models {
+        let cost = spent.usd.map_or("price unknown".into(), |usd| format!("${usd:.*}", if usd < 0.01 { 6 } else { 4 }));
+        let _ = write!(
+            text,
+            "\n  {:width$}  {:>9} in  {:>8} out  {cost}",
+            printable(&model),
+            spent.input_tokens,
+            spent.output_tokens
+        );
+    }
+    text
+}

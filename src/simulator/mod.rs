@@ -1,0 +1,16 @@
+//! The simulated provider behind `outrigger demo`, and the traffic sent to it.
+//!
+//! It shares no code with the gateway, so that it cannot share a misreading of a dialect. The end-to-end tests build
+//! their scripted provider from `server.rs` and `wire.rs`, which therefore import nothing from the crate.
+
+mod arguments;
+mod model;
+mod prompt;
+mod provider;
+mod quote;
+mod server;
+mod traffic;
+mod wire;
+
+pub use provider::start;
+pub use traffic::send_traffic;
