@@ -1,0 +1,196 @@
+import { admin } from "../api.js";
+import { html, refresh } from "../dom.js";
+import { NONE, compact, count, money, percent, spending } from "../format.js";
+import { chart } from "../parts/chart.js";
+import { icon } from "../parts/icons.js";
+import { table } from "../parts/table.js";
+import { badge, card, clipped, figure, heading, meter, segments, trouble } from "../parts/widgets.js";
+import { poll } from "../poll.js";
+import { t } from "../text/index.js";
+
+/** @import { Budget, Grouping, Report, Row, Spending, UsageQuery } from "../api.js" */
+/** @typedef {keyof typeof t.cost.ranges} Range */
+
+const DAY_MS = 86_400_000;
+const MAX_ROWS = 200;
+const MAX_CHARTED_DAYS = 366;
+const NEARLY_SPENT = 0.8;
+/** @type {Grouping[]} */
+const GROUPINGS = ["agent", "model", "day", "client"];
+
+/** Without a range, the dates are the user's own. @type {UsageQuery & {range: Range | ""}} */
+const chosen = { by: "agent", range: "week", from: "", to: "" };
+
+/** @param {string} day @param {number} days */
+const shift = (day, days) => new Date(Date.parse(day) + days * DAY_MS).toISOString().slice(0, 10);
+
+/** @param {string} today In the gateway's time zone. @returns {UsageQuery} */
+function queryFor(today) {
+  const { by, range, from, to } = chosen;
+  if (!range) return { by, from, to };
+  const starts = { today, week: shift(today, -6), month: `${today.slice(0, 8)}01`, all: "" };
+  return { by, from: starts[range], to: today };
+}
+
+/** @param {import("../main.js").Visit} visit */
+export function costPage({ signal, status }) {
+  const words = t.cost;
+  const [totals, breakdown, budgets] = [html("dl", { class: "figures" }), html("div"), html("div")];
+  const daily = chart({ title: words.daily, kind: "bars", format: money, least: 0.0002, whenEmpty: words.none });
+  const { element: problem, attempt } = trouble();
+  const [from, to] = [words.from, words.to].map((label) =>
+    html("input", { type: "date", min: "1970-01-01", max: "9999-12-31", "aria-label": label, change: chooseDates }),
+  );
+  const presets = /** @type {[Range, string][]} */ (Object.entries(words.ranges));
+  const ranges = segments(words.range, presets, chosen.range, (range) => {
+    chosen.range = range;
+    load();
+  });
+  /** @type {[Grouping, string][]} */
+  const groupings = GROUPINGS.map((by) => [by, t.fields[by]]);
+  const grouping = segments(words.groupBy, groupings, chosen.by, (by) => {
+    chosen.by = by;
+    load();
+  });
+
+  function chooseDates() {
+    Object.assign(chosen, { range: "", from: from.value, to: to.value });
+    for (const radio of ranges.querySelectorAll("input")) radio.checked = false;
+    load();
+  }
+
+  let latest = 0;
+  function load() {
+    const [turn, query] = [++latest, queryFor(status().today)];
+    if (chosen.range || turn === 1) [from.value, to.value] = [query.from, query.to];
+    return attempt(async () => {
+      const byDay = admin.usage({ ...query, by: "day" });
+      const grouped = query.by === "day" ? byDay : admin.usage(query);
+      const [days, report, limits] = await Promise.all([byDay, grouped, admin.budgets()]);
+      if (turn !== latest) return;
+      const total = sum(days.rows);
+      refresh(totals, totalFigures(total, days));
+      const isBackwards = query.to && query.from > query.to;
+      const nothing = html("p", { class: "hint" }, isBackwards ? words.backwards : words.none);
+      refresh(breakdown, report.rows.length ? breakdownTable(report, query.by, total) : nothing);
+      refresh(budgets, budgetList(limits));
+      const labels = daysOf(query, days.rows, status().today);
+      const costs = new Map(days.rows.map((row) => [row.day, row.cost_usd]));
+      daily.update(labels, [{ name: t.fields.cost, tone: "good", values: labels.map((day) => costs.get(day) ?? null) }]);
+    });
+  }
+
+  const exported = trouble();
+  const click = () => exported.attempt(() => download(queryFor(status().today)));
+  const csv = html("button", { type: "button", class: "button", click }, icon("download"), words.export);
+  // Typing a date while the fields are rewritten would lose it.
+  poll(5000, signal, async () => void ([from, to].some((input) => input.matches(":focus")) || (await load())));
+  return [
+    heading(t.pages.cost, words.summary, csv),
+    problem,
+    exported.element,
+    html("div", { class: "row toolbar" }, ranges, html("div", { class: "row" }, from, NONE, to)),
+    totals,
+    html("div", { class: "charts" }, card(words.daily, null, daily.element), card(words.budgets, null, budgets)),
+    card(words.breakdown, grouping, breakdown),
+  ];
+}
+
+/** @param {UsageQuery} query */
+async function download(query) {
+  // Without the byte order mark, Excel garbles names that are not ASCII.
+  const href = URL.createObjectURL(new Blob(["\ufeff", await admin.usageCsv(query)], { type: "text/csv" }));
+  const name = ["outrigger-usage", query.by, query.from, query.to].filter(Boolean).join("_");
+  html("a", { href, download: `${name}.csv` }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** @param {UsageQuery} query @param {Row[]} rows @param {string} today */
+function daysOf({ from, to }, rows, today) {
+  const last = to && to < today ? to : today;
+  const days = (Date.parse(last) - Date.parse(from || rows[0]?.day || last)) / DAY_MS + 1;
+  const length = Math.max(1, Math.min(MAX_CHARTED_DAYS, days || 1));
+  return Array.from({ length }, (_, index) => shift(last, index + 1 - length));
+}
+
+/** @param {Row[]} rows @returns {Spending} */
+function sum(rows) {
+  /** @param {keyof Spending} name */
+  const add = (name) => rows.reduce((total, row) => total + (row[name] ?? 0), 0);
+  /** @param {"cost_usd" | "saved_usd"} name */
+  const addKnown = (name) => add(name) || (rows.some((row) => row[name] === null) ? null : 0);
+  return {
+    requests: add("requests"),
+    input_tokens: add("input_tokens"),
+    output_tokens: add("output_tokens"),
+    cached_input_tokens: add("cached_input_tokens"),
+    estimated_requests: add("estimated_requests"),
+    unpriced_requests: add("unpriced_requests"),
+    cost_usd: addKnown("cost_usd"),
+    saved_usd: addKnown("saved_usd"),
+  };
+}
+
+/** @param {Spending} row */
+const saved = (row) => (row.saved_usd === null ? t.unknown : money(row.saved_usd));
+
+/** @param {Spending} total @param {Report} report */
+function totalFigures(total, { currency }) {
+  const [words, { input_tokens: input, output_tokens: output, unpriced_requests: unpriced }] = [t.cost, total];
+  return [
+    figure(words.spent, spending(total), currency && total.cost_usd !== null && spending(total, currency)),
+    figure(words.calls, compact(total.requests), unpriced > 0 && words.unpriced(count(unpriced))),
+    figure(words.tokens, compact(input + output), words.inAndOut(compact(input), compact(output))),
+    figure(words.saved, saved(total), words.savedNote),
+  ];
+}
+
+/** @param {Report} report @param {Grouping} by @param {Spending} total */
+function breakdownTable({ rows, currency }, by, total) {
+  const words = t.cost;
+  /** @param {Row} row */
+  const share = ({ cost_usd: cost }) => {
+    if (cost === null || !total.cost_usd) return NONE;
+    return html("span", { class: "share" }, meter("good", cost / total.cost_usd), percent(cost / total.cost_usd));
+  };
+  /** @type {import("../parts/table.js").Column<Row>[]} */
+  const columns = [
+    { title: t.fields[by], cell: (row) => clipped(row[by] || words.unnamed) },
+    { title: words.share, style: "minor", cell: share },
+    { title: words.calls, style: "number", cell: (row) => count(row.requests) },
+    { title: words.input, style: "number minor", cell: (row) => count(row.input_tokens) },
+    { title: words.output, style: "number minor", cell: (row) => count(row.output_tokens) },
+    { title: words.saved, style: "number minor", cell: (row) => (row.saved_usd === 0 ? NONE : saved(row)) },
+    { title: t.fields.cost, style: "number strong", cell: (row) => spending(row) },
+  ];
+  if (currency) columns.push({ title: currency.code, style: "number", cell: (row) => spending(row, currency) });
+  const notes = [
+    rows.length > MAX_ROWS && words.moreRows(count(rows.length - MAX_ROWS)),
+    total.estimated_requests > 0 && words.estimatedNote,
+    total.unpriced_requests > 0 && words.unpricedNote,
+  ];
+  const shown = (by === "day" ? rows.toReversed() : rows).slice(0, MAX_ROWS);
+  return [table(columns, shown), ...notes.map((note) => note && html("p", { class: "hint" }, note))];
+}
+
+/** The most nearly spent come first. @param {Budget[]} budgets */
+function budgetList(budgets) {
+  const words = t.cost;
+  if (!budgets.length) {
+    const example = html("pre", {}, "[agents.reviewer]\ndaily_budget_usd = 5.0");
+    return html("div", { class: "stack" }, html("p", { class: "hint" }, words.noBudgets), example);
+  }
+  /** @param {Budget} budget */
+  const used = ({ spent_usd, limit_usd }) => (limit_usd ? spent_usd / limit_usd : 1);
+  const items = budgets.toSorted((one, other) => used(other) - used(one)).map((budget) => {
+    const tone = used(budget) >= 1 ? "bad" : used(budget) >= NEARLY_SPENT ? "warn" : "good";
+    const line = html("div", { class: "row" }, [
+      clipped(budget.name),
+      html("small", {}, `${t.fields[budget.kind]} · ${words.periods[budget.period]}`),
+      tone === "bad" && badge(tone, words.exhausted),
+      html("span", { class: "tally" }, `${money(budget.spent_usd)} / ${money(budget.limit_usd)}`),
+    ]);
+    return html("li", {}, line, meter(tone, used(budget)));
+  });
+  return html("ul", { class: "budgets" }, items);
+}

@@ -1,0 +1,37 @@
+// What each layer did for one call.
+
+import { html } from "../dom.js";
+import { cost, duration, tokens } from "../format.js";
+import { describe, requestTimeline } from "../parts/timeline.js";
+import { facts } from "../parts/widgets.js";
+import { t } from "../text/index.js";
+
+/** @import { Finished, Step } from "../api.js" */
+
+/** @param {Finished} record */
+export function layerReport(record) {
+  const { layers, idle } = t.playground;
+  /** @param {Step["step"]} kind */
+  const latest = (kind) => {
+    const step = record.steps.findLast(({ step }) => step === kind);
+    return step && (describe(step).detail ?? describe(step).title);
+  };
+  /** @param {string | false | null | undefined} done @param {string} otherwise */
+  const either = (done, otherwise) => done || html("span", { class: "idle" }, otherwise);
+  const last = record.steps.filter((step) => step.step === "attempt").findLast((step) => !step.errand);
+  const route = last && [last.upstream, last.model].filter(Boolean).join(" · ");
+  return [
+    facts([
+      [layers.idempotency, either(latest("replayed"), idle.idempotency)],
+      [layers.route, either(route, idle.route)],
+      [layers.guard, either(latest("tool_guard"), idle.guard)],
+      [layers.context, either(latest("compressed"), idle.context)],
+      [layers.retry, either(record.attempts > 1 && t.playground.attempts(record.attempts), idle.retry)],
+      [layers.limit, either(record.queue_ms > 0 && t.playground.waited(duration(record.queue_ms)), idle.limit)],
+      [layers.meter, either(record.usage && `${tokens(record.usage)} · ${cost(record)}`, idle.meter)],
+    ]),
+    html("h3", {}, t.timeline.title),
+    requestTimeline(record),
+    html("a", { href: `#/requests?q=${encodeURIComponent(record.id)}` }, t.playground.openRequest),
+  ];
+}

@@ -1,0 +1,98 @@
+// The playground's settings. They live in memory, and so outlast a change of page but not a reload.
+
+import { APIS, listModels } from "./chat.js";
+import { fill, html } from "../dom.js";
+import { card, explain, field } from "../parts/widgets.js";
+import { t } from "../text/index.js";
+
+/** @import { Api } from "./chat.js" */
+
+const defaults = () => ({
+  api: /** @type {Api} */ ("chat"),
+  key: "",
+  model: "",
+  models: /** @type {string[]} */ ([]),
+  system: "",
+  agent: "playground",
+  maxTokens: "",
+  isIdempotent: false,
+});
+
+export const settings = defaults();
+export const forgetSettings = () => Object.assign(settings, defaults());
+
+/** @param {import("../api.js").Status} status */
+export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
+  const words = t.playground;
+  const holdsKeys = upstreams.some((upstream) => upstream.keys.length > 0);
+  /**
+   * @template {HTMLInputElement | HTMLTextAreaElement} Control
+   * @param {"key" | "model" | "system" | "agent" | "maxTokens"} name @param {Control} control
+   */
+  const bind = (name, control) => {
+    control.value = settings[name];
+    control.addEventListener("input", () => (settings[name] = control.value));
+    return control;
+  };
+
+  const typed = bind("model", html("input", { required: true, spellcheck: "false", autocomplete: "off" }));
+  const listed = html("select", { change: chooseModel });
+  const [listedField, typedField] = [field(t.fields.model, listed), field(words.modelName, typed)];
+  const listProblem = html("small", { class: "problem", role: "status" });
+
+  function chooseModel() {
+    settings.model = typed.value = listed.value;
+    typedField.hidden = listed.value !== "";
+  }
+
+  function showModels() {
+    const { models, model } = settings;
+    fill(listed, models.map((name) => html("option", { value: name }, name)), html("option", { value: "" }, words.other));
+    typed.value = model;
+    listed.value = models.includes(model) ? model : "";
+    listedField.hidden = !models.length;
+    typedField.hidden = listed.value !== "" && document.activeElement !== typed;
+  }
+
+  let latest = 0;
+  async function loadModels() {
+    const turn = ++latest;
+    // Without a key it would only be refused.
+    if (!settings.key.trim() && (needsClientKey || !holdsKeys)) return;
+    try {
+      const models = await listModels(settings.api, settings.key.trim());
+      if (turn !== latest) return;
+      Object.assign(settings, { models, model: settings.model || (models[0] ?? "") });
+      fill(listProblem);
+      showModels();
+    } catch (error) {
+      if (turn === latest) fill(listProblem, `${words.noModels} ${explain(error)}`);
+    }
+  }
+
+  const api = html("select", {}, Object.entries(APIS).map(([value, { name }]) => html("option", { value }, name)));
+  api.value = settings.api;
+  api.addEventListener("change", () => {
+    settings.api = /** @type {Api} */ (api.value);
+    loadModels();
+  });
+  const key = html("input", { type: "password", autocomplete: "off", required: needsClientKey, change: loadModels });
+  const keyUse = needsClientKey ? words.clientKey : holdsKeys ? words.optionalKey : words.providerKey;
+  const idempotent = html("input", { type: "checkbox", checked: settings.isIdempotent });
+  idempotent.addEventListener("change", () => (settings.isIdempotent = idempotent.checked));
+  const more = html("details", {}, html("summary", {}, words.moreSettings), [
+    field(words.system, bind("system", html("textarea", { rows: 3 }))),
+    field(t.fields.agent, bind("agent", html("input", { maxlength: 64, spellcheck: "false" }))),
+    field(words.maxTokens, bind("maxTokens", html("input", { type: "number", min: 1, max: 1e7 }))),
+    html("label", { class: "check" }, idempotent, words.idempotent),
+  ]);
+  const fields = [field("API", api), field(words.key, bind("key", key), `${keyUse} ${t.keyHint}`)];
+  const form = html("form", { class: "settings" }, fields, listedField, typedField, listProblem, more);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  // The browser cannot point at a field that is folded away.
+  more.addEventListener("invalid", () => (more.open = true), { capture: true });
+
+  showModels();
+  if (!settings.models.length) loadModels();
+  return { element: card(words.settings, null, form), isValid: () => form.reportValidity() };
+}
