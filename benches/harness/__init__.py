@@ -1,0 +1,1 @@
+"""What the comparison and the stress runs share."""
