@@ -12,6 +12,19 @@ def copied_paths():
     return [path for line in instructions("COPY") if not line.startswith("--from") for path in line.split()[:-1]]
 
 
+def compiled_sources(file):
+    """`file` and the modules below it, except those for tests."""
+    yield file
+    folder = file.parent if file.stem in {"main", "mod"} else file.with_suffix("")
+    for name in re.findall(r"(?<!#\[cfg\(test\)\]\n)^(?:pub\S* )?mod (\w+);", file.read_text(), re.MULTILINE):
+        alone = folder / f"{name}.rs"
+        yield from compiled_sources(alone if alone.exists() else folder / name / "mod.rs")
+
+
+def rust_environment():
+    return {name: value for name, value in os.environ.items() if name in {"HOME", "CARGO_HOME", "RUSTUP_HOME"}}
+
+
 def test_hadolint_finds_nothing():
     succeeds("hadolint", "--failure-threshold", "style", ROOT / "Dockerfile")
 
@@ -25,18 +38,14 @@ def test_the_context_holds_what_is_copied_and_nothing_else():
 def test_the_build_is_given_every_file_that_it_needs(tmp_path):
     for path in copied_paths():
         (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, tmp_path / path)
-    sources = [path for path in (tmp_path / "src").rglob("*.rs") if "tests" not in (path.stem, path.parent.name)]
     embedding = re.compile(r'include_(?:str|bytes)!\(\s*(?:concat!\()?"([^"]+)"')
+    sources = compiled_sources(tmp_path / "src/main.rs")
     embedded = [path.parent / name for path in sources for name in embedding.findall(path.read_text())]
     assert embedded
     assert [path for path in embedded if not path.exists()] == []
     assert (ROOT / "build.rs").exists() == (tmp_path / "build.rs").exists()
     # Cargo refuses a manifest that names a target whose file is missing.
     succeeds("cargo", "metadata", "--no-deps", "--offline", "--format-version=1", cwd=tmp_path, env=rust_environment())
-
-
-def rust_environment():
-    return {name: value for name, value in os.environ.items() if name in {"HOME", "CARGO_HOME", "RUSTUP_HOME"}}
 
 
 def test_the_entry_point_serves_and_the_health_check_follows_it(tmp_path, upstream):
