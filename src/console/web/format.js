@@ -32,29 +32,28 @@ export function money(amount, currency = "USD") {
   const digits = amount > 0 && amount < 0.1 ? { maximumSignificantDigits: 3 } : {};
   // The configuration may name a unit that is no ISO code.
   if (!/^[a-z]{3}$/i.test(currency)) return `${number(amount, { maximumFractionDigits: 2, ...digits })} ${currency}`;
-  return number(amount, { style: "currency", currency, ...digits, ...(currency === "USD" && SHORT_DOLLAR) });
+  const currencyDisplay = currency === "USD" ? "narrowSymbol" : "symbol";
+  return number(amount, { style: "currency", currency, currencyDisplay, ...digits });
 }
 
-/** @type {Intl.NumberFormatOptions} */
-const SHORT_DOLLAR = { currencyDisplay: "narrowSymbol" };
-
-/** Marked `>` if some calls had no price, and `~` if some were estimated. @param {Spending} row */
+/** Marked `>` if some calls had no price, and `≈` if some were estimated. @param {Spending} row */
 export function spending(row, { code, per_usd } = { code: "USD", per_usd: 1 }) {
   if (row.cost_usd === null) return t.unknown;
-  return (row.unpriced_requests ? "> " : "") + (row.estimated_requests ? "~" : "") + money(row.cost_usd * per_usd, code);
+  const marks = (row.unpriced_requests ? "> " : "") + (row.estimated_requests ? "≈" : "");
+  return marks + money(row.cost_usd * per_usd, code);
 }
 
 /** @param {{usage: Usage | null, cost_usd: number | null}} request */
 export function cost({ usage, cost_usd }) {
   if (cost_usd === null) return usage ? t.unknown : NONE;
-  return (usage?.estimated ? "~" : "") + money(cost_usd);
+  return (usage?.estimated ? "≈" : "") + money(cost_usd);
 }
 
 /** @param {Usage | null} usage */
 export function tokens(usage) {
   if (!usage) return NONE;
   const input = usage.input + usage.cached_input + usage.cache_write + usage.cache_write_1h;
-  return `${usage.estimated ? "~" : ""}${count(input)} → ${count(usage.output)}`;
+  return `${usage.estimated ? "≈" : ""}${count(input)} → ${count(usage.output)}`;
 }
 
 /** @param {number | null} milliseconds */

@@ -44,8 +44,8 @@ let visit = new AbortController();
 let watch = new AbortController();
 
 function route() {
-  const { pathname, searchParams } = URL.parse(location.hash.slice(1), location.origin) ?? new URL(location.origin);
-  return { name: NAMES.find((name) => pathname === `/${name}`) ?? "overview", query: searchParams };
+  const [path, query] = location.hash.split("?");
+  return { name: NAMES.find((name) => path === `#/${name}`) ?? "overview", query: new URLSearchParams(query) };
 }
 
 function render() {

@@ -76,7 +76,8 @@ export function costPage({ signal, status }) {
       refresh(budgets, budgetList(limits));
       const labels = daysOf(query, days.rows, status().today);
       const costs = new Map(days.rows.map((row) => [row.day, row.cost_usd]));
-      daily.update(labels, [{ name: t.fields.cost, tone: "good", values: labels.map((day) => costs.get(day) ?? null) }]);
+      const values = labels.map((day) => costs.get(day) ?? null);
+      daily.update(labels, [{ name: t.fields.cost, tone: "good", values }]);
     });
   }
 
@@ -84,7 +85,9 @@ export function costPage({ signal, status }) {
   const click = () => exported.attempt(() => download(queryFor(status().today)));
   const csv = html("button", { type: "button", class: "button", click }, icon("download"), words.export);
   // Typing a date while the fields are rewritten would lose it.
-  poll(5000, signal, async () => void ([from, to].some((input) => input.matches(":focus")) || (await load())));
+  poll(5000, signal, async () => {
+    if (![from, to].some((input) => input.matches(":focus"))) await load();
+  });
   return [
     heading(t.pages.cost, words.summary, csv),
     problem,

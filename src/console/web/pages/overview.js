@@ -29,8 +29,10 @@ export function overviewPage({ signal, status, onStatus }) {
   const [headline, saved] = [html("dl", { class: "figures" }), html("dl", { class: "savings" })];
   const upstreams = html("div", { class: "upstreams" });
   const charts = liveCharts();
-  const activity = html("div", { class: "stack" }, headline, card(words.saved, words.sinceStart, saved), charts.element);
-  const windows = [2, 10, 60].map((length) => /** @type {[string, string]} */ ([`${length}`, `${length} ${t.minutes}`]));
+  const savedCard = card(words.saved, words.sinceStart, saved);
+  const activity = html("div", { class: "stack" }, headline, savedCard, charts.element);
+  /** @type {[string, string][]} */
+  const windows = ["2", "10", "60"].map((length) => [length, `${length} ${t.minutes}`]);
   const range = segments(words.window, windows, String(minutes), (length) => {
     minutes = Number(length);
     render(status());

@@ -29,7 +29,7 @@ export function playgroundPage({ signal, status }) {
   const report = html("div", { class: "stack" });
   const input = html("textarea", { rows: 2, placeholder: words.placeholder, "aria-label": words.message }, draft);
   const action = html("button", { class: "button primary" });
-  const again = html("button", { type: "button", class: "button", click: () => form.isValid() && askAgain() }, words.again);
+  const again = html("button", { type: "button", class: "button" }, words.again);
   const composer = html("form", { class: "composer" }, input, again, action);
 
   /** @param {string} question */
@@ -48,7 +48,11 @@ export function playgroundPage({ signal, status }) {
     event.preventDefault();
     submit(input.value);
   });
-  again.addEventListener("click", () => input.focus());
+  again.addEventListener("click", () => {
+    if (!form.isValid()) return;
+    askAgain();
+    input.focus();
+  });
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
     if (isBusy()) stop();

@@ -67,6 +67,8 @@ function headersFor(api, key, more = {}) {
   const headers = { ...more };
   if (api === "messages") {
     headers["anthropic-version"] = ANTHROPIC_VERSION;
+    // Anthropic refuses a request with an `Origin` unless it has this.
+    headers["anthropic-dangerous-direct-browser-access"] = "true";
     if (key) headers["x-api-key"] = key;
   } else if (key) {
     headers.authorization = `Bearer ${key}`;

@@ -1,9 +1,9 @@
 // The playground's settings. They live in memory, and so outlast a change of page but not a reload.
 
-import { APIS, listModels } from "./chat.js";
 import { fill, html } from "../dom.js";
 import { card, explain, field } from "../parts/widgets.js";
 import { t } from "../text/index.js";
+import { APIS, listModels } from "./chat.js";
 
 /** @import { Api } from "./chat.js" */
 
@@ -47,7 +47,8 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
 
   function showModels() {
     const { models, model } = settings;
-    fill(listed, models.map((name) => html("option", { value: name }, name)), html("option", { value: "" }, words.other));
+    const options = [...models, ""].map((name) => html("option", { value: name }, name || words.other));
+    fill(listed, options);
     typed.value = model;
     listed.value = models.includes(model) ? model : "";
     listedField.hidden = !models.length;
@@ -73,10 +74,19 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
   const api = html("select", {}, Object.entries(APIS).map(([value, { name }]) => html("option", { value }, name)));
   api.value = settings.api;
   api.addEventListener("change", () => {
+    // The other provider must not be sent this one's key.
+    if (!needsClientKey && [settings.api, api.value].includes("messages")) {
+      Object.assign(settings, { key: "", model: "", models: [] });
+      key.value = "";
+      fill(listProblem);
+      showModels();
+    }
     settings.api = /** @type {Api} */ (api.value);
     loadModels();
   });
-  const key = html("input", { type: "password", autocomplete: "off", required: needsClientKey, change: loadModels });
+  // As `new-password`, so that a password manager does not fill in the admin key.
+  const key = html("input", { type: "password", autocomplete: "new-password", required: needsClientKey });
+  key.addEventListener("change", loadModels);
   const keyUse = needsClientKey ? words.clientKey : holdsKeys ? words.optionalKey : words.providerKey;
   const idempotent = html("input", { type: "checkbox", checked: settings.isIdempotent });
   idempotent.addEventListener("change", () => (settings.isIdempotent = idempotent.checked));

@@ -8,7 +8,12 @@ const OPENAI = { module: "openai", client: "OpenAI", base: "/v1", variable: "OPE
 /** @type {Record<Api, typeof OPENAI & {method: string, test: string, text: string}>} */
 const SDKS = {
   chat: { ...OPENAI, method: "chat.completions", test: "event.choices", text: 'event.choices[0].delta.content or ""' },
-  responses: { ...OPENAI, method: "responses", test: 'event.type == "response.output_text.delta"', text: "event.delta" },
+  responses: {
+    ...OPENAI,
+    method: "responses",
+    test: 'event.type == "response.output_text.delta"',
+    text: "event.delta",
+  },
   messages: {
     module: "anthropic",
     client: "Anthropic",

@@ -1,0 +1,61 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { after, test } from "node:test";
+import { button, card, counts, openConsole, shows, startGateway } from "./harness.mjs";
+import { startProvider } from "./provider.mjs";
+
+// A zone where it is about noon, so that the day does not change under the tests.
+const offset = new Date().getUTCHours() - 12;
+const config = `${(await startProvider({ after })).config}
+  [cost]
+  time_zone = "Etc/GMT${offset < 0 ? "" : "+"}${offset}"
+  currency = "CNY"
+  exchange_rate = 7
+  [agents.writer]
+  daily_budget_usd = 0.4
+  monthly_budget_usd = 10`;
+const gateway = await startGateway({ after }, { config });
+const calls = [["writer", "priced"], ["writer", "priced"], ["=1+1", "mystery"], ["审稿人", "silent"]];
+for (const [agent, model] of calls) await gateway.chat(model, { "x-outrigger-agent": agent });
+const { today } = await (await fetch(`${gateway.url}/admin/status`)).json();
+
+test("cost is shown by agent, model and day, with what is unknown or estimated marked", async (t) => {
+  const page = await openConsole(t, gateway, "cost");
+  const rows = page.locator("tbody tr");
+  await shows(rows.nth(0), /^writer 9\d(\.\d)?% 2 2,000 1,000 – \$0\.40 CN¥2\.80$/);
+  await shows(rows.nth(1), /^审稿人 .* ≈\$0\.00\d+ ≈CN¥0\.0\d+$/);
+  await shows(rows.nth(2), "=1+1 – 1 1,000 500 – unknown unknown");
+  await shows(page.locator(".figures"), /Spent > ≈\$0\.40 > ≈CN¥2\.8\d Upstream calls 4 1 with no known price/);
+  await shows(card(page, "Breakdown"), /≈ marks an estimate.* no known price/);
+  await shows(card(page, "Budgets"), "writer Agent · today Used up $0.40 / $0.40");
+  await shows(card(page, "Budgets"), "writer Agent · this month $0.40 / $10.00");
+  await page.getByLabel("Model").check();
+  await shows(rows, /^priced .* silent .* mystery /);
+  await page.getByLabel("Day", { exact: true }).check();
+  await shows(rows, `${today} 100% 4`);
+});
+
+test("the dates choose what is counted", async (t) => {
+  const page = await openConsole(t, gateway, "cost", { timezoneId: "Pacific/Kiritimati" });
+  await counts(page.locator("tbody tr"), 3);
+  await page.getByLabel("Last day").fill("2020-01-31");
+  await shows(card(page, "Breakdown"), "The first day is after the last day.");
+  await page.getByLabel("First day").fill("2020-01-01");
+  await shows(card(page, "Breakdown"), "No cost is recorded for these dates.");
+  await shows(card(page, "Cost per day"), /2020-01-01 .* 2020-01-31/);
+  await page.getByLabel("Today").check();
+  await counts(page.locator("tbody tr"), 3);
+  assert.equal(await page.getByLabel("First day").inputValue(), today);
+});
+
+test("the export is the API's CSV for what is shown", async (t) => {
+  const page = await openConsole(t, gateway, "cost");
+  await counts(page.locator("tbody tr"), 3);
+  await page.getByLabel("Today").check();
+  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "Export CSV").click()]);
+  assert.equal(download.suggestedFilename(), `outrigger-usage_agent_${today}_${today}.csv`);
+  const csv = readFileSync(await download.path(), "utf8");
+  assert.equal(csv, `\ufeff${await (await fetch(`${gateway.url}/admin/usage?by=agent&format=csv`)).text()}`);
+  assert.match(csv, /^审稿人,1,/m);
+  assert.match(csv, /^"?'=1\+1"?,1,/m);
+});
