@@ -15,6 +15,7 @@ import tomli_w
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / "target/interop"
 NODE = TOOLS / "npm-node"
+EVERYTHING = ["node", str(NODE / "node_modules/@modelcontextprotocol/server-everything/dist/index.js"), "stdio"]
 QUICK_RETRIES = {"base_delay": "20ms", "max_delay": "200ms"}
 
 
@@ -72,6 +73,15 @@ def listens(port):
     return True
 
 
+@contextmanager
+def mcp_over_http(name):
+    """The URL of one of the servers of node/mcp-host.mjs."""
+    port = free_port()
+    with running(["node", NODE / "mcp-host.mjs", name, str(port)]) as process:
+        wait_until_up(process, lambda: listens(port))
+        yield f"http://127.0.0.1:{port}/mcp"
+
+
 @dataclass
 class Gateway:
     url: str
@@ -88,10 +98,10 @@ class Gateway:
 
 
 @contextmanager
-def serving(arguments, directory, env=None):
+def serving(arguments, directory, env=None, cwd=None):
     address = f"127.0.0.1:{free_port()}"
     command = [os.environ["OUTRIGGER_BIN"], *arguments, "--listen", address, "--data-dir", directory / "data"]
-    with running(command, bare_environment(**env or {}), cwd=directory) as process:
+    with running(command, bare_environment(**env or {}), cwd=cwd or directory) as process:
         wait_until_up(process, lambda: fetch(f"http://{address}/readyz"))
         yield Gateway(f"http://{address}", process)
 

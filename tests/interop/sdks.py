@@ -24,7 +24,7 @@ class Call:
     mode: str
     headers: dict = field(default_factory=dict)
     question: str = "What is the weather in Oslo?"
-    key: str = KEY
+    retries: int = 2
 
     @property
     def request(self):
@@ -50,7 +50,7 @@ class Outcome:
 
 
 def in_node(process, call):
-    print(json.dumps({**asdict(call), "request": call.request}), file=process.stdin, flush=True)
+    print(json.dumps({**asdict(call), "key": KEY, "request": call.request}), file=process.stdin, flush=True)
     return Outcome(**json.loads(process.stdout.readline()))
 
 
@@ -58,9 +58,9 @@ def in_python(call):
     outcome = Outcome()
     request = {**call.request, "extra_headers": call.headers}
     if call.dialect == "messages":
-        client = anthropic.Anthropic(base_url=call.url, api_key=call.key)
+        client = anthropic.Anthropic(base_url=call.url, api_key=KEY, max_retries=call.retries)
     else:
-        client = openai.OpenAI(base_url=f"{call.url}/v1", api_key=call.key)
+        client = openai.OpenAI(base_url=f"{call.url}/v1", api_key=KEY, max_retries=call.retries)
     try:
         with client:
             {"chat": chat, "responses": responses, "messages": messages}[call.dialect](

@@ -76,7 +76,7 @@ def test_a_proxy_that_refuses_is_named_without_its_password(ask, provider, start
     gateway = start_gateway(upstream, env={"SSL_CERT_FILE": provider.authority})
     outcome = ask(Call(gateway.url, "chat", "whole"))
     assert outcome.status == 502
-    assert "proxy authentication" in outcome.error
+    assert "proxy authorization required" in outcome.error
     assert "mistyped" not in outcome.error
 
 

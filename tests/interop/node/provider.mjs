@@ -2,7 +2,8 @@
 // Usage: node provider.mjs KEY_AND_CERTIFICATE.pem. It prints its ports as one line of JSON.
 //
 // PUT /script takes a list of steps, one for each request, the last of which repeats. GET /seen lists those requests.
-// A step is {status} for a refusal, or {text, call, delay_ms, cut}; `cut` ends a stream halfway, "abruptly" or "politely".
+// A step is {status} for a refusal, or {text, call, delay_ms, cut}.
+// `cut` ends a stream halfway, "abruptly" or "politely". The proxy leads to the provider and nowhere else.
 
 import { once } from "node:events";
 import { readFileSync } from "node:fs";

@@ -5,8 +5,8 @@ import { createInterface } from "node:readline";
 import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 
-async function chat({ url, key, mode, request, headers }, outcome) {
-  const { completions } = new OpenAI({ baseURL: `${url}/v1`, apiKey: key }).chat;
+async function chat({ url, key, retries, mode, request, headers }, outcome) {
+  const { completions } = new OpenAI({ baseURL: `${url}/v1`, apiKey: key, maxRetries: retries }).chat;
   if (mode === "stream") {
     for await (const chunk of await completions.create({ ...request, stream: true }, { headers })) {
       outcome.text += chunk.choices[0].delta.content ?? "";
@@ -22,8 +22,8 @@ async function chat({ url, key, mode, request, headers }, outcome) {
   outcome.tokens = [usage.prompt_tokens, usage.completion_tokens];
 }
 
-async function responses({ url, key, mode, request, headers }, outcome) {
-  const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: key }).responses;
+async function responses({ url, key, retries, mode, request, headers }, outcome) {
+  const client = new OpenAI({ baseURL: `${url}/v1`, apiKey: key, maxRetries: retries }).responses;
   if (mode === "stream") {
     for await (const event of await client.create({ ...request, stream: true }, { headers })) {
       if (event.type === "response.output_text.delta") outcome.text += event.delta;
@@ -40,8 +40,8 @@ async function responses({ url, key, mode, request, headers }, outcome) {
   outcome.tokens = [usage.input_tokens, usage.output_tokens];
 }
 
-async function messages({ url, key, mode, request, headers }, outcome) {
-  const client = new Anthropic({ baseURL: url, apiKey: key }).messages;
+async function messages({ url, key, retries, mode, request, headers }, outcome) {
+  const client = new Anthropic({ baseURL: url, apiKey: key, maxRetries: retries }).messages;
   if (mode === "stream") {
     for await (const event of await client.create({ ...request, stream: true }, { headers })) {
       if (event.delta?.type === "text_delta") outcome.text += event.delta.text;
