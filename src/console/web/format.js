@@ -25,7 +25,9 @@ export const compact = (value) =>
   value < 100_000 ? count(value) : number(value, { notation: "compact", maximumSignificantDigits: 3 });
 
 /** Rounds down, so that 100% means all. @param {number} share */
-export const percent = (share) => `${count(Math.floor(share * 1000 + 1e-9) / 10)}%`;
+export function percent(share) {
+  return share > 0 && share < 0.001 ? "< 0.1%" : `${count(Math.floor(share * 1000 + 1e-9) / 10)}%`;
+}
 
 /** One call costs a fraction of a cent, so small amounts keep three digits. @param {number} amount */
 export function money(amount, currency = "USD") {

@@ -34,6 +34,10 @@ test("the overview shows a refused key and an open breaker", async (t) => {
   const gateway = await start(t, `api_keys = ["${REVOKED_KEY}", "good-provider-key"]`);
   const page = await openConsole(t, gateway, "overview");
   await shows(card(page, "Upstreams"), "Breaker closed Key 1 · healthy Key 2 · healthy");
+  // A conversation keeps to one key, so it takes several to try both.
+  for (let turn = 0; turn < 30; turn++) {
+    await gateway.chat("priced", {}, { messages: [{ role: "user", content: `Question ${turn}` }] });
+  }
   for (let calls = 0; (await gateway.chat("down")).status !== 503; calls++) assert(calls < 500, "it never opened");
   await shows(card(page, "Upstreams"), "Breaker open: down Key 1 · refused Key 2 · healthy");
 });

@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
 
-export const MARKUP = `<img src=x onerror="alert(1)"><b>bold</b>`;
+export const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
 export const REVOKED_KEY = "revoked-provider-key";
 
 const usage = { prompt_tokens: 1000, completion_tokens: 500 };

@@ -48,9 +48,9 @@ const literal = (value) => JSON.stringify(value, null, 4).replaceAll("\n", "\n  
 export function python({ api, headers, body, needsKey }) {
   const { module, client, base, variable, method, test, text } = SDKS[api];
   const given = Object.entries(body).filter(([, value]) => value !== undefined);
-  // The SDKs refuse a header that is not ASCII, unless it is bytes.
+  // The SDKs refuse a header that is not ASCII; the gateway decodes an agent's name.
   const extra = Object.entries(headers).map(
-    ([name, value]) => `${literal(name)}: ${literal(value)}${/^[ -~]*$/.test(value) ? "" : ".encode()"}`,
+    ([name, value]) => `${literal(name)}: ${literal(value.replace(/[^ -~]+/g, encodeURIComponent))}`,
   );
   const baseUrl = `base_url=${literal(location.origin + base)}`;
   return [
