@@ -14,11 +14,11 @@ PARTS = {"speed": speed, "floor": floor, "behaviour": behaviour}
 
 
 def arguments() -> argparse.Namespace:
-    parts = "\n".join(f"  {name:10} {module.__doc__}" for name, module in PARTS.items())
+    listing = "\n".join(f"  {name:10} {module.__doc__}" for name, module in PARTS.items())
     parser = argparse.ArgumentParser(
         prog="benches/compare",
         description=__doc__,
-        epilog=f"parts:\n{parts}\n\npeers: {', '.join(PEERS)}\n\n"
+        epilog=f"parts:\n{listing}\n\npeers: {', '.join(PEERS)}\n\n"
         "OUTRIGGER_BIN names the binary; without it, the release binary is built.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

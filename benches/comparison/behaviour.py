@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from comparison.peers import Peer
@@ -28,6 +29,16 @@ class Scene:
         waiter = self.client.post(self.peer.address(wire.request(*messages, **fields)), headers)
         await asyncio.wait([waiter], timeout=PATIENCE)
         return waiter.result() if waiter.done() else Reply(0, seconds=PATIENCE)
+
+
+async def ensure_set_up(scene: Scene) -> None:
+    """A gateway that fails with a healthy upstream is set up wrongly, and must not be judged."""
+    whole = await scene.ask(wire.user("Hello."))
+    stream = STREAM_HEAD + chunk(wire.text_event("At the warehouse.") + wire.STREAM_END) + LAST_CHUNK
+    scene.mock.handler = lambda exchange: exchange.write(stream)
+    for reply in (whole, await scene.ask(wire.user("Hello again."), stream=True)):
+        if not reply.ok or b"warehouse" not in reply.body or wire.has_error_event(reply.body):
+            raise ChildProcessError(f"{scene.peer.name} fails a plain request: {reply.label()} {reply.body[:500]!r}")
 
 
 async def burst(scene: Scene) -> str:
@@ -102,7 +113,7 @@ async def cut_stream(scene: Scene, last_bytes: bytes) -> str:
 
     scene.mock.handler = begin
     reply = await scene.ask(wire.user(f"Tell me story {len(last_bytes)}."), stream=True)
-    if wire.ends_in_error(reply.body):
+    if wire.has_error_event(reply.body):
         return "error event"
     if not reply.ok:
         return failure(reply)
@@ -115,7 +126,7 @@ def failure(reply: Reply) -> str:
     return f"status {reply.status}" if reply.is_whole else "broken connection"
 
 
-SCENES = {
+SCENES: dict[str, Callable[[Scene], Awaitable[str]]] = {
     f"{BURST} at once, against a hidden limit of {HIDDEN_RATE} a second": burst,
     f"One key, {DUPLICATES} times at once and once more": duplicates,
     f"A history four times the window of {WINDOW_TOKENS:,} tokens": overflow,
@@ -132,8 +143,7 @@ async def run(peers: list[Peer]) -> None:
         report.progress(f"behaviour: {peer.name}")
         async with mock_upstream() as mock, peer.start(mock.port, cache=True) as gateway:
             scene = Scene(peer, gateway.client, mock)
-            if not (first := await scene.ask(wire.user("Hello."))).ok:
-                raise ChildProcessError(f"{peer.name} fails a plain request: {first.label()} {first.body[:500]!r}")
+            await ensure_set_up(scene)
             # The burst goes last, since a gateway may go on pacing or retrying after it.
             for name, play in reversed(SCENES.items()):
                 mock.calls = 0

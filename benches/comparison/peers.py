@@ -145,7 +145,7 @@ class Portkey(Peer):
             "x-portkey-custom-host": mock,
             "x-portkey-config": wire.encode({**config, "api_key": "mock"}).decode(),
         }
-        node = [self.node, "--import", FILES / "portkey/loopback.mjs"]
+        node: list[str | Path] = [self.node, "--import", FILES / "portkey/loopback.mjs"]
         command = [*node, self.package / "build/start-server.js", f"--port={port}", "--headless"]
         with scratch_folder() as home, running(command, home, {"NODE_ENV": "production"}, GATEWAY_CORE) as process:
             async with listening(process, Client(port, headers=headers)) as gateway:

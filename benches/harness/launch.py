@@ -9,5 +9,5 @@ from harness.install import BENCHES, python_packages
 if __name__ == "__main__":
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    python = python_packages("python", BENCHES / "requirements.txt") / "python"
+    python = str(python_packages("python", BENCHES / "requirements.txt") / "python")
     os.execv(python, [python, "-u", "-m", *sys.argv[1:]])

@@ -6,8 +6,8 @@ from random import Random
 
 from harness import wire
 
-COMMON = "the of to and a in is that for it with as on be by this are or when from each not after before".split()
-STEMS = "load press valv filt pump seal cool drain mount align bolt gear belt shaft fan duct coil wir fus lock".split()
+COMMON = ["the", "of", "to", "and", "a", "in", "is", "that", "for", "it", "with", "as", "on", "be", "by", "when"]
+STEMS = ["load", "press", "pump", "seal", "cool", "drain", "mount", "align", "bolt", "gear", "belt", "coil", "lock"]
 PREFIXES = ["", "re", "pre", "un", "over", "under", "inter", "sub", "out", "counter", "micro", "auto"]
 SUFFIXES = ["", "s", "ed", "ing", "er", "able", "age", "way", "line", "work", "ment", "head"]
 WORDS = COMMON + [prefix + stem + suffix for prefix, suffix, stem in product(PREFIXES, SUFFIXES, STEMS)]

@@ -46,9 +46,10 @@ def text_event(text: str) -> bytes:
     return event(choices=[{"index": 0, "delta": {"content": text}, "finish_reason": None}])
 
 
-def ends_in_error(stream: bytes | bytearray) -> bool:
-    events = [line for line in stream.splitlines() if line.startswith(b"data:") and b"[DONE]" not in line]
-    return bool(events) and b'"error"' in events[-1]
+def has_error_event(stream: bytes | bytearray) -> bool:
+    """Whether OpenAI's SDK would raise an error on reading it."""
+    events = [line[5:] for line in stream.splitlines() if line.startswith(b"data: {") and line.endswith(b"}")]
+    return any(json.loads(data).get("error") for data in events)
 
 
 ANSWER = completion("Your order left the warehouse this morning and should be with you on Thursday. " * 4)

@@ -56,7 +56,12 @@ class Audit:
             self.replayed += b"idempotent-replayed" in reply.headers
             return SUCCEEDED
         rest = reply.body.removeprefix(faulty.OPENING % (call, attempt))
-        if fate is Fate.CUT and rest.startswith(b"data: {") and rest.count(b"data:") == 1 and wire.ends_in_error(rest):
+        if (
+            fate is Fate.CUT
+            and rest.startswith(b"data: {")
+            and rest.count(b"data:") == 1
+            and wire.has_error_event(rest)
+        ):
             return CUT
         self.untruthful["a 200 that is not what the upstream sent"] += 1
         return "wrong answer"
