@@ -1,0 +1,21 @@
+//! The binary from outside. Each test starts a gateway of its own in front of a scripted provider on loopback.
+
+#![cfg(test)]
+
+mod harness;
+
+mod access;
+mod commands;
+mod context;
+mod cost;
+mod crash;
+mod idempotency;
+mod lifecycle;
+mod limits;
+mod proxy;
+mod retries;
+mod routing;
+mod streams;
+mod telemetry;
+mod tls;
+mod tool_guard;
