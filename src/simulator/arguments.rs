@@ -24,10 +24,10 @@ struct Inventor<'a, N> {
 
 impl<N: Iterator<Item = u32>> Inventor<'_, N> {
     fn value(&mut self, schema: &Value, depth: usize) -> Value {
+        self.left = self.left.saturating_sub(1);
         if depth > MAX_DEPTH || self.left == 0 {
             return Value::Null;
         }
-        self.left -= 1;
         let given = [&schema["const"], &schema["default"], &schema["enum"][0], &schema["examples"][0]];
         if let Some(given) = given.into_iter().find(|given| !given.is_null()) {
             return given.clone();

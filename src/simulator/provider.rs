@@ -25,6 +25,9 @@ const BURST: u32 = 10;
 const FAILS_EVERY: u64 = 17;
 const CUTS_EVERY: u64 = 23;
 const BOTCHES_EVERY: u64 = 3;
+/// The one model with outages: it is down for the first third of each minute, counted from its first call.
+pub const UNSTEADY_MODEL: &str = "unsteady-preview";
+const OUTAGE_SECONDS: u64 = 20;
 const REMEMBERED_FAILURES: usize = 1000;
 const MODELS: [&str; 4] = ["gpt-4.1-mini", "gpt-4.1", "claude-sonnet-4-5", "deepseek-v3.2"];
 
@@ -50,6 +53,7 @@ struct State {
     busy_until: HashMap<u64, Instant>,
     /// Requests that have failed once, and so never will again.
     failed: VecDeque<u64>,
+    first_outage: Option<Instant>,
     admitted: u64,
     own_streams: u64,
     tool_calls: u64,
@@ -64,6 +68,10 @@ impl State {
             *until += CALL_INTERVAL;
             advance(&mut self.admitted)
         })
+    }
+
+    fn is_down(&mut self, model: &str, now: Instant) -> bool {
+        model == UNSTEADY_MODEL && (now - *self.first_outage.get_or_insert(now)).as_secs() % 60 < OUTAGE_SECONDS
     }
 
     fn fails(&mut self, serial: u64, request: u64) -> bool {
@@ -96,6 +104,9 @@ fn respond(state: &Mutex<State>, request: &Request<Bytes>) -> Reply {
 
 fn generate(state: &Mutex<State>, request: &Request<Bytes>, dialect: Dialect, body: &Value) -> Reply {
     let (headers, model) = (request.headers(), body["model"].as_str().unwrap_or(MODELS[0]));
+    if state.lock().is_down(model, Instant::now()) {
+        return refusal(dialect, 503, "model_unavailable", "this model is down for now");
+    }
     let key = headers.get(header::AUTHORIZATION).or(headers.get("x-api-key"));
     let Some(serial) = state.lock().admit(hash((key, model)), Instant::now()) else {
         return refusal(dialect, 429, "rate_limit_exceeded", "too many requests").header("retry-after", "0");
@@ -172,6 +183,39 @@ mod tests {
         let (mut state, start) = (State::default(), Instant::now());
         let mut admitted = |account, now| (0..100).filter_map(|_| state.admit(account, now)).count();
         assert_eq!([admitted(1, start), admitted(2, start), admitted(1, start + Duration::from_secs(1))], [10, 10, 5]);
+    }
+
+    #[test]
+    fn one_model_has_outages_and_recovers_from_each() {
+        let (mut state, start) = (State::default(), Instant::now());
+        let mut is_down = |model, seconds| state.is_down(model, start + Duration::from_secs(seconds));
+        assert_eq!([0, 19, 20, 59, 60].map(|at| is_down(UNSTEADY_MODEL, at)), [true, true, false, false, true]);
+        assert!(!is_down(MODELS[0], 0));
+    }
+
+    #[test]
+    fn an_overflow_is_refused_in_the_words_of_its_dialect() {
+        let said = ["maximum context length is 32000", "exceeds the context window", "prompt is too long"];
+        for (dialect, words) in Dialect::ALL.into_iter().zip(said) {
+            let body = json!({"messages": [{"role": "user", "content": "word".repeat(WINDOW)}]}).to_string();
+            let reply = respond(&Mutex::default(), &Request::post(dialect.path()).body(body.into()).unwrap());
+            let [Step::Send(body)] = &reply.steps[..] else { panic!("an error is sent whole") };
+            assert!(reply.status == 400 && str::from_utf8(body).unwrap().contains(words), "{body:?}");
+        }
+    }
+
+    #[test]
+    fn a_users_own_streams_are_never_cut() {
+        let cuts = |agent: &str| {
+            let state = Mutex::default();
+            let replies = (0..100).map(|model| {
+                let body = json!({"model": model.to_string(), "stream": true, "input": "Hello?"}).to_string();
+                let request = Request::post(Dialect::Responses.path()).header(header::USER_AGENT, agent);
+                respond(&state, &request.body(body.into()).unwrap())
+            });
+            replies.flat_map(|reply| reply.steps).filter(|step| matches!(step, Step::Cut)).count()
+        };
+        assert_eq!([cuts("OpenAI/Python"), cuts(traffic::USER_AGENT)], [0, 4]);
     }
 
     #[test]

@@ -7,6 +7,7 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::provider::UNSTEADY_MODEL;
 use super::wire::{Dialect, items};
 
 pub const USER_AGENT: &str = "outrigger-demo";
@@ -29,6 +30,7 @@ pub async fn send_traffic(gateway_url: String) {
                 every(900, |round| agents.support(round)),
                 every(2000, |round| agents.support_in_chinese(round)),
                 every(1500, |round| agents.review_code(round)),
+                every(3000, |round| agents.translate(round)),
                 every(5000, |round| agents.research(round)),
                 every(15_000, |round| agents.label_batch(round)),
             );
@@ -92,6 +94,13 @@ impl Agents {
             messages.push(json!({"role": "assistant", "content": reply["content"]}));
             messages.push(json!({"role": "user", "content": [result]}));
         }
+    }
+
+    /// Its model has outages, during which a fallback answers.
+    async fn translate(&self, round: u64) {
+        let question = format!("Translate into French: {}", QUESTIONS[round as usize % QUESTIONS.len()]);
+        let body = json!({"model": UNSTEADY_MODEL, "messages": [user(&question)]});
+        send(self.post("translator", Dialect::Chat, &body)).await;
     }
 
     /// Its tool result is larger than the window.
