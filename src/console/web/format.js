@@ -38,11 +38,10 @@ export function money(amount, currency = "USD") {
   return number(amount, { style: "currency", currency, currencyDisplay, ...digits });
 }
 
-/** Marked `>` if some calls had no price, and `≈` if some were estimated. @param {Spending} row */
+/** Marked `+` if some calls had no price, and `≈` if some were estimated. @param {Spending} row */
 export function spending(row, { code, per_usd } = { code: "USD", per_usd: 1 }) {
   if (row.cost_usd === null) return t.unknown;
-  const marks = (row.unpriced_requests ? "> " : "") + (row.estimated_requests ? "≈" : "");
-  return marks + money(row.cost_usd * per_usd, code);
+  return (row.estimated_requests ? "≈" : "") + money(row.cost_usd * per_usd, code) + (row.unpriced_requests ? "+" : "");
 }
 
 /** @param {{usage: Usage | null, cost_usd: number | null}} request */

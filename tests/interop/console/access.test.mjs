@@ -46,6 +46,18 @@ test("it asks for the keys that are set, and keeps them out of addresses and sto
   await shows(page.locator("h1"), "Enter the admin key");
 });
 
+test("it passes on why the admin API is closed, or a report cannot be read", async (t) => {
+  const page = await openConsole(t, await startGateway(t, await startProvider(t)), "cost", { failures: /403|503/ });
+  const refuse = (route, status, message) =>
+    page.route(route, (call) => call.fulfill({ status, json: { error: { message } } }));
+  await shows(page.locator(".figures"), "Spent $0.00");
+  await refuse(/admin\/usage/, 503, "the store is down");
+  await page.getByLabel("Today").check();
+  await shows(page.getByRole("alert"), "Could not load this. HTTP 503: the store is down");
+  await refuse(/admin\/status/, 403, "set `server.admin_key`");
+  await shows(page.locator("main"), /The console is closed .* set `server.admin_key`/);
+});
+
 test("it says when the gateway is gone, and carries on when it is back", async (t) => {
   const { config } = await startProvider(t);
   const first = await startGateway(t, { config });

@@ -20,7 +20,7 @@ test("the overview starts with the base URL, then counts what happens", async (t
   for (const isReloaded of [false, true]) {
     if (isReloaded) await page.reload();
     await shows(page.locator(".figures"), /Requests 5 .* Success rate 80% 1 failed/);
-    await shows(page.locator(".figures"), /Spent today > \$0\.20 .* Saved today \$0\.20/);
+    await shows(page.locator(".figures"), /Spent today \$0\.20\+ .* Saved today \$0\.20/);
     await shows(page.locator(".savings"), "429s waited out 1 Failures retried 1 Model fallbacks 0");
     await shows(page.locator(".savings"), "Duplicates replayed 1");
     await shows(card(page, "Traffic"), "Answered 4 Failed 1");
@@ -51,7 +51,7 @@ test("requests are filtered, and each has a timeline and ids to copy", async (t)
   await counts(rows, 4);
   await shows(rows.nth(1), /silent .* ≈\d+ → \d+ ≈\$0\.\d+/);
   await page.getByLabel("Show").selectOption("Failed");
-  await shows(rows, /^[\d:]+ 400 default refused [^:]+$/);
+  await shows(rows, /^[\d:]+ 400 default refused Rejected [^:]+$/);
   await page.getByLabel("Show").selectOption("Fell back");
   await rows.click();
   await shows(page.locator(".timeline"), /Fell back priced · Server error .* scripted · priced · 200/);

@@ -25,7 +25,7 @@ test("cost is shown by agent, model and day, with what is unknown or estimated m
   await shows(rows.nth(0), /^writer 9\d(\.\d)?% 2 2,000 1,000 – \$0\.40 CN¥2\.80$/);
   await shows(rows.nth(1), /^审稿人 .* ≈\$0\.00\d+ ≈CN¥0\.0\d+$/);
   await shows(rows.nth(2), "=1+1 – 1 1,000 500 – unknown unknown");
-  await shows(page.locator(".figures"), /Spent > ≈\$0\.4\d > ≈CN¥2\.\d\d Upstream calls 4 1 with no known price/);
+  await shows(page.locator(".figures"), /Spent ≈\$0\.4\d\+ ≈CN¥2\.\d\d\+ Upstream calls 4 1 with no known price/);
   await shows(card(page, "Breakdown"), /≈ marks an estimate.* no known price/);
   await shows(card(page, "Budgets"), "writer Agent · today Used up $0.40 / $0.40");
   await shows(card(page, "Budgets"), "writer Agent · this month $0.40 / $10.00");

@@ -159,7 +159,7 @@ function upstreamState({ name, url, queued, in_flight, keys, limits, open_circui
     html("div", { class: "row" }, html("h3", {}, name), html("code", {}, url), load),
     html("div", { class: "row" }, [
       ...(circuits.length ? circuits : [badge("good", words.circuitClosed)]),
-      ...(keys.length ? keyStates : [badge("plain", words.forwardsKey)]),
+      ...(keys.length ? keyStates : [badge("plain", words.noKeys)]),
     ]),
     limits.length > 0 && table(columns, limits.slice(0, MAX_LANES)),
     limits.length > MAX_LANES && html("small", {}, words.moreLanes(count(limits.length - MAX_LANES))),

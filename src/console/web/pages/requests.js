@@ -52,7 +52,7 @@ export function requestsPage(visit) {
       { title: fields.status, cell: outcome },
       { title: fields.agent, cell: (request) => clipped(request.agent) },
       { title: fields.model, cell: (request) => clipped(request.model ?? request.route) },
-      { title: words.help, style: "minor", cell: marks },
+      { title: words.events, style: "minor", cell: (request) => [reason(request), ...marks(request)] },
       { title: fields.duration, style: "number minor", cell: (request) => duration(request.duration_ms) },
       { title: fields.tokens, style: "number minor", cell: (request) => tokens(request.usage) },
       { title: fields.cost, style: "number minor", cell: cost },
@@ -77,6 +77,11 @@ function outcome({ status, error }) {
   if (!error) return badge(status < 400 ? "good" : "bad", String(status));
   // A stream that fails has already sent its 200.
   return badge(error === "caller_left" ? "plain" : "bad", status < 400 ? word(t.faults, error) : String(status));
+}
+
+/** @param {Finished} request */
+function reason({ status, error }) {
+  return error && status >= 400 && badge("plain", word(t.faults, error));
 }
 
 /** @param {Finished} request */

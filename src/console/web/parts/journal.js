@@ -54,8 +54,10 @@ export function journalPage({ signal, query }, { words, load, columns, filters, 
     });
     tally.textContent = t.journal.tally(count(matching.length), count(items.length));
     more.hidden = matching.length <= shown;
+    const left = list.firstElementChild?.scrollLeft;
     if (matching.length) fill(list, table(columns, matching.slice(0, shown), open));
     else fill(list, items.length ? empty(t.journal.noMatch, t.journal.noMatchHint) : whenEmpty());
+    if (left) list.firstElementChild?.scrollTo({ left });
   }
 
   function narrow() {
