@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use super::tokens::count;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     System,
@@ -44,16 +42,15 @@ pub struct Conversation<'a> {
     pub fixed_tokens: usize,
 }
 
-impl Turn<'_> {
-    /// The tokens that stay for as long as the turn does.
-    pub(super) fn rigid_tokens(&self) -> usize {
-        self.opaque_tokens + self.calls.iter().map(|call| count(call)).sum::<usize>()
+impl Conversation<'_> {
+    /// The latest turn in which the user speaks.
+    pub(super) fn question(&self) -> Option<usize> {
+        self.turns.iter().rposition(Turn::asks)
     }
 }
 
-impl Conversation<'_> {
-    pub fn tokens(&self) -> usize {
-        let turn = |turn: &Turn| turn.rigid_tokens() + turn.texts.iter().map(|part| count(&part.text)).sum::<usize>();
-        self.fixed_tokens + self.turns.iter().map(turn).sum::<usize>()
+impl Turn<'_> {
+    pub(super) fn asks(&self) -> bool {
+        self.role == Role::User && !self.texts.is_empty()
     }
 }

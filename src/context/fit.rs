@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
-use super::conversation::{Conversation, Role};
-use super::{indexes::Indexes, shrink::shrink, tokens::count};
+use super::conversation::Conversation;
+use super::draft::Draft;
+use super::edits::Edits;
+use super::history::History;
+use super::indexes::Indexes;
+use super::standing::Standing;
 
 pub type PieceId = [u8; 32];
 
@@ -37,6 +41,7 @@ pub enum Item {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fitted {
     pub items: Vec<Item>,
+    /// Texts that are far over the budget are estimated from samples.
     pub tokens_before: usize,
     pub tokens_after: usize,
     /// What was cut and why, for people.
@@ -58,52 +63,27 @@ pub enum Fit {
 }
 
 pub fn fit(conversation: &Conversation, options: &Options) -> Fit {
-    let turns = &conversation.turns;
-    let size = |at: usize| {
-        turns[at].rigid_tokens() + turns[at].texts.iter().map(|part| options.indexes.count(&part.text)).sum::<usize>()
+    let draft = match Draft::new(conversation, options.budget, options.indexes) {
+        Ok(draft) => draft,
+        Err(tokens) => return Fit::Fits { tokens },
     };
-    let tokens_before = conversation.fixed_tokens + (0..turns.len()).map(size).sum::<usize>();
-    if tokens_before <= options.budget {
-        return Fit::Fits { tokens: tokens_before };
-    }
-    let question = turns.iter().rposition(|turn| turn.role == Role::User);
-    let last_unit = turns.iter().rposition(|turn| !turn.attached).unwrap_or(0);
-    let (mut items, mut tokens, mut dropping, mut dropped) = (Vec::new(), tokens_before + 20, false, 0);
-    for (at, turn) in turns.iter().enumerate() {
-        if !turn.attached {
-            let stays = turn.pinned || turn.role == Role::System || Some(at) == question || at >= last_unit;
-            dropping = tokens > options.budget && !stays;
+    let room = options.budget.saturating_sub(conversation.fixed_tokens);
+    let mut edits = Edits::default();
+    if edits.tokens(&draft) > room {
+        let history = History::new(&draft, options);
+        let standing = Standing::new(&draft, room, history.least());
+        let needed = conversation.fixed_tokens + standing.least() + history.least();
+        if needed > options.budget {
+            return Fit::TooLarge { needed };
         }
-        if dropping {
-            tokens -= size(at);
-            dropped += 1;
-        } else {
-            items.push(Item::Kept { turn: at, texts: Vec::new() });
-        }
+        history.fit(standing.room_for_history(room, history.least()), &mut edits);
+        standing.fit(room, &mut edits);
     }
-    let mut steps = vec![format!("dropped {dropped} old turns")];
-    for item in items.iter_mut().rev() {
-        let Item::Kept { turn, texts } = item else { continue };
-        for part in &turns[*turn].texts {
-            let before = count(&part.text);
-            let room = before.saturating_sub(tokens.saturating_sub(options.budget)).max(100);
-            let shrunk = shrink(&part.text, room, "");
-            if let Some(shrunk) = &shrunk {
-                tokens = tokens - before + count(shrunk);
-                steps.push(format!("shrank turn {turn}"));
-            }
-            texts.push(shrunk);
-        }
+    let tokens_after = conversation.fixed_tokens + edits.tokens(&draft);
+    if tokens_after > options.budget {
+        return Fit::TooLarge { needed: tokens_after };
     }
-    tokens -= 20;
-    if dropped > 0 {
-        let note = format!("[{dropped} earlier messages omitted]");
-        tokens += 4 + count(&note);
-        let at = turns.iter().take_while(|turn| turn.role == Role::System).count();
-        items.insert(at.min(items.len() - 1), Item::Note(note));
-    }
-    if tokens > options.budget {
-        return Fit::TooLarge { needed: tokens };
-    }
-    Fit::Changed(Fitted { items, tokens_before, tokens_after: tokens, steps, unsummarised: Vec::new() })
+    let (steps, unsummarised) = (edits.explain(&draft), std::mem::take(&mut edits.unsummarised));
+    let tokens_before = draft.tokens_before;
+    Fit::Changed(Fitted { items: edits.into_items(draft), tokens_before, tokens_after, steps, unsummarised })
 }

@@ -2,12 +2,22 @@
 //!
 //! `docs/context.md` describes the pipeline and its limits.
 
+mod allot;
 mod conversation;
+mod draft;
+mod edits;
 mod fit;
+mod history;
 mod indexes;
+mod literal;
+mod lossless;
+mod question;
+mod rank;
 mod reading;
+mod segments;
 mod shrink;
 mod split;
+mod standing;
 mod tokens;
 
 pub use conversation::{Conversation, Role, Text, Turn};
@@ -17,3 +27,6 @@ pub use reading::{Reading, reading};
 pub use shrink::shrink;
 pub use split::split;
 pub use tokens::count;
+
+#[cfg(test)]
+mod tests;

@@ -3,6 +3,10 @@
 use std::ops::Range;
 
 use super::conversation::{Conversation, Role};
+use super::question::{self, MAX_PLAIN_BYTES};
+
+/// A shorter text is an instruction or a remark.
+const MIN_DOCUMENT_BYTES: usize = 8000;
 
 #[derive(Debug)]
 pub struct Reading {
@@ -11,13 +15,33 @@ pub struct Reading {
     pub documents: Vec<(usize, usize, Range<usize>)>,
 }
 
+/// `None` if there is no question or no document.
 pub fn reading(conversation: &Conversation) -> Option<Reading> {
-    let asked = conversation.turns.iter().rfind(|turn| turn.role == Role::User)?.texts.last()?;
-    let question = asked.text.trim_end().rsplit("\n\n").next()?.to_owned();
-    let mut documents = Vec::new();
+    let asked = conversation.question()?;
+    let longest = conversation.turns.iter().flat_map(|turn| &turn.texts).map(|part| part.text.len()).max()?;
+    let (mut asks, mut documents) = (Vec::new(), Vec::new());
     for (at, turn) in conversation.turns.iter().enumerate() {
-        let long = turn.texts.iter().enumerate().filter(|(_, part)| turn.chunk || part.text.len() > 8000);
-        documents.extend(long.map(|(index, part)| (at, index, 0..part.text.len())));
+        let has_short_ask = turn.texts.iter().any(|part| !part.from_tool && part.text.len() <= MAX_PLAIN_BYTES);
+        for (index, part) in turn.texts.iter().enumerate() {
+            let text = &*part.text;
+            let is_ask = at == asked && !part.from_tool;
+            // Long instructions beside a far longer document are still instructions.
+            let least =
+                if turn.role == Role::System { MIN_DOCUMENT_BYTES.max(longest / 8) } else { MIN_DOCUMENT_BYTES };
+            if text.len() < least && (is_ask || !turn.chunk) {
+                asks.extend(is_ask.then_some(text));
+            } else if is_ask && !has_short_ask {
+                let body = question::body(text);
+                asks.extend([text[..body.start].trim(), text[body.end..].trim()]);
+                documents.push((at, index, body));
+            } else if turn.role == Role::System && !turn.chunk {
+                documents.push((at, index, question::body(text)));
+            } else {
+                documents.push((at, index, 0..text.len()));
+            }
+        }
     }
-    (!documents.is_empty()).then_some(Reading { question, documents })
+    // The ends of a document stay in the request, but only the question's are shown to those who read the rest.
+    asks.retain(|ask| !ask.is_empty());
+    (!documents.is_empty()).then(|| Reading { question: asks.join("\n\n"), documents })
 }

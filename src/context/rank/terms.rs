@@ -1,0 +1,192 @@
+//! Turns text into terms: stems where there are spaces, and runs of characters where there are none.
+
+use std::cell::RefCell;
+use std::hash::Hasher;
+
+use rust_stemmers::{Algorithm, Stemmer};
+use rustc_hash::FxHasher;
+
+/// A hash. The lowest bit marks a weak term: a word's start, or a single ideograph.
+pub type Term = u32;
+
+const MAX_STEMMED_BYTES: usize = 32;
+/// Words that start alike are often forms of one word, in languages that have no stemmer here too.
+const PREFIX_CHARS: usize = 4;
+const REMEMBERED_WORDS: usize = 1 << 15;
+
+thread_local! {
+    /// By a word's hash: its stem and its start. Stemming costs twenty times as much as looking here.
+    static STEMS: RefCell<Vec<(u64, Term, Option<Term>)>> = RefCell::new(vec![(0, 0, None); REMEMBERED_WORDS]);
+}
+
+pub fn is_weak(term: Term) -> bool {
+    term & 1 == 1
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Script {
+    Spaced,
+    /// Chinese, Japanese and Korean: a character or two make a word.
+    Ideographic,
+    /// Thai, Lao, Khmer, Burmese and Tibetan: letters, but no spaces between words.
+    Unspaced,
+    None,
+}
+
+fn script(sign: char) -> Script {
+    match u32::from(sign) {
+        0..0x80 if sign.is_ascii_alphanumeric() => Script::Spaced,
+        0..0x80 | 0x964 | 0x965 => Script::None,
+        0x3040..0xa000 | 0xac00..0xd7b0 | 0xf900..0xfb00 | 0x20000..0x32400 => Script::Ideographic,
+        0xe00..0x10a0 | 0x1780..0x1800 => Script::Unspaced,
+        // Combining marks, which are not all letters to Unicode.
+        0x300..0x370 | 0x900..0xe00 => Script::Spaced,
+        _ if sign.is_alphanumeric() => Script::Spaced,
+        _ => Script::None,
+    }
+}
+
+pub fn scan(text: &str, terms: &mut Vec<Term>) {
+    STEMS.with_borrow_mut(|stems| {
+        let mut rest = text;
+        while let Some(first) = rest.chars().next() {
+            let length = match script(first) {
+                Script::None => first.len_utf8(),
+                Script::Spaced => compound(rest, stems, terms),
+                script => grams(rest, script, terms),
+            };
+            rest = &rest[length..];
+        }
+    });
+}
+
+/// Reads words joined as in `10.2.0.7` or `order_77`, which count as a whole too if there is a digit among them.
+fn compound(text: &str, stems: &mut [(u64, Term, Option<Term>)], terms: &mut Vec<Term>) -> usize {
+    let (mut start, mut has_digit) = (0, false);
+    loop {
+        let end = start + word_length(&text[start..]);
+        let word = &text[start..end];
+        if word.bytes().any(|byte| byte.is_ascii_digit()) {
+            has_digit = true;
+            terms.push(strong(hash(word)));
+        } else {
+            humps(word, stems, terms);
+        }
+        let next = end + text[end..].bytes().take(2).take_while(|byte| matches!(byte, b'.' | b'_' | b'-')).count();
+        if next == end || !text[next..].starts_with(|sign| script(sign) == Script::Spaced) {
+            if has_digit && start > 0 {
+                terms.push(strong(hash(&text[..end])));
+            }
+            return end;
+        }
+        start = next;
+    }
+}
+
+fn word_length(text: &str) -> usize {
+    let ascii = text.bytes().take_while(u8::is_ascii_alphanumeric).count();
+    text[ascii..].find(|sign| script(sign) != Script::Spaced).map_or(text.len(), |at| ascii + at)
+}
+
+/// A word, and the parts of one in camel case.
+fn humps(word: &str, stems: &mut [(u64, Term, Option<Term>)], terms: &mut Vec<Term>) {
+    let mut push = |word: &str| {
+        let hash = hash(word);
+        let known = &mut stems[(hash >> 20) as usize % REMEMBERED_WORDS];
+        if known.0 != hash {
+            let (stem, prefix) = stem(word);
+            *known = (hash, stem, prefix);
+        }
+        terms.push(known.1);
+        terms.extend(known.2);
+    };
+    let mut start = 0;
+    for (at, pair) in word.as_bytes().windows(2).enumerate() {
+        if pair[1].is_ascii_uppercase() && pair[0].is_ascii_lowercase() {
+            push(&word[start..=at]);
+            start = at + 1;
+        }
+    }
+    if start > 0 {
+        push(&word[start..]);
+    }
+    push(word);
+}
+
+fn stem(word: &str) -> (Term, Option<Term>) {
+    if word.len() > MAX_STEMMED_BYTES {
+        return (strong(hash(word)), None);
+    }
+    let word = word.to_lowercase();
+    let algorithm = match word.chars().next().map_or(0, u32::from) {
+        0x370..0x400 => Algorithm::Greek,
+        0x400..0x500 => Algorithm::Russian,
+        0x600..0x700 => Algorithm::Arabic,
+        _ => Algorithm::English,
+    };
+    let prefix = word.char_indices().nth(PREFIX_CHARS - 1).map(|(at, last)| &word[..at + last.len_utf8()]);
+    (strong(hash(&Stemmer::create(algorithm).stem(&word))), prefix.map(|prefix| strong(hash(prefix)) | 1))
+}
+
+/// Reads a run without spaces as overlapping groups of characters, a short weak one and a longer one.
+fn grams(text: &str, run: Script, terms: &mut Vec<Term>) -> usize {
+    let short_bits = if run == Script::Ideographic { 21 } else { 42 };
+    let mix = |gram: u64| strong(gram.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mut window = 0u64;
+    for (at, sign) in text.char_indices() {
+        if script(sign) != run {
+            return at;
+        }
+        window = (window << 21 | u64::from(sign)) & ((1 << (short_bits + 21)) - 1);
+        terms.push(mix(window & ((1 << short_bits) - 1)) | 1);
+        if window >> short_bits != 0 {
+            terms.push(mix(window));
+        }
+    }
+    text.len()
+}
+
+/// Blind to the case of ASCII letters.
+fn hash(word: &str) -> u64 {
+    let mut hasher = FxHasher::default();
+    for chunk in word.as_bytes().chunks(8) {
+        let packed = chunk.iter().fold(0, |packed, byte| packed << 8 | u64::from(byte.to_ascii_lowercase()));
+        hasher.write_u64(packed ^ packed >> 29);
+    }
+    (hasher.finish() | 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn strong(hash: u64) -> Term {
+    (hash >> 32) as Term & !1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shared(left: &str, right: &str) -> usize {
+        let (mut lefts, mut rights) = (Vec::new(), Vec::new());
+        scan(left, &mut lefts);
+        scan(right, &mut rights);
+        lefts.iter().filter(|term| !is_weak(**term) && rights.contains(term)).count()
+    }
+
+    #[test]
+    fn forms_of_a_word_meet() {
+        assert_eq!(shared("Mounting failures", "mount failure"), 2);
+        assert_eq!(shared("SIM pin", "isSimPinSecure"), 2);
+        assert_eq!(shared("Книгами", "книга"), 1);
+        assert_eq!(shared("mount", "amount"), 0);
+    }
+
+    #[test]
+    fn an_address_counts_as_a_whole() {
+        assert_eq!(shared("10.0.3.7?", "from /10.0.3.7:80"), 1 + shared("10.0.3.7?", "from /10.3.0.7:80"));
+    }
+
+    #[test]
+    fn scripts_without_spaces_meet_in_runs_of_characters() {
+        assert_eq!(shared("送钢化膜吗", "赠一张钢化膜。"), 2);
+        assert!(shared("ราคาเท่าไร", "สินค้านี้ราคาถูก") >= 2);
+    }
+}
