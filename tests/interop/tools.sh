@@ -16,10 +16,10 @@ install_once() {
     echo "$pins" >"$folder/.pins"
 }
 
-# python_packages NAME: what tests/interop/pins/NAME.txt pins. To renew that file:
+# python_packages NAME [PINS]: PINS defaults to tests/interop/pins/NAME.txt, which is renewed with
 #   uv pip compile --upgrade --no-annotate --no-header NAME.in --output-file NAME.txt
 python_packages() {
-    local folder=$TOOLS/python-$1 pins=tests/interop/pins/$1.txt
+    local folder=$TOOLS/python-$1 pins=${2:-tests/interop/pins/$1.txt}
     install_once "$folder" "$TOOLS $(python3 --version) $(cksum <"$pins")" make_virtual_environment "$folder" "$pins"
 }
 
@@ -73,7 +73,8 @@ need_node() {
 # Sets OUTRIGGER_BIN to an absolute path, building the debug binary if none is given.
 need_gateway() {
     if [[ -z ${OUTRIGGER_BIN:-} ]]; then
-        cargo build --locked
+        # With the tests, so that this and `cargo test` share one build of the dependencies.
+        cargo build --locked --bins --tests
         OUTRIGGER_BIN=${CARGO_TARGET_DIR:-target}/debug/outrigger
     fi
     if [[ ! -f $OUTRIGGER_BIN || ! -x $OUTRIGGER_BIN ]]; then

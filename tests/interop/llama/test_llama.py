@@ -26,9 +26,9 @@ def gateway(server, tmp_path):
 
 def conversation():
     messages = [{"role": "system", "content": "You are a helpful assistant. Answer in one sentence."}]
-    for day in range(1, 61):
-        messages.append({"role": "user", "content": f"On day {day} we sailed {day * 7 % 40 + 10} miles in light wind."})
-        messages.append({"role": "assistant", "content": f"I have written day {day} in the log."})
+    for miles in range(2, 62):
+        messages.append({"role": "user", "content": f"How many metres are there in {miles} nautical miles?"})
+        messages.append({"role": "assistant", "content": f"There are {miles * 1852} metres in {miles} nautical miles."})
     return [*messages, {"role": "user", "content": "What is the capital of France?"}]
 
 
