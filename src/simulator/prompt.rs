@@ -135,7 +135,9 @@ mod tests {
             json!({"messages": [
                 asked,
                 {"role": "assistant", "content": [{"type": "tool_use", "name": "look"}]},
-                {"role": "user", "content": [{"type": "tool_result", "content": [{"type": "text", "text": "Because."}]}]},
+                {"role": "user", "content": [
+                    {"type": "tool_result", "content": [{"type": "text", "text": "Because."}]},
+                ]},
             ]}),
         ];
         for request in &requests {

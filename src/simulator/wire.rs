@@ -76,7 +76,8 @@ impl Dialect {
     pub fn overflow(self, tokens: usize, window: usize) -> Value {
         let message = match self {
             Self::Chat => format!(
-                "This model's maximum context length is {window} tokens. However, your messages resulted in {tokens} tokens."
+                "This model's maximum context length is {window} tokens. \
+                 However, your messages resulted in {tokens} tokens."
             ),
             Self::Responses => "Your input exceeds the context window of this model.".to_owned(),
             Self::Anthropic => format!("prompt is too long: {tokens} tokens > {window} maximum"),
@@ -135,9 +136,10 @@ impl Answer {
             message["tool_calls"] = self.numbered_calls().map(written).collect();
         }
         let Usage { input, cached, output } = self.usage;
+        let (id, reason) = (format!("chatcmpl-{}", self.serial), self.reason(["length", "tool_calls", "stop"]));
         json!({
-            "id": format!("chatcmpl-{}", self.serial), "object": "chat.completion", "created": now(), "model": self.model,
-            "choices": [{"index": 0, "message": message, "finish_reason": self.reason(["length", "tool_calls", "stop"])}],
+            "id": id, "object": "chat.completion", "created": now(), "model": self.model,
+            "choices": [{"index": 0, "message": message, "finish_reason": reason}],
             "usage": {
                 "prompt_tokens": input + cached, "completion_tokens": output, "total_tokens": input + cached + output,
                 "prompt_tokens_details": {"cached_tokens": cached},

@@ -197,3 +197,19 @@ async fn a_request_that_never_finishes_is_dropped() {
     assert_has(&bodiless, &["408", "server.read_timeout"]);
     assert_eq!(provider.count(), 0);
 }
+
+/// Azure's API Management and Cloudflare's gateway take their keys in headers of their own.
+#[tokio::test]
+async fn a_key_in_a_gateways_own_header_is_a_credential_too() {
+    let other = Provider::start().await;
+    let settings = format!("[upstreams.other]\nurl = '{}'\n[models.other]\nupstream = 'other'", other.url());
+    let (gateway, provider) = start(&settings).await;
+    for name in ["ocp-apim-subscription-key", "cf-aig-authorization"] {
+        for tenant in ["a", "b"].map(|tenant| format!("{name}-{tenant}")) {
+            assert!(!gateway.chat().header(name, &tenant).keyed("k").await.is_replay(), "{name}");
+            assert_eq!(provider.last().header(name), tenant);
+        }
+        gateway.chat().header(name, "a").model("other").await.ok();
+        assert_eq!(other.last().header(name), "");
+    }
+}

@@ -123,7 +123,8 @@ async fn a_conversation_is_fitted_to_a_cap_with_its_calls_paired() {
 
 #[tokio::test]
 async fn the_lowest_of_the_limits_holds() {
-    let limits = "[context]\nmax_input_tokens = 6000\n[models.small]\ncontext_window = 4000\n[agents.thrifty]\nmax_input_tokens = 1000";
+    let limits = "[context]\nmax_input_tokens = 6000\n[models.small]\ncontext_window = 4000\n\
+        [agents.thrifty]\nmax_input_tokens = 1000";
     let (gateway, _provider) = start(limits).await;
     let small = || long(&gateway, Chat).model("small");
     for (request, most) in [

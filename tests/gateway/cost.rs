@@ -3,7 +3,8 @@
 use crate::harness::*;
 
 /// The provider's usual answer costs $0.20.
-const PRICE: &str = "[models.m]\nprice = { input = 1000, cached_input = 100, cache_write = 1250, cache_write_1h = 2000, output = 5000 }";
+const PRICE: &str = "[models.m]
+price = { input = 1000, cached_input = 100, cache_write = 1250, cache_write_1h = 2000, output = 5000 }";
 
 #[track_caller]
 fn assert_row(row: &Value, expected: Value) {
@@ -167,4 +168,27 @@ async fn a_client_escapes_its_budget_by_no_other_agent_or_unpriced_model() {
     request.clone().agent("one").await.ok();
     assert_eq!(request.agent("another").await.error(), "402 budget_exceeded");
     assert_eq!(provider.count(), 2);
+}
+
+/// JSON parsers take the last of two members with one name, and read escapes in names.
+#[tokio::test]
+async fn the_model_that_is_billed_is_the_one_that_the_provider_reads() {
+    let (gateway, _provider) = start(&format!("{PRICE}\n[models.free]\nprice = {{ input = 0, output = 0 }}")).await;
+    for body in [r#"{"model":"free","model":"m"}"#, r#"{"model":"free","mod\u0065l":"\u006d"}"#] {
+        assert_eq!(gateway.chat().body(body).await.header("x-outrigger-cost-usd"), "0.2", "{body}");
+    }
+}
+
+#[tokio::test]
+async fn with_redis_down_only_keyed_and_budgeted_calls_are_refused() {
+    let (_port, dead) = reserved_port();
+    let store = format!("[store]\nurl = 'redis://:SECRET@{dead}'");
+    let (gateway, provider) = start(&format!("rps = 100\n{PRICE}\n{store}\n[agents.a]\ndaily_budget_usd = 1")).await;
+    gateway.chat().await.ok();
+    for request in [gateway.chat().keyed("k"), gateway.chat().agent("a")] {
+        let refused = request.await;
+        assert_eq!((&*refused.error(), refused.header("retry-after")), ("503 store_unavailable", "1"));
+        assert_lacks(&(gateway.log() + refused.text()), &["SECRET"]);
+    }
+    assert_eq!(provider.count(), 1);
 }

@@ -1,6 +1,7 @@
 //! Starting, reloading and stopping.
 
 use rustix::process::Signal;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::*;
 
@@ -137,4 +138,36 @@ async fn a_bad_or_missing_file_leaves_the_old_configuration_in_force() {
     gateway.home.configure("[clients.bot]\nkey = 'new-key'");
     reload("reloaded the configuration", "new-key").await;
     assert_eq!(gateway.chat().bearer("old-key").await.status, 401);
+}
+
+#[tokio::test]
+async fn a_damaged_store_is_named_and_left_as_it_is() {
+    let (mut gateway, _provider) = start("").await;
+    gateway.stop().await;
+    let files = std::fs::read_dir(gateway.home.path("data")).unwrap().map(|file| file.unwrap().path());
+    let (files, damage) = (files.collect::<Vec<_>>(), "not a database ".repeat(500));
+    files.iter().for_each(|file| std::fs::write(file, &damage).unwrap());
+    let database = files.iter().min().unwrap();
+    assert_has(&gateway.home.run(&[]).await.exits(1).err, &[database.to_str().unwrap()]);
+    assert!(std::fs::read_to_string(database).unwrap() == damage);
+}
+
+#[tokio::test]
+async fn the_greeting_has_the_line_to_paste_and_the_log_is_plain_text() {
+    let provider = Provider::start().await;
+    let home = Home::new(&provider.url(), "");
+    let mut child = home.command(&[]).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+    let mut line_with = async |text: &str| loop {
+        let line = patiently(text, lines.next_line()).await.unwrap().unwrap();
+        if line.contains(text) {
+            break line;
+        }
+    };
+    let pasted = line_with("base_url=").await;
+    let address = pasted.trim().strip_prefix("base_url=\"http://").unwrap().strip_suffix("/v1\"").unwrap();
+    Caller { address: address.parse().unwrap() }.chat().model("m\n\u{1b}[31m").await.ok();
+    let logged = line_with("route=/v1/chat/completions").await;
+    assert_has(&logged, &["status=200", "attempts=1"]);
+    assert_lacks(&logged, &["\u{1b}"]);
 }

@@ -161,3 +161,10 @@ async fn a_request_larger_than_the_bucket_goes_when_that_is_full() {
     let (gateway, _provider) = start("tpm = 100").await;
     gateway.chat().turns([user(&"word ".repeat(1000))]).await.ok();
 }
+
+#[tokio::test]
+async fn a_caller_who_cannot_wait_is_served_if_there_is_no_need_to() {
+    let (gateway, _provider) = start("max_wait = '0s'\nmax_queue = 0\nrps = 1000\ntpm = 100000").await;
+    gateway.chat().await.ok();
+    gateway.chat().header("x-outrigger-timeout", "0").keyed("k").await.ok();
+}

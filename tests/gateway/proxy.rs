@@ -86,7 +86,8 @@ async fn headers_pass_both_ways_except_those_for_one_hop() {
         ("x-codex-turn-state", "abc"),
     ];
     let kept = [
-        ("connection", "x-hop"),
+        ("connection", "Upgrade, x-hop"),
+        ("upgrade", "h2c"),
         ("x-hop", "1"),
         ("te", "trailers"),
         ("proxy-authorization", "Basic eDp5"),

@@ -184,3 +184,17 @@ async fn endless_429s_end_at_max_wait_with_the_upstreams_own_error() {
     assert_eq!((&*received.error(), received.header("x-should-retry")), ("429 theirs", ""));
     assert!(provider.count() <= 21, "{} attempts in half a second", provider.count());
 }
+
+#[tokio::test]
+async fn a_wait_that_is_named_only_in_the_errors_body_counts_too() {
+    let (gateway, provider) = start("max_wait = '20s'").await;
+    let errors = [
+        json!({"error": {"code": "rate_limit_exceeded", "message": "Please try again in 7m12.5s."}}),
+        json!([{"error": {"status": "RESOURCE_EXHAUSTED", "message": "Quota exceeded.\nPlease retry in 41.5s."}}]),
+        json!({"error": {"code": "429", "message": "Token rate limit exceeded. Please retry after 55 seconds."}}),
+    ];
+    for (at, error) in errors.into_iter().enumerate() {
+        provider.then(Reply::json(429, &error));
+        assert_eq!(gateway.chat().model(&format!("m{at}")).await.status, 429, "{error}");
+    }
+}

@@ -134,7 +134,7 @@ async fn a_reply_is_read_for_what_it_is_whatever_its_label() {
         ("text/plain", &events),
         ("text/event-stream; charset=utf-8", &format!("\u{feff}{events}")),
         ("text/event-stream", &document),
-        ("application/json", &document),
+        ("application/json", &format!("\n\n\n{document}")),
     ];
     for (label, body) in cases {
         provider.then(plain(200, label, body.clone()));
@@ -211,4 +211,35 @@ async fn an_endless_event_is_cut_off() {
     let received = ask(&gateway, Chat).await;
     assert_eq!((received.error().as_str(), received.said().as_str()), ("200 upstream_bad_response", "First words,"));
     latch.until_abandoned().await;
+}
+
+#[tokio::test]
+async fn real_providers_habits_pass_untouched() {
+    let (gateway, provider) = start("").await;
+    let chunk = |delta, reason| json!({"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]});
+    let (text, end) = (chunk(json!({"content": "Hi."}), Value::Null), chunk(json!({}), json!("stop")));
+    let billed = |chunk: &Value| with(chunk, json!({"usage": {"prompt_tokens": 100, "completion_tokens": 20}}));
+    let habits = [
+        vec![json!({"choices": [], "prompt_filter_results": [], "usage": null}), text.clone(), billed(&end)],
+        vec![billed(&text), end.clone(), json!({"choices": [{"content_filter_results": {}}]})],
+        vec![with(&text, json!({"error": null})), end.clone(), billed(&chunk(json!({"content": ""}), Value::Null))],
+        vec![chunk(json!({"reasoning_content": "Hm.", "tool_calls": []}), json!("")), billed(&text)],
+        vec![billed(&chunk(json!({"content": "Hi.", "tool_calls": null}), json!("stop")))],
+    ];
+    for habit in habits {
+        let sent = Chat.frame(&habit);
+        provider.then(stream(sent.clone()));
+        assert_eq!(gateway.chat().streamed(true).await.text(), sent.concat());
+    }
+    gateway.until_metric("tokens_total kind=output", 100).await;
+}
+
+/// Some relays close a stream in good form when their own upstream has failed.
+#[tokio::test]
+async fn a_stream_of_nothing_but_its_end_marker_is_retried() {
+    let (gateway, provider) = start("").await;
+    for preamble in ["", &answer(Chat).0[0]] {
+        provider.then(stream([format!("{preamble}data: [DONE]\n\n")]));
+        assert_eq!(ask(&gateway, Chat).await.attempts(), 2);
+    }
 }

@@ -1,4 +1,4 @@
-//! An upstream with a private certificate authority.
+//! Reaching an upstream that has a private certificate authority, directly and through proxies.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener};
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;
 
@@ -38,7 +39,7 @@ fn serve_tls() -> SocketAddr {
 }
 
 #[tokio::test]
-async fn it_is_trusted_once_ssl_cert_file_names_it() {
+async fn a_private_authority_is_trusted_once_ssl_cert_file_names_it() {
     let home = Home::new(&format!("https://{}/v1", serve_tls()), "");
     let refused = home.serve(&[]).await.get("/v1/files").await;
     assert_eq!((&*refused.error(), refused.attempts()), ("502 upstream_unreachable", 1));
@@ -46,4 +47,35 @@ async fn it_is_trusted_once_ssl_cert_file_names_it() {
 
     home.write("authority.pem", AUTHORITY);
     assert_eq!(home.serve(&[("SSL_CERT_FILE", "authority.pem")]).await.get("/v1/files").await.text(), "private");
+}
+
+#[tokio::test]
+async fn tls_is_tunnelled_through_http_and_socks_proxies() {
+    let upstream = serve_tls();
+    let (connect, port) = (format!("CONNECT {upstream} HTTP/1.1\r\n"), upstream.port().to_be_bytes());
+    // For each step of the handshake: how the gateway's message ends, and the proxy's answer.
+    let http: &[(&[u8], &[u8])] = &[(connect.as_bytes(), b""), (b"\r\n\r\n", b"HTTP/1.1 200 OK\r\n\r\n")];
+    let target = [&[127, 0, 0, 1][..], &port].concat();
+    let socks: &[(&[u8], &[u8])] = &[(&[5, 1, 0], &[5, 0]), (&target, &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])];
+    for (scheme, handshake) in [("http", http), ("socks5", socks)] {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let settings = format!("proxy = '{scheme}://{}'", listener.local_addr().unwrap());
+        let home = Home::new(&format!("https://{upstream}/v1"), &settings);
+        home.write("authority.pem", AUTHORITY);
+        let gateway = home.serve(&[("SSL_CERT_FILE", "authority.pem")]).await;
+        let call = gateway.get("/v1/files").spawn();
+        let proxy = async {
+            let (mut socket, mut read) = (listener.accept().await.unwrap().0, Vec::new());
+            for (ending, answer) in handshake {
+                while !read.ends_with(ending) {
+                    read.push(socket.read_u8().await.unwrap());
+                }
+                socket.write_all(answer).await.unwrap();
+            }
+            let mut onward = tokio::net::TcpStream::connect(upstream).await.unwrap();
+            drop(tokio::io::copy_bidirectional(&mut socket, &mut onward).await);
+        };
+        patiently("the tunnel to be used", proxy).await;
+        assert_eq!(call.await.unwrap().text(), "private");
+    }
 }

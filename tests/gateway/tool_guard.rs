@@ -251,7 +251,10 @@ async fn a_stream_cut_inside_a_call_is_an_error_and_the_call_is_not_closed() {
 #[tokio::test]
 async fn untidy_fragments_raise_no_false_alarm() {
     let (gateway, provider) = start("").await;
-    let part = |members: Value, name: Value, arguments: Value| json!({"tool_calls": [with(&members, json!({"function": {"name": name, "arguments": arguments}}))]});
+    let part = |members: Value, name: Value, arguments: Value| {
+        let function = json!({"name": name, "arguments": arguments});
+        json!({"tool_calls": [with(&members, json!({"function": function}))]})
+    };
     let [name, none, whole, head, tail] =
         [json!("weather"), Value::Null, json!(GOOD), json!(GOOD[..9]), json!(GOOD[9..])];
     let at = |index: u8, id: &str| json!({"index": index, "id": id});
@@ -303,4 +306,22 @@ async fn a_keyed_stream_is_asked_again_and_replayed_as_corrected() {
     assert_eq!(calls(&first), [GOOD_CALL]);
     assert_eq!(request.await.text(), first.text());
     assert_ne!(provider.seen()[0].header("idempotency-key"), provider.last().header("idempotency-key"));
+}
+
+#[tokio::test]
+async fn tools_that_have_no_schema_to_check_raise_no_false_alarm() {
+    let (gateway, provider) = start("").await;
+    let patch = json!({"type": "custom_tool_call", "call_id": "c", "name": "apply_patch", "input": "*** Begin Patch"});
+    let patching = with(&weather("").document(Responses), json!({"output": [patch]}));
+    let cases = [
+        (Anthropic, json!({"type": "bash_20250124", "name": "bash"}), calling(&[("bash", "{}")]).document(Anthropic)),
+        (Responses, json!({"type": "custom", "name": "apply_patch"}), patching),
+        (Responses, json!({"type": "namespace", "name": "files", "tools": []}), weather(GOOD).document(Responses)),
+        (Chat, json!({"type": "function", "function": {"name": "weather"}}), weather(LACKING).document(Chat)),
+    ];
+    for (dialect, tool, answer) in cases {
+        provider.then(Reply::json(200, &answer));
+        let received = gateway.ask(dialect).with(json!({"tools": [tool]})).await;
+        assert_eq!((received.json(), received.attempts()), (answer, 1));
+    }
 }
