@@ -9,7 +9,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProvider};
 use opentelemetry::{Context, KeyValue, Value};
-use opentelemetry_otlp::SpanExporter;
+use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
@@ -32,12 +32,13 @@ pub fn start() -> Result<(), String> {
     if !is_wanted || variable("OTEL_SDK_DISABLED").as_deref() == Some("true") {
         return Ok(());
     }
-    if variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL")).as_deref()
-        == Some("grpc")
-    {
-        return Err("OTLP over gRPC is not supported; set `OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf` and use the collector's HTTP port".into());
-    }
-    let exporter = SpanExporter::builder().with_http().build().map_err(|error| error.to_string())?;
+    let protocol = match variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL")).as_deref() {
+        None | Some("http/protobuf") => Protocol::HttpBinary,
+        Some("http/json") => Protocol::HttpJson,
+        Some(_) => return Err("only OTLP over HTTP is supported; set `OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf` and use the collector's HTTP port".into()),
+    };
+    let exporter =
+        SpanExporter::builder().with_http().with_protocol(protocol).build().map_err(|error| error.to_string())?;
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|list| list.contains("service.name="));
     let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("outrigger") };
@@ -96,7 +97,9 @@ impl Span {
         let mut carried = HashMap::new();
         TraceContextPropagator::new().inject_context(&self.0, &mut carried);
         for (name, value) in carried.into_iter().filter(|(_, value)| !value.is_empty()) {
-            headers.extend(HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()));
+            if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) {
+                headers.insert(name, value);
+            }
         }
     }
 

@@ -36,6 +36,7 @@ impl Dialect for Chat {
         if !choices.has_content() {
             return match () {
                 () if usage.is_object() => Signal::Usage,
+                () if choices.is_missing() && data.get("object").is("error") => progress.fail(),
                 () if choices.is_missing() && data.has_content() && !data.is_object() => Signal::Content,
                 () => Signal::Preamble,
             };

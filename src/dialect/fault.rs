@@ -97,16 +97,17 @@ impl<'a> Said<'a> {
     fn read(body: &'a [u8]) -> Self {
         let root = Node::new(body);
         let root = root.first().or(root);
-        let error = root.get("error").or(root.get("response").get("error")).or(root);
-        let [code, kind, status, details, message, detail, metadata] =
-            error.pick(["code", "type", "status", "details", "message", "detail", "metadata"]);
+        let nested = || root.get("response").or(root.get("choices").first()).get("error");
+        let error = root.get("error").or(nested()).or(root);
+        let [code, kind, status, details, message, detail, brief, metadata] =
+            error.pick(["code", "type", "status", "details", "message", "detail", "msg", "metadata"]);
         let lower = |node: Node| {
             let text = node.text().unwrap_or_else(|| String::from_utf8_lossy(node.raw()));
             text[..text.floor_char_boundary(READ_BYTES)].to_lowercase()
         };
         let codes = [code, kind, status, details.get("error_code")].map(lower).join(" ");
         // OpenRouter wraps the provider's own words in its metadata.
-        let message = [message.or(detail).or(error), metadata.get("raw")].map(lower).join(" ");
+        let message = [message.or(detail).or(brief).or(error), metadata.get("raw")].map(lower).join(" ");
         Self { error, codes, message }
     }
 

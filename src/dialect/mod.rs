@@ -179,16 +179,25 @@ pub fn guess(request: &[u8]) -> &'static dyn Dialect {
 pub enum Whole {
     Answer(Option<Usage>),
     Error,
-    /// Empty, or JSON that stops short.
+    /// Empty, plain text, or JSON that stops short.
     Broken,
 }
 
 pub fn read_whole(dialect: &dyn Dialect, body: &[u8]) -> Whole {
     let root = Node::new(body);
-    let ([usage, error, choices], is_whole) = root.pick_checked(["usage", "error", "choices"]);
+    let ([usage, error, choices, object, success], is_whole) =
+        root.pick_checked(["usage", "error", "choices", "object", "success"]);
+    // Older vLLM and some relays have no `error` member, and OpenRouter puts it in a choice.
+    let is_error = match choices.has_content() {
+        false => error.has_content() || object.is("error") || success.raw() == b"false",
+        true => {
+            memchr::memmem::find(choices.raw(), b"\"error\"").is_some()
+                && choices.first().get("finish_reason").is("error")
+        }
+    };
     match () {
-        () if root.is_missing() || (root.is_object() && !is_whole) => Whole::Broken,
-        () if error.has_content() && !choices.has_content() => Whole::Error,
+        () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => Whole::Broken,
+        () if is_error => Whole::Error,
         () => Whole::Answer(dialect.read_usage(usage, Usage::default())),
     }
 }

@@ -101,7 +101,7 @@ impl Dialect for Responses {
                 "message" if !content.is_missing() => reader.content(content, false),
                 "function_call" | "custom_tool_call" => reader.call(call_id, name, arguments.or(custom_input)),
                 "function_call_output" | "custom_tool_call_output" => reader.content(output, true),
-                "compaction" => {
+                "compaction" | "additional_tools" => {
                     reader.opaque(item);
                     reader.pin();
                 }
@@ -140,8 +140,8 @@ impl Dialect for Responses {
             let [status, output] = response.or(*document).pick(["status", "output"]);
             found.cut_short |= status.is("incomplete");
             for item in output.items().chain([item]) {
-                let [item_kind, id, call_id, name, arguments] =
-                    item.pick(["type", "id", "call_id", "name", "arguments"]);
+                let [item_kind, id, call_id, namespace, name, arguments] =
+                    item.pick(["type", "id", "call_id", "namespace", "name", "arguments"]);
                 found.is_final |= is_hosted(item_kind);
                 if !item_kind.is("function_call") {
                     continue;
@@ -151,6 +151,7 @@ impl Dialect for Responses {
                 let at = earlier.filter(|_| !kind.is_missing()).unwrap_or(found.calls.len());
                 found.calls.resize_with(found.calls.len().max(at + 1), ToolCall::default);
                 known.extend(names.map(|name| (name, at)));
+                found.calls[at].namespace = namespace.text().unwrap_or_default().into_owned();
                 found.calls[at].name.assign(name);
                 if arguments.has_content() || !kind.is("response.output_item.added") {
                     found.calls[at].arguments.assign(arguments);

@@ -77,6 +77,7 @@ impl<'a> Part<'a> {
 
 #[derive(Default)]
 pub struct ToolCall<'a> {
+    pub namespace: String,
     pub name: Part<'a>,
     pub arguments: Part<'a>,
 }
@@ -106,19 +107,42 @@ pub struct Declared<'a> {
     pub is_complete: bool,
 }
 
-pub fn declared(request: Node) -> Declared {
-    let [tools, functions] = request.pick(["tools", "functions"]);
-    let mut declared = Declared { schemas: HashMap::new(), is_complete: tools.or(functions).has_content() };
-    for tool in tools.or(functions).items() {
-        let [kind, function, custom] = tool.pick(["type", "function", "custom"]);
+impl<'a> Declared<'a> {
+    pub fn schema_of(&self, call: &ToolCall) -> Option<Node<'a>> {
+        self.schemas.get(&qualified(&call.namespace, &call.name.text)).copied()
+    }
+
+    fn add(&mut self, tool: Node<'a>, namespace: &str) {
+        let [kind, function, custom, deferred, members] =
+            tool.pick(["type", "function", "custom", "defer_loading", "tools"]);
         let [name, parameters, input_schema] =
             function.or(custom).or(tool).pick(["name", "parameters", "input_schema"]);
         let kind = kind.text().unwrap_or_default();
-        declared.is_complete &=
-            !["search_tool", "tool_search", "namespace", "toolset"].iter().any(|k| kind.contains(k));
-        if let Some(name) = name.text() {
-            declared.schemas.insert(name.into_owned(), parameters.or(input_schema));
+        self.is_complete &= !deferred.is_true()
+            && !["search_tool", "tool_search", "namespace", "toolset"].iter().any(|k| kind.contains(k));
+        match name.text() {
+            Some(name) if kind == "namespace" && namespace.is_empty() && !name.is_empty() => {
+                members.items().for_each(|tool| self.add(tool, &name))
+            }
+            Some(name) => drop(self.schemas.insert(qualified(namespace, &name), parameters.or(input_schema))),
+            None => {}
         }
+    }
+}
+
+/// Plain functions may also be listed in a namespace of their own.
+fn qualified(namespace: &str, name: &str) -> String {
+    if matches!(namespace, "" | "functions") { name.to_owned() } else { format!("{namespace}.{name}") }
+}
+
+pub fn declared(request: Node) -> Declared {
+    let [tools, functions, input] = request.pick(["tools", "functions", "input"]);
+    let mut declared = Declared { schemas: HashMap::new(), is_complete: tools.or(functions).has_content() };
+    tools.or(functions).items().for_each(|tool| declared.add(tool, ""));
+    // Codex puts its tools among the turns, as does a search for tools.
+    for added in input.items().map(|item| item.get("tools")).filter(|tools| tools.has_content()) {
+        declared.is_complete = false;
+        added.items().for_each(|tool| declared.add(tool, ""));
     }
     declared
 }
@@ -137,4 +161,30 @@ pub fn with_remark(dialect: &dyn Dialect, request: &Payload, remark: &str) -> Op
             splice.replace(turns, json::array([question, remark.into_bytes()]));
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tools_are_found_in_namespaces_and_among_the_turns() {
+        let request = br#"{"input":[{"type":"additional_tools","tools":[
+            {"type":"namespace","name":"functions","tools":[{"name":"f","parameters":1}]},
+            {"type":"namespace","name":"mcp","tools":[{"name":"f","parameters":2}]}]}]}"#;
+        let declared = declared(Node::new(request));
+        let schema_in = |namespace: &str| {
+            let mut call = ToolCall { namespace: namespace.into(), ..ToolCall::default() };
+            call.name.assign(Node::new(br#""f""#));
+            declared.schema_of(&call).and_then(Node::u64)
+        };
+        assert_eq!(["", "functions", "mcp", "other"].map(schema_in), [Some(1), Some(1), Some(2), None]);
+        assert!(!declared.is_complete);
+    }
+
+    #[test]
+    fn a_deferred_tool_means_that_others_may_be_called() {
+        assert!(declared(Node::new(br#"{"tools":[{"name":"a"}]}"#)).is_complete);
+        assert!(!declared(Node::new(br#"{"tools":[{"name":"a","defer_loading":true}]}"#)).is_complete);
+    }
 }

@@ -9,6 +9,8 @@ pub mod meter;
 pub mod observe;
 pub mod retry;
 pub mod route;
+#[cfg(test)]
+mod testing;
 pub mod tool_guard;
 pub mod upstream;
 

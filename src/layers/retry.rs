@@ -117,3 +117,60 @@ fn hand_over(mut upstreams: Failure, refusal: &Failure) -> Failure {
     }
     upstreams
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layers::testing::{Script, answer, call, refusal};
+
+    /// The outcome, and the seconds between attempts.
+    async fn run(call: Call, outcomes: impl IntoIterator<Item = Outcome>) -> (Outcome, Vec<f64>) {
+        let settings =
+            config::Retry { max_retries: 4, base_delay: Duration::from_secs(1), max_delay: Duration::from_secs(5) };
+        let retry = Retry { settings, telemetry: Arc::new(Telemetry::new().unwrap()), inner: Script::new(outcomes) };
+        let outcome = retry.call(call).await;
+        (outcome, retry.inner.called_at.lock().windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()).collect())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_delay_doubles_up_to_its_cap_and_then_the_sdk_is_told_to_stop() {
+        for seed in 0..20 {
+            fastrand::seed(seed);
+            let (outcome, gaps) = run(call("{}", None), (0..5).map(|_| refusal(500, Some(0)))).await;
+            assert!(outcome.err().unwrap().retries_spent);
+            assert_eq!(gaps.len(), 4);
+            for (gap, ceiling) in gaps.iter().zip([1.0, 2.0, 4.0, 5.0]) {
+                assert!((ceiling / 2.0..=ceiling + 0.001).contains(gap), "{gaps:?}");
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_hint_is_a_floor_and_one_of_hours_is_handed_over() {
+        let (outcome, gaps) = run(call("{}", None), [refusal(503, Some(20)), answer()]).await;
+        assert!(outcome.is_ok() && gaps == [20.0], "{gaps:?}");
+
+        let start = Instant::now();
+        let (outcome, _) = run(call("{}", None), [refusal(503, Some(7200))]).await;
+        assert!(!outcome.err().unwrap().retries_spent && start.elapsed().is_zero());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_backoff_outlasts_the_callers_patience() {
+        let start = Instant::now();
+        let (outcome, _) = run(call("{}", Some(Duration::from_secs(10))), [refusal(503, Some(20))]).await;
+        assert!(outcome.is_err() && start.elapsed().is_zero());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_429_uses_up_no_retry() {
+        let (outcome, gaps) = run(call("{}", None), (0..10).map(|_| refusal(429, None)).chain([answer()])).await;
+        assert!(outcome.is_ok() && gaps.len() == 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_call_that_may_have_stored_something_is_not_resent() {
+        let (outcome, gaps) = run(call(r#"{"background":true}"#, None), [refusal(429, None), refusal(500, None)]).await;
+        assert_eq!((outcome.err().unwrap().status.as_u16(), gaps.len()), (500, 1));
+    }
+}

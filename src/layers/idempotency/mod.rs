@@ -125,6 +125,10 @@ impl<H: Handler> Idempotency<H> {
             let (calls, flight) = (self.calls.clone(), seat.flight());
             reply.on_end(move |_| calls.note_saving(&request, payload.model(), flight.cost()));
         }
+        if let Ok(reply) = &mut outcome {
+            // The caller counts as waiting for as long as it reads.
+            reply.on_end(move |_| drop(seat));
+        }
         outcome
     }
 }

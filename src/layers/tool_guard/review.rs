@@ -148,7 +148,7 @@ impl Review {
 
 fn review(call: &ToolCall, declared: &Declared, cut_short: bool) -> Reviewed {
     let (name, mut arguments) = (call.name.text.clone(), call.arguments.text.clone());
-    let schema = declared.schemas.get(&name);
+    let schema = declared.schema_of(call);
     let state = if schema.is_none() && declared.is_complete {
         let mut names: Vec<_> = declared.schemas.keys().map(String::as_str).collect();
         names.sort_unstable();

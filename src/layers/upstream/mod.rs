@@ -3,6 +3,8 @@
 mod events;
 mod reading;
 mod request;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error;
 

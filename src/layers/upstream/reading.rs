@@ -146,7 +146,7 @@ pub fn judge(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
         Whole::Error => Err(Failure::upstream(head.status, head.headers, bytes.clone(), &bytes)),
         _ if is_page => Err(web_page(&call.upstream)),
         Whole::Broken if head.status == StatusCode::OK => {
-            Err(bad_response(&call.upstream, "sent an empty or cut-off reply"))
+            Err(bad_response(&call.upstream, "sent a reply that is empty, cut off or not JSON"))
         }
         Whole::Broken => Ok(Reply::whole(head.status, head.headers, bytes)),
         Whole::Answer(usage) => {

@@ -20,7 +20,7 @@ pub fn build(call: &Call) -> Result<http::Request<Full<Bytes>>, Failure> {
     let (endpoint, settings) = (call.endpoint(), &call.upstream.settings);
     let mut headers = call.request.headers.clone();
     let mut query = endpoint.query().map(std::borrow::Cow::from);
-    if !settings.forward_key {
+    if !call.forwards_credentials() {
         ACCOUNT_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
     }
     if let Some(text) = query.as_mut().filter(|_| !call.forwards_credentials()) {
