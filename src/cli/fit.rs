@@ -48,16 +48,17 @@ pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
         Some(DialectName::Anthropic) => ANTHROPIC,
         None => dialect::guess(&payload.bytes),
     };
-    let Some((tokens, _)) = dialect.transcript(&payload.bytes).map(|transcript| transcript.size()) else {
+    let count = |payload: &Payload| dialect.transcript(&payload.bytes).map_or(0, |transcript| transcript.size().0);
+    if dialect.transcript(&payload.bytes).is_none() {
         let hint = "hint: save the whole body of a request, with its `messages` or `input`; history that is stored upstream cannot be fitted";
         return Err(Stop::Misused(format!("`{}` holds no conversation\n{hint}", arguments.file.display())));
-    };
+    }
     let model = Routes::new(&config, None).model(payload.model()).cloned();
     if let Some(model) = model.as_ref().filter(|model| model.name != payload.model()) {
         payload = payload.with_model(&model.name);
     }
     let bounds = Bounds::new(&config.context, model.as_deref(), "default", &payload, Lesson::default());
-    if bounds.budget(tokens).is_none() && bounds.chunking().is_none() {
+    if bounds.configured_budget().is_none() && bounds.chunking().is_none() {
         return Err(Stop::Misused("there is no limit to fit to\nhint: pass `--max-input-tokens N`".into()));
     }
     if config.context.summary_model.is_some() {
@@ -69,7 +70,7 @@ pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
     fitted.steps.iter().for_each(|step| tell(&format!("- {step}")));
     match fitted.tokens {
         Some((before, after)) => tell(&format!("{before} tokens before, {after} after.")),
-        None => tell(&format!("{tokens} tokens: the conversation fits, and is sent as it is.")),
+        None => tell(&format!("{} tokens: the conversation fits, and is sent as it is.", count(&payload))),
     }
     print(&[fitted.payload.bytes.trim_ascii_end(), b"\n"].concat())?;
     Ok(ExitCode::SUCCESS)

@@ -6,6 +6,8 @@ mod demo;
 mod direct;
 mod fit;
 mod health;
+#[cfg(test)]
+mod reference;
 mod run;
 mod serve;
 mod usage;

@@ -1,7 +1,7 @@
 //! Every key of the configuration file, by table.
 
 /// `NAME` stands for a name that the user chooses.
-pub const KEYS: [(&str, &[&str]); 14] = [
+pub const KEYS: [(&str, &[&str]); 15] = [
     (
         "",
         &[
@@ -76,7 +76,8 @@ pub const KEYS: [(&str, &[&str]); 14] = [
             "price",
         ],
     ),
-    ("models.NAME.price", &["input", "cached_input", "cache_write", "cache_write_1h", "output"]),
+    ("models.NAME.price", &["input", "cached_input", "cache_write", "cache_write_1h", "output", "long_context"]),
+    ("models.NAME.price.long_context", &["above", "input", "cached_input", "cache_write", "cache_write_1h", "output"]),
     ("agents.NAME", &["daily_budget_usd", "monthly_budget_usd", "max_input_tokens"]),
     ("cost", &["time_zone", "currency", "exchange_rate"]),
     ("mcp.NAME", &["command", "env", "cwd", "url", "headers", "concurrency", "timeout", "max_result_tokens"]),

@@ -82,6 +82,14 @@ fn with_nothing_set_each_provider_gets_its_own_routes() {
 }
 
 #[test]
+fn a_price_may_have_a_higher_tier() {
+    let text = "[models.m]\nprice = { input = 1, long_context = { above = 1000, input = 2 } }";
+    let (_, price) = read(text, &sources(&[])).unwrap().prices.remove(0);
+    let cost = |input| price.cost(&crate::usage::Usage { input, ..Default::default() }).to_string();
+    assert_eq!([cost(1000), cost(2000)], ["0.001", "0.004"]);
+}
+
+#[test]
 fn every_example_loads() {
     let examples: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().collect();
     assert!(examples.len() >= 3);

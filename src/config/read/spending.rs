@@ -11,14 +11,24 @@ pub fn prices(root: &Section) -> Result<Vec<(String, Price)>> {
     let mut prices = Vec::new();
     for (name, model) in root.named("models")?.into_iter().filter(|(_, model)| model.has("price")) {
         let table = model.table("price")?;
-        let mut figures = serde_json::Map::new();
-        for key in keys::of("models.NAME.price") {
-            figures.extend(table.get::<f64>(key)?.map(|usd| ((*key).to_owned(), usd.into())));
+        let mut figures = rates(&table)?;
+        if table.has("long_context") {
+            let tier = table.table("long_context")?;
+            figures["long_context"] = rates(&tier)?;
+            figures["long_context"]["above"] = tier.required::<usize>("above")?.into();
         }
-        let price = serde_json::from_value(figures.into());
+        let price = serde_json::from_value(figures);
         prices.push((name, price.map_err(|error| model.error("price", format!("is not valid: {error}")))?));
     }
     Ok(prices)
+}
+
+fn rates(table: &Section) -> Result<serde_json::Value> {
+    let mut figures = serde_json::Map::new();
+    for key in keys::of("models.NAME.price").iter().filter(|key| **key != "long_context") {
+        figures.extend(table.get::<f64>(key)?.map(|usd| ((*key).to_owned(), usd.into())));
+    }
+    Ok(figures.into())
 }
 
 pub fn rules(root: &Section) -> Result<Rules> {
