@@ -7,16 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::ready;
 use std::time::Duration;
 
-use http::HeaderMap;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
-use super::headers::{self, Unit};
 use super::key::Grant;
 use super::keyring::Choice;
-use super::scheduler::{Attempt, Call, Entry, LONGEST_WAIT, Place, Scheduler};
-use super::{Answer, Estimate, KeyId, Keys, Limits, Next, Refusal, Request, Seconds, Snapshot, Ticket};
-use crate::usage::Usage;
+use super::scheduler::{Call, Entry, LONGEST_WAIT, Place, Scheduler};
+use super::{Estimate, KeyId, Keys, Limits, Permit, Refusal, Request, Seconds, Snapshot};
 
 /// Callers choose the names of models and agents. Only this many bytes of one are kept.
 const MAX_NAME: usize = 256;
@@ -57,16 +54,12 @@ impl Gate {
     pub async fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Permit, Refusal> {
         // The wait is boxed, so that the calls that never wait do not carry its timer around.
         let waiting = match self.enter(request) {
-            (Entry::Decided(verdict), choice, _) => return verdict.map(|grant| self.permit(grant, request, choice)),
+            (Entry::Decided(verdict), choice, _) => {
+                return verdict.map(|grant| Permit::new(self, grant, request.ticket, choice));
+            }
             entered => Box::pin(self.wait(request, entered)),
         };
         waiting.await
-    }
-
-    /// Applies a pause that another replica heard of.
-    pub fn pause(&self, key: KeyId, model: &str, until: Instant) {
-        let (mut scheduler, now) = self.lock();
-        scheduler.pause(key, shorten(model), self.seconds(until), now);
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -78,7 +71,7 @@ impl Gate {
     }
 
     /// The clock is read under the lock, so the scheduler never sees it run backwards.
-    fn lock(&self) -> (MutexGuard<'_, Scheduler>, Seconds) {
+    pub(super) fn lock(&self) -> (MutexGuard<'_, Scheduler>, Seconds) {
         (self.scheduler.lock(), self.seconds(Instant::now()))
     }
 
@@ -93,6 +86,13 @@ impl Gate {
 
     fn limits_tokens(&self) -> bool {
         self.tokens_configured.load(Relaxed) || self.tokens_announced.load(Relaxed)
+    }
+
+    /// Has the calls that wait estimate their tokens, the first time that the upstream announces a limit on them.
+    pub(super) fn note_token_limit(&self, scheduler: &Scheduler) {
+        if !self.tokens_announced.swap(true, Relaxed) {
+            scheduler.wake_everyone();
+        }
     }
 
     /// Also returns the call's choice of keys, and whether its tokens were estimated.
@@ -135,7 +135,7 @@ impl Gate {
                     continue;
                 }
             };
-            return verdict.map(|grant| self.permit(grant, request, choice));
+            return verdict.map(|grant| Permit::new(self, grant, request.ticket, choice));
         }
     }
 
@@ -162,10 +162,6 @@ impl Gate {
             }
         })
         .await
-    }
-
-    fn permit(self: &Arc<Self>, grant: Grant, request: &Request<'_>, choice: Choice) -> Permit {
-        Permit { gate: Arc::clone(self), grant, ticket: request.ticket, choice, answer: None, used: None }
     }
 }
 
@@ -201,63 +197,5 @@ impl<'a> StandingAside<'a> {
 impl Drop for StandingAside<'_> {
     fn drop(&mut self) {
         self.0.scheduler.lock().standing_aside -= 1;
-    }
-}
-
-/// Leave to make one upstream call. It holds a slot until it is dropped, or until any answer but acceptance.
-pub struct Permit {
-    gate: Arc<Gate>,
-    grant: Grant,
-    ticket: Ticket,
-    choice: Choice,
-    answer: Option<Answer>,
-    used: Option<Usage>,
-}
-
-impl Permit {
-    pub fn key(&self) -> KeyId {
-        self.grant.key
-    }
-
-    /// Reports the upstream's answer, with the headers that may announce its limits. Only the first report counts.
-    pub fn answered(&mut self, answer: Answer, headers: &HeaderMap) -> Next {
-        if self.answer.is_some() {
-            return Next::Done;
-        }
-        self.answer = Some(answer);
-        let readings = headers::read(headers);
-        let (mut scheduler, now) = self.gate.lock();
-        let counts_tokens = Unit::ALL.iter().any(|unit| *unit != Unit::Requests && readings[*unit as usize].is_some());
-        if counts_tokens && !self.gate.tokens_announced.swap(true, Relaxed) {
-            scheduler.wake_everyone();
-        }
-        scheduler.answered(
-            Attempt { grant: &mut self.grant, ticket: self.ticket, choice: self.choice },
-            answer,
-            &readings,
-            now,
-        )
-    }
-
-    /// Reports the tokens that the call used. They replace its reservation when the permit is dropped.
-    pub fn settle(&mut self, used: Usage) {
-        self.used = Some(used);
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        let (mut scheduler, now) = self.gate.lock();
-        let holds_slot = matches!(self.answer, None | Some(Answer::Accepted));
-        if let Some(used) = self.used.filter(|_| holds_slot) {
-            scheduler.settle(&mut self.grant, used, now);
-        }
-        scheduler.release(&mut self.grant, holds_slot, now);
-    }
-}
-
-impl std::fmt::Debug for Permit {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Permit").field("model", &self.grant.model).finish_non_exhaustive()
     }
 }

@@ -1,20 +1,14 @@
 //! One credential: its configured limits, its health and its lanes.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::Duration;
 
-use governor::clock::Clock;
-use governor::middleware::NoOpMiddleware;
-use governor::state::{InMemoryState, NotKeyed};
-use governor::{Quota, RateLimiter};
 use rustc_hash::FxHashMap;
-use tokio::time::Instant;
 
 use super::announced::Charge;
 use super::bucket::Bucket;
 use super::controller::Sent;
 use super::lane::Lane;
+use super::quota::Rate;
 use super::{Estimate, KeyId, Limits, NEVER, Seconds};
 
 /// Models in use at once on one key. Any more share [`OTHER_MODELS`].
@@ -22,7 +16,6 @@ pub const MAX_MODELS: usize = 256;
 pub const OTHER_MODELS: &str = "(other)";
 const FIRST_REST: Seconds = 30.0;
 const LONGEST_REST: Seconds = 600.0;
-const YEAR: Seconds = 365.0 * 86_400.0;
 
 /// Leave to send one call, and what was reserved for it.
 #[derive(Debug)]
@@ -75,24 +68,6 @@ pub struct Rest {
     pub trial_at: Seconds,
 }
 
-/// Governor's own clock would not stop with tokio's in a test.
-struct TokioClock(Instant);
-
-impl Clock for TokioClock {
-    type Instant = Duration;
-
-    fn now(&self) -> Duration {
-        self.0.elapsed()
-    }
-}
-
-struct Rate {
-    quota: Quota,
-    limiter: RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>,
-    /// Governor cannot be asked without taking, so its last "not until" is remembered.
-    not_until: Seconds,
-}
-
 pub struct Key {
     rate: Option<Box<Rate>>,
     tokens: Option<Bucket>,
@@ -122,22 +97,12 @@ impl Key {
             bucket.add(-spent, now);
             bucket
         });
-        let quota = quota(limits);
-        if quota != self.rate.as_ref().map(|rate| rate.quota) {
-            let exhausted = self.rate.as_ref().is_some_and(|old| old.limiter.check().is_err());
-            self.rate = quota.map(|quota| {
-                let limiter = RateLimiter::direct_with_clock(quota, TokioClock(Instant::now()));
-                if exhausted {
-                    let _emptied = limiter.check_n(quota.burst_size());
-                }
-                Box::new(Rate { quota, limiter, not_until: now })
-            });
-        }
+        self.rate = Rate::configure(self.rate.take(), limits, now);
     }
 
     /// How long the configured limits remember a call.
     pub fn memory(&self) -> Seconds {
-        self.rate.as_ref().map_or(0.0, |rate| rate.quota.burst_size_replenished_in().as_secs_f64())
+        self.rate.as_ref().map_or(0.0, |rate| rate.memory())
     }
 
     /// The name of the lane for `model`, which is created if need be.
@@ -148,7 +113,12 @@ impl Key {
         let mut model = model;
         if self.lanes.len() >= MAX_MODELS {
             let idle = self.lanes.values().filter_map(|lane| Some((lane.idle_since()?, &lane.model)));
-            match idle.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| Arc::clone(name)) {
+            // A lane that is held counts as idle only from the end of its hold.
+            match idle
+                .filter(|(since, _)| *since <= now)
+                .min_by(|a, b| a.0.total_cmp(&b.0))
+                .map(|(_, name)| Arc::clone(name))
+            {
                 Some(oldest) => drop(self.lanes.remove(&oldest)),
                 None => model = OTHER_MODELS,
             }
@@ -183,15 +153,8 @@ impl Key {
         let others_at = lane_at.max(tokens_at).max(slot_at);
 
         // Governor is asked last, because it gives nothing back.
-        let mut rate_at = now;
-        if let Some(rate) = &mut self.rate {
-            if others_at.max(rate.not_until) <= now
-                && let Err(refusal) = rate.limiter.check()
-            {
-                rate.not_until = now + refusal.wait_time_from(rate.limiter.clock().now()).as_secs_f64().max(1e-6);
-            }
-            rate_at = rate.not_until;
-        }
+        let rate_at =
+            self.rate.as_mut().map_or(now, |rate| if others_at > now { rate.not_until() } else { rate.take(now) });
         if others_at.max(rate_at) > now {
             *claimed |= tokens_at > now && lane_at <= now;
             // A reply or a refund may yet bring news, so only what none of them could change is certain.
@@ -202,10 +165,7 @@ impl Key {
                 retry_at: others_at.max(rate_at),
                 held_until,
                 not_before: held_until.max(refunded_at).max(if quiet { lane_tokens_at } else { now }),
-                per_second: self
-                    .rate
-                    .as_ref()
-                    .map_or(NEVER, |rate| rate.quota.replenish_interval().as_secs_f64().recip()),
+                per_second: self.rate.as_ref().map_or(NEVER, |rate| rate.per_second()),
                 needs_tokens: tokens_at.max(lane_tokens_at) > now,
             });
         }
@@ -243,15 +203,4 @@ impl Key {
     pub fn worked(&mut self, sent_at: Seconds) {
         self.rest.take_if(|rest| sent_at >= rest.since);
     }
-}
-
-fn quota(limits: &Limits) -> Option<Quota> {
-    let per_second = limits.per_second.filter(|rate| *rate > 0.0)?;
-    let period = per_second.recip().clamp(1e-9, YEAR);
-    // Governor counts nanoseconds in 64 bits.
-    let burst = limits.burst.unwrap_or(per_second as u32).min((100.0 * YEAR / period) as u32);
-    Some(
-        Quota::with_period(Duration::from_secs_f64(period))?
-            .allow_burst(NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN)),
-    )
 }

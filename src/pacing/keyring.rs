@@ -27,11 +27,22 @@ pub struct Keyring {
     lanes: usize,
     crowded_at: usize,
     rotation: usize,
+    #[cfg(test)]
+    pub tries: usize,
 }
 
 impl Keyring {
     pub fn new(limits: Limits, pool: Vec<KeyId>) -> Self {
-        Self { limits, pool, keys: FxHashMap::default(), lanes: 0, crowded_at: MAX_LANES, rotation: 0 }
+        Self {
+            limits,
+            pool,
+            keys: FxHashMap::default(),
+            lanes: 0,
+            crowded_at: MAX_LANES,
+            rotation: 0,
+            #[cfg(test)]
+            tries: 0,
+        }
     }
 
     pub fn reconfigure(&mut self, limits: Limits, pool: Vec<KeyId>, now: Seconds) {
@@ -115,6 +126,10 @@ impl Keyring {
         claimed: &mut Vec<KeyId>,
         now: Seconds,
     ) -> Result<Grant, Blocked> {
+        #[cfg(test)]
+        {
+            self.tries += 1;
+        }
         let key = self.keys.entry(id).or_insert_with(|| Key::new(&self.limits, now));
         let model = key.open_lane(model, &mut self.lanes, now);
         let was_claimed = claimed.contains(&id);
@@ -134,6 +149,11 @@ impl Keyring {
             let lane = self.keys.get_mut(id).and_then(|key| key.lanes.get_mut(model));
             lane.is_some_and(|lane| lane.controller.recheck(now))
         })
+    }
+
+    #[cfg(test)]
+    pub fn sizes(&self) -> (usize, usize) {
+        (self.keys.len(), self.keys.values().map(|key| key.lanes.len()).sum())
     }
 
     pub fn is_crowded(&self) -> bool {

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use super::announced::Announced;
+use super::announced::{Announced, Unit};
 use super::controller::Controller;
-use super::headers::Unit;
 use super::{LaneState, Seconds};
 
 #[derive(Debug)]

@@ -1,18 +1,19 @@
 //! Admission to one upstream: who goes next, on which key, and when. `docs/rate-limits.md` explains the decisions.
 //!
 //! [`Gate`] is the asynchronous shell. Everything behind its lock is told the time and never waits:
-//! `scheduler` serves the fair `queue`s from the `keyring`; a `key` holds the configured limits, and one `lane` per
-//! model holds what the upstream `announced` and what the `controller` worked out from refusals.
+//! `scheduler` serves the fair `queue`s from the `keyring`; a `key` holds the configured limits (`quota`, `bucket`),
+//! and one `lane` per model holds what the upstream `announced` and what the `controller` worked out from refusals.
 
 mod announced;
 mod bucket;
 mod controller;
 mod gate;
-mod headers;
 mod key;
 mod keyring;
 mod lane;
+mod permit;
 mod queue;
+mod quota;
 mod scheduler;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,8 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
-pub use gate::{Gate, Permit};
+pub use gate::Gate;
+pub use permit::Permit;
 
 /// A length of time, or a moment counted from the gate's creation. No hint, however large, can overflow it.
 type Seconds = f64;

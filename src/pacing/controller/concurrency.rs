@@ -3,12 +3,17 @@
 use super::Mark;
 use crate::pacing::Seconds;
 
-/// Calls between two attempts to raise the cap, so that a failed attempt is a small share of them.
+/// Calls for each slot that is then tried, so that the refusals of a failed trial are a small share of them.
 const CALLS_PER_TRIAL: u32 = 50;
+/// A cap is given up at this many doubts, and a new one starts with most of them.
+const MOST_DOUBTS: u32 = 5;
+const FIRST_DOUBTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cap {
     limit: u32,
+    /// The limit at the last refusal. What trials have added since may have been luck.
+    settled: u32,
     /// The slots on trial above the limit.
     extra: u32,
     /// When the slots on trial were first all in use.
@@ -21,7 +26,16 @@ pub struct Cap {
 
 impl Cap {
     pub fn new(mark: Mark) -> Self {
-        Self { limit: mark.most_in_flight.max(1), extra: 0, filled_at: None, calls: 0, since: mark.at, doubts: 0 }
+        Self::at(mark.most_in_flight, mark.at, FIRST_DOUBTS)
+    }
+
+    fn at(limit: u32, since: Seconds, doubts: u32) -> Self {
+        let limit = limit.max(1);
+        Self { limit, settled: limit, extra: 0, filled_at: None, calls: 0, since, doubts }
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        self.filled_at.is_some() || self.limit > self.settled
     }
 
     pub fn limit(&self) -> u32 {
@@ -36,8 +50,9 @@ impl Cap {
     pub fn send(&mut self, in_flight: u32, step: Seconds, verdict: Seconds, now: Seconds) {
         self.calls = self.calls.saturating_add(1);
         if self.extra == 0 {
-            if self.calls >= CALLS_PER_TRIAL && now - self.since >= step {
-                self.extra = 1 + self.limit / 64;
+            let extra = 1 + self.limit / 64;
+            if self.calls / extra >= CALLS_PER_TRIAL && now - self.since >= step {
+                self.extra = extra;
             }
         } else if self.filled_at.is_some_and(|at| now - at > 2.0 * verdict) {
             self.limit = self.limit.saturating_add(self.extra);
@@ -48,14 +63,18 @@ impl Cap {
     }
 
     /// The cap after a refusal, or none if refusals do not follow the number in flight after all.
-    pub fn refused(self, mark: Mark, previous: Mark) -> Option<Self> {
-        let failed_trial = mark.most_in_flight >= self.limit;
-        let doubts = match (failed_trial, mark.same_level(previous)) {
-            (true, true) => self.doubts.saturating_sub(1),
-            (false, false) => self.doubts + 1,
-            _ => self.doubts,
+    pub fn refused(self, mark: Mark, previous: Mark, was_probe: bool) -> Option<Self> {
+        let (limit, doubts) = if self.is_on_trial() && mark.most_in_flight >= self.settled {
+            let limit = mark.least_in_flight.clamp(self.settled, self.limit);
+            let has_moved = limit > self.settled + 1 + self.settled / 4;
+            (limit, if has_moved { self.doubts + 2 } else { self.doubts.saturating_sub(1) })
+        } else {
+            let level = mark.most_in_flight.midpoint(mark.least_in_flight);
+            // After a real fall, probes are refused at every level on the way down.
+            let is_falling = was_probe && self.doubts < FIRST_DOUBTS;
+            let doubts = if is_falling { 0 } else { 1 + u32::from(!mark.same_level(previous)) };
+            (level.min(self.limit), self.doubts + doubts)
         };
-        let limit = if failed_trial { self.limit } else { mark.most_in_flight.midpoint(mark.least_in_flight) };
-        (doubts < 2 && limit > 0).then_some(Self { limit, doubts, ..Self::new(mark) })
+        (doubts < MOST_DOUBTS).then(|| Self::at(limit, mark.at, doubts))
     }
 }

@@ -9,18 +9,22 @@ const FIRST_DELAY: Seconds = 0.05;
 const SHORTEST_DELAY: Seconds = 0.002;
 /// A long `Retry-After` is tested this often, since the user may have raised the limit in the meantime.
 const RECHECK: Seconds = 60.0;
+/// The most of its time that a lane spends waiting for calls that were refused by chance.
+const PAUSED_SHARE: f64 = 0.02;
 
 /// A wait that doubles, with 50 to 100 % jitter.
 #[derive(Clone, Copy, Debug)]
 pub struct Backoff {
     first: Seconds,
     longest: Seconds,
+    max_delay: Seconds,
 }
 
 impl Backoff {
     pub fn new(base_delay: Duration, max_delay: Duration) -> Self {
         let first = base_delay.as_secs_f64().clamp(SHORTEST_DELAY, FIRST_DELAY);
-        Self { first, longest: max_delay.as_secs_f64().max(SHORTEST_DELAY) }
+        let max_delay = max_delay.as_secs_f64().max(SHORTEST_DELAY);
+        Self { first, longest: max_delay, max_delay }
     }
 
     /// One probe stands for everyone who waits, so a crowd may look more often than a lone caller.
@@ -32,9 +36,11 @@ impl Backoff {
         (self.first * 2f64.powi(doublings.min(40) as i32)).min(self.longest) * (0.5 + 0.5 * random.f64())
     }
 
-    /// Starts no lower than `interval`: a probe that comes sooner than the next call could is wasted.
-    pub fn no_sooner_than(self, interval: Seconds) -> Self {
-        Self { first: self.first.max(interval), ..self }
+    /// For a lane whose calls go `interval` apart. A probe that comes sooner than the next call could is wasted, and
+    /// probes that keep coming nearly as often would be a large share of its calls.
+    pub fn paced(self, interval: Seconds) -> Self {
+        let longest = self.longest.max((10.0 * interval).min(self.max_delay));
+        Self { first: self.first.max(interval), longest, ..self }
     }
 }
 
@@ -55,6 +61,7 @@ pub struct Hold {
     asked_until: Seconds,
     asked_at: Seconds,
     backoff_until: Seconds,
+    next_pause: Seconds,
     probe: Probe,
     /// How long a refusal takes to come back, leaning to the slow side.
     latency: Seconds,
@@ -65,8 +72,17 @@ impl Hold {
         self.asked_until
     }
 
+    /// `Retry-After` comes in whole seconds, so it may overstate the wait by one.
+    pub fn needed_until(&self) -> Seconds {
+        self.asked_until - 1.0
+    }
+
     pub fn until(&self) -> Seconds {
         self.asked_until.max(self.backoff_until)
+    }
+
+    pub fn latency(&self) -> Seconds {
+        self.latency
     }
 
     /// Acceptance may take 30 s to be heard but a refusal comes at once, so silence for this long means "passed".
@@ -116,6 +132,14 @@ impl Hold {
 
     pub fn back_off(&mut self, until: Seconds) {
         (self.backoff_until, self.probe) = (until, Probe::Due);
+    }
+
+    /// A stop with no probe after it, unless there was one lately. Returns whether the lane is stopped.
+    pub fn pause(&mut self, length: Seconds, now: Seconds) -> bool {
+        if now >= self.next_pause {
+            (self.backoff_until, self.next_pause) = (now + length, now + length / PAUSED_SHARE);
+        }
+        now < self.backoff_until
     }
 
     pub fn lift_backoff(&mut self) {

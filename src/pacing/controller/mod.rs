@@ -1,35 +1,35 @@
 //! Works out a hidden limit from refusals alone. A pure state machine: it is told what happened and when.
 //!
-//! A lane starts open. Every refusal stops it briefly (`hold`). Once several calls have been refused it is paced
-//! (`rate`); if refusals keep coming at the same number of calls in flight, it is capped instead (`concurrency`); and
-//! once the limit has held nobody back for a while, it is open again.
+//! A lane starts open. Every refusal but the `strays` stops it briefly (`hold`). Once several calls have been refused
+//! it is paced (`rate`); if refusals keep coming at the same number of calls in flight, it is capped instead
+//! (`concurrency`); and once the limit has held nobody back for a while, it is open again.
 //!
 //! A call counts as passed from the moment it is sent until it is refused, so a slow reply delays no measurement.
 
 mod concurrency;
 mod hold;
 mod rate;
+mod strays;
 
 use concurrency::Cap;
 pub use hold::Backoff;
 use hold::Hold;
 use rate::Pace;
+use strays::Strays;
 
 use super::{NEVER, Seconds};
 
-/// Each newly refused call adds one to the pressure and each call sent takes this off...
-const RELIEF: f64 = 0.04;
-/// ...and above this much the refusals are no longer strays.
-const PRESSURE_TO_LEARN: f64 = 2.5;
 const FORGET_AFTER: Seconds = 120.0;
 /// The bounds on one step of probing upward. It grows with what a refusal has been seen to cost.
 const SHORTEST_STEP: Seconds = 3.0;
 const LONGEST_STEP: Seconds = 90.0;
+/// A longer stop is an outage or a spent quota, and says no more about the rate.
+const LONGEST_WINDOW: Seconds = 60.0;
 /// How often in one run of refusals the end of a call may cut the wait short.
 const EARLY_PROBES: u32 = 2;
 
 /// The controller's note of a call, handed back with the call's fate.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
     pub at: Seconds,
     number: u64,
@@ -57,7 +57,7 @@ impl Mark {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Belief {
-    /// Kept up to date under a cap as well, though it then holds nothing back.
+    /// Holds nothing back under a cap.
     pace: Option<Pace>,
     cap: Option<Cap>,
     /// Refusals in a row at one number of calls in flight.
@@ -77,10 +77,14 @@ struct Episode {
     mark: Mark,
     previous: Option<Mark>,
     before: Belief,
+    /// The pace as it was when calls stopped passing. Each refused probe corrects what was measured then.
+    unmeasured: Option<Pace>,
     /// Probes refused in a row, and since when nothing has passed.
     streak: u32,
     blocked_since: Seconds,
     early_probes: u32,
+    /// Of the wait before the next probe.
+    doublings: u32,
 }
 
 #[derive(Debug, Default)]
@@ -91,10 +95,12 @@ pub struct Controller {
     hold: Hold,
     belief: Belief,
     episode: Option<Box<Episode>>,
-    pressure: f64,
-    /// The moment and the count of passed calls, one to two seconds ago and up to one second ago.
-    checkpoints: [(Seconds, f64); 2],
+    strays: Strays,
+    /// A call of one to two seconds ago, and one of up to a second ago.
+    checkpoints: [Sent; 2],
     step: Seconds,
+    /// How long a call that passes takes, on average.
+    duration: Option<Seconds>,
     /// When a refusal or the learned limit last held a call back.
     bound_at: Seconds,
     /// When the latest call that is known to have passed was sent.
@@ -138,10 +144,6 @@ impl Controller {
         self.passed_at >= moment
     }
 
-    pub fn pause(&mut self, until: Seconds, now: Seconds) {
-        self.hold.ask(until, now);
-    }
-
     /// Whether a long pause was given up, so that one call can test it.
     pub fn recheck(&mut self, now: Seconds) -> bool {
         self.hold.recheck(now)
@@ -149,25 +151,24 @@ impl Controller {
 
     pub fn send(&mut self, now: Seconds) -> Sent {
         let call = Sent { at: now, number: self.sent, refused: self.refused, finished: self.finished };
-        let here = (now, (self.sent - self.refused) as f64);
-        match now - self.checkpoints[1].0 {
-            _ if self.sent == 0 => self.checkpoints = [here; 2],
+        match now - self.checkpoints[1].at {
+            _ if self.sent == 0 => self.checkpoints = [call; 2],
             ..1.0 => {}
-            ..2.0 => self.checkpoints = [self.checkpoints[1], here],
-            _ => self.checkpoints = [here; 2],
+            ..2.0 => self.checkpoints = [self.checkpoints[1], call],
+            _ => self.checkpoints = [call; 2],
         }
         self.sent += 1;
-        self.pressure = (self.pressure - RELIEF).max(0.0);
+        self.strays.send();
         let was_held = self.hold.is_active();
         if let Some(probe_at) = self.hold.send(call.number, now) {
             self.passed_at = probe_at;
         }
         let (in_flight, verdict) = (self.in_flight(), self.hold.verdict());
         if let Some(cap) = &mut self.belief.cap {
-            cap.send(in_flight, self.step, verdict, now);
+            cap.send(in_flight, 1.5 * self.step, verdict, now);
         } else if let Some(pace) = &mut self.belief.pace {
             if was_held {
-                pace.restart(now);
+                pace.resume(self.hold.needed_until(), now);
             }
             if pace.send(self.step, verdict, now) {
                 self.bound_at = now;
@@ -187,6 +188,7 @@ impl Controller {
             self.bound_at = now;
         }
         self.finished += 1;
+        self.duration = Some(self.duration.map_or(now - call.at, |average| 0.9 * average + 0.1 * (now - call.at)));
         self.hold.answered(call.number, false);
         // If the limit is on concurrency, there is room now.
         if self.hold.until() > now
@@ -197,6 +199,27 @@ impl Controller {
             episode.early_probes += 1;
             self.hold.lift_backoff();
         }
+    }
+
+    /// Whether a refusal is put down to chance, in which case the call is to be `dismissed`.
+    pub fn excuses(&mut self, call: Sent, refusal: Refused) -> bool {
+        let expected = match (&self.belief.cap, &self.belief.pace) {
+            (Some(cap), _) => cap.is_on_trial(),
+            (None, pace) => pace.is_some_and(|pace| pace.is_on_trial()),
+        };
+        refusal.retry_after == 0.0
+            && !self.hold.is_active()
+            && self.is_news(call)
+            && self.strays.excuse(call.number, refusal.first_time, expected)
+    }
+
+    /// Keeps the lane for a call that was excused, if that is cheap. Returns whether it did.
+    pub fn wait_for_stray(&mut self, length: Seconds, now: Seconds) -> bool {
+        self.hold.pause(length, now)
+    }
+
+    fn is_news(&self, call: Sent) -> bool {
+        self.episode.as_ref().is_none_or(|episode| call.number >= episode.next_number)
     }
 
     /// Ends a call whose refusal says nothing about the lane.
@@ -210,11 +233,12 @@ impl Controller {
         let mark = self.mark(call);
         self.refused += 1;
         self.bound_at = now;
-        self.pressure = (self.pressure + f64::from(u8::from(refusal.first_time))).min(2.0 * PRESSURE_TO_LEARN);
+        let was_held = self.hold.is_active();
         self.hold.time_refusal(now - call.at);
         self.hold.ask(now + refusal.retry_after, now);
 
-        let is_news = self.episode.as_ref().is_none_or(|episode| call.number >= episode.next_number);
+        let is_news = self.is_news(call);
+        self.strays.count(refusal.first_time, is_news && !was_held);
         if is_news {
             self.open_episode(mark, refusal.retry_after);
         } else if let Some(Episode { mark: latest, .. }) = self.episode.as_deref_mut() {
@@ -226,11 +250,17 @@ impl Controller {
                 latest.least_in_flight = latest.least_in_flight.saturating_sub(1);
             }
         }
+        self.count_overtakers();
+        let was_open = self.belief.pace.is_none();
         self.revise();
+        if let Some(episode) = self.episode.as_mut().filter(|_| was_open && self.belief.pace.is_some()) {
+            // From here on the wait starts at the interval between calls.
+            episode.doublings = 0;
+        }
         if is_news {
-            let streak = self.episode.as_ref().map_or(0, |episode| episode.streak);
+            let doublings = self.episode.as_ref().map_or(0, |episode| episode.doublings);
             let interval = self.learned(now).0.map_or(0.0, f64::recip);
-            self.hold.back_off(now + refusal.backoff.no_sooner_than(interval).delay(streak, random));
+            self.hold.back_off(now + refusal.backoff.paced(interval).delay(doublings, random));
         }
     }
 
@@ -251,7 +281,7 @@ impl Controller {
         let last = self.episode.take();
         let blocked = last.as_ref().filter(|last| mark.number == last.next_number || mark.passed <= last.mark.passed);
         let blocked_since = blocked.map_or(mark.at, |last| last.blocked_since);
-        let cost = (3.0 * (mark.at - blocked_since)).max(8.0 * retry_after).max(12.0 * self.hold.verdict());
+        let cost = (3.0 * (mark.at - blocked_since)).max(12.0 * retry_after).max(12.0 * self.hold.verdict());
         let kept = if blocked.is_some() { self.step } else { 0.8 * self.step };
         self.step = cost.max(kept).clamp(SHORTEST_STEP, LONGEST_STEP);
         self.episode = Some(Box::new(Episode {
@@ -259,26 +289,47 @@ impl Controller {
             mark,
             previous: last.as_ref().map(|last| last.mark),
             before: self.belief,
+            unmeasured: blocked.map_or(self.belief.pace.filter(|_| self.belief.cap.is_none()), |last| last.unmeasured),
             streak: blocked.map_or(0, |last| last.streak.saturating_add(1)),
             blocked_since,
+            doublings: blocked.map_or(0, |last| last.doublings.saturating_add(1)),
             early_probes: blocked.map_or(0, |last| last.early_probes),
         }));
     }
 
+    /// Calls sent together arrive in any order, so some that went after the refused one may have taken its room.
+    fn count_overtakers(&mut self) {
+        let in_flight = self.in_flight();
+        let on_the_way = self.duration.map_or(0.0, |duration| (self.hold.latency() / duration).min(1.0));
+        if let Some(Episode { mark, .. }) = self.episode.as_deref_mut() {
+            mark.most_in_flight = mark.most_in_flight.max(in_flight);
+            mark.least_in_flight = mark.least_in_flight.max((f64::from(in_flight) * (1.0 - on_the_way)).round() as u32);
+        }
+    }
+
     fn revise(&mut self) {
-        let Some(&Episode { mark, previous, before, streak, .. }) = self.episode.as_deref() else { return };
+        let Some(&Episode { mark, previous, before, unmeasured, streak, blocked_since, .. }) = self.episode.as_deref()
+        else {
+            return;
+        };
+        // A window may be spent at any point, but it always opens at the same one. So measurements run between the
+        // last moments at which calls were known not to pass.
+        let spent = Mark { at: mark.at.max(self.hold.needed_until()).min(blocked_since + LONGEST_WINDOW), ..mark };
         let mut belief = before;
         belief.served_at_once = before.served_at_once.max(mark.least_in_flight);
         match (&mut belief.pace, previous) {
             (Some(pace), Some(previous)) => {
-                if streak == 0 {
-                    pace.measure(mark);
+                match unmeasured.filter(|_| before.cap.is_none()) {
+                    Some(earlier) => *pace = earlier.measured(spent),
+                    None => pace.count_from(spent),
                 }
                 if let Some(cap) = before.cap {
-                    belief.cap = cap.refused(mark, previous);
-                    belief.wrong_caps += u32::from(belief.cap.is_none());
-                    belief.agreeing = 0;
-                } else if !mark.same_level(previous) || mark.most_in_flight == 0 {
+                    (belief.cap, belief.agreeing) = (cap.refused(mark, previous, streak > 0), 0);
+                    if belief.cap.is_none() {
+                        belief.wrong_caps += 1;
+                        pace.take_over();
+                    }
+                } else if !mark.same_level(previous) || mark.most_in_flight == 0 || !self.can_count_in_flight() {
                     belief.agreeing = 0;
                 } else if streak == 0 {
                     belief.agreeing += 1;
@@ -289,13 +340,24 @@ impl Controller {
                     belief.cap = (belief.agreeing >= needed).then(|| Cap::new(mark));
                 }
             }
-            _ if self.pressure > PRESSURE_TO_LEARN => {
-                let (since, passed) = self.checkpoints[0];
-                belief.pace = Some(Pace::search(mark, ((mark.passed - passed).max(0.0), (mark.at - since).max(0.0))));
+            _ if self.strays.show_a_limit(self.share_refused(), streak > 1) => {
+                let Sent { at: since, number, refused, .. } = self.checkpoints[0];
+                let passed = (number - refused) as f64;
+                belief.pace = Some(Pace::search(spent, ((mark.passed - passed).max(0.0), (mark.at - since).max(0.0))));
             }
             _ => {}
         }
         self.belief = belief;
+    }
+
+    /// Of the last second or two.
+    fn share_refused(&self) -> f64 {
+        (self.refused - self.checkpoints[0].refused) as f64 / (self.sent - self.checkpoints[0].number) as f64
+    }
+
+    /// Where calls spend much of their time on the way, the number in flight says little of the number being served.
+    fn can_count_in_flight(&self) -> bool {
+        self.duration.is_none_or(|duration| duration > 3.0 * self.hold.latency())
     }
 
     fn may_probe_early(&self) -> bool {
@@ -305,7 +367,7 @@ impl Controller {
     fn forget_if_stale(&mut self, now: Seconds) {
         let at_cap = self.belief.cap.is_some_and(|cap| self.in_flight() >= cap.limit());
         if self.episode.is_some() && !at_cap && now - self.bound_at.max(self.hold.ready_at()) > FORGET_AFTER {
-            (self.belief, self.episode, self.pressure, self.step) = (Belief::default(), None, 0.0, 0.0);
+            (self.belief, self.episode, self.step) = (Belief::default(), None, 0.0);
         }
     }
 }

@@ -10,6 +10,11 @@ const FIRM: f64 = 40.0;
 const CREEP_STEPS: f64 = 4.0;
 /// Timers fire this late, and the pace may catch up by as much.
 const TIMER_SLACK: Seconds = 0.004;
+/// Calls in a row that must go without a pause, and for how long, to show that the pace is what holds them back.
+const BUSY_CALLS: u32 = 8;
+const BUSY_FOR: Seconds = 0.05;
+/// The share of a hold that is left out of a measurement: a bucket saves up during it, but a window does not.
+const HOLD_DISCOUNT: f64 = 0.7;
 const SLOWEST: f64 = 1.0 / 120.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +33,12 @@ pub struct Pace {
     opening: (f64, Seconds),
     /// How long since the anchor nobody wanted to send.
     idle: Seconds,
+    /// How long the last hold may have outlasted the need for it.
+    overheld: Seconds,
+    /// Calls sent since the pace last had room to spare.
+    busy: u32,
+    /// The pace of a little while ago, which the upstream has had time to object to.
+    trailing: f64,
 }
 
 impl Pace {
@@ -42,6 +53,9 @@ impl Pace {
             next_at: anchor.at,
             opening,
             idle: 0.0,
+            overheld: 0.0,
+            busy: BUSY_CALLS,
+            trailing: 0.0,
         }
     }
 
@@ -53,9 +67,25 @@ impl Pace {
         self.next_at
     }
 
+    /// Whether it has crept past the estimate, so that a refusal is to be expected.
+    pub fn is_on_trial(&self) -> bool {
+        self.estimate.is_some() && (1.0..CREEP_STEPS).contains(&self.progress)
+    }
+
     /// Gives up the credit that a hold would otherwise earn.
-    pub fn restart(&mut self, now: Seconds) {
+    pub fn resume(&mut self, needed_until: Seconds, now: Seconds) {
+        self.overheld += (now - self.next_at.max(needed_until)).max(0.0);
         self.next_at = self.next_at.max(now);
+    }
+
+    /// Starts the next measurement at this refusal.
+    pub fn count_from(&mut self, mark: Mark) {
+        (self.anchor, self.next_at, self.idle, self.overheld) = (mark, mark.at, 0.0, 0.0);
+    }
+
+    /// Takes over again from a cap that proved wrong.
+    pub fn take_over(&mut self) {
+        self.confidence = self.confidence.min(0.25);
     }
 
     /// Returns whether the pace is what holds calls back. `step` is the shortest time for one step of creeping,
@@ -67,23 +97,32 @@ impl Pace {
         let credit = TIMER_SLACK + burst * interval;
         self.idle += (late - credit).max(0.0);
         self.next_at = self.next_at.max(now - credit) + interval;
+        self.busy = if late > credit { 0 } else { self.busy.saturating_add(1) };
+        let binds = self.busy >= BUSY_CALLS && f64::from(self.busy) * interval >= BUSY_FOR;
+        self.trailing += (self.per_second - self.trailing) * (interval / (step / 3.0 + verdict)).min(0.3);
         match self.estimate {
             Some(estimate) if self.progress < CREEP_STEPS => {
                 self.progress += (interval / step).min(1.0 / FIRM) / self.confidence;
                 self.per_second = estimate * creep(self.progress);
             }
-            _ => self.per_second *= 1.0 + (interval / (4.0 * verdict).max(0.7)).min(0.25),
+            _ if binds => self.per_second *= 1.0 + (interval / (4.0 * verdict).max(0.7)).min(0.1),
+            _ => {}
         }
-        late < interval + TIMER_SLACK
+        binds
     }
 
-    /// Takes in a refusal that came after some calls had passed.
-    pub fn measure(&mut self, mark: Mark) {
+    /// The pace after a refusal.
+    pub fn measured(mut self, mark: Mark) -> Self {
+        self.measure(mark);
+        Self { next_at: mark.at, overheld: 0.0, ..self }
+    }
+
+    fn measure(&mut self, mark: Mark) {
         let (calls, span) = (mark.passed - self.anchor.passed, mark.at - self.anchor.at);
         if calls < 1.0 || span <= 0.0 {
             return;
         }
-        let measured = calls / span;
+        let measured = calls / (span - HOLD_DISCOUNT * self.overheld.min(span));
         if self.idle > 0.3 * span {
             // The upstream's allowance may have sat full, so the count is only a lower bound.
             let from = (0.7 * self.estimate.unwrap_or(self.per_second).min(self.per_second)).max(measured);
@@ -95,7 +134,7 @@ impl Pace {
                 Some(firm) if calls < FIRM && (firm * span - calls).abs() <= 1.0 => (firm.min(measured * 1.02), 1.0),
                 // A real fall shows again at once; a lull in the upstream does not.
                 Some(firm) if calls >= FIRM && measured < 0.7 * firm => (0.7 * firm, 0.5),
-                _ => (measured, (calls / FIRM).clamp(0.15, 1.0)),
+                _ => (self.hopeful(measured), (calls / FIRM).min(1.2 - 2.0 * self.overheld / span).clamp(0.15, 1.0)),
             };
             (self.estimate, self.confidence) = (Some(estimate.max(SLOWEST)), confidence);
             if calls >= FIRM {
@@ -104,6 +143,17 @@ impl Pace {
         }
         self.progress = 0.0;
         self.per_second = self.estimate.unwrap_or(measured) * creep(0.0);
+        self.trailing = self.per_second;
+    }
+
+    /// If more passed than was expected, the upstream may have had allowance to spare for most of the time, and
+    /// the last pace is nearer its limit than the average. If not, the next refusal comes soon and corrects it.
+    fn hopeful(&self, measured: f64) -> f64 {
+        let surprise = match self.estimate {
+            Some(_) if self.progress >= CREEP_STEPS && self.confidence < 1.0 => 1.0,
+            estimate => estimate.map_or(0.0, |estimate| measured / estimate - 1.0),
+        };
+        (measured * (1.0 + 4.0 * surprise).min(1.5)).min(0.97 * self.trailing).max(measured)
     }
 }
 

@@ -1,23 +1,23 @@
-//! Everything behind the gate's lock: it matches waiting calls with keys, and takes in what became of them.
+//! Everything behind the gate's lock. This file matches waiting calls with keys.
+
+mod outcome;
+mod records;
 
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+pub use outcome::Attempt;
+use outcome::Fate;
+use records::{Record, Records};
 use rustc_hash::FxHashMap;
 
-use super::controller::{Backoff, Refused};
-use super::headers::Readings;
 use super::key::{Blocked, Grant};
 use super::keyring::{Choice, Keyring};
 use super::queue::{LineId, Queue, Waiter, WaiterId};
-use super::{Answer, Estimate, KeyId, Limits, NEVER, Next, Priority, Refusal, Seconds, Snapshot, Ticket};
-use crate::usage::Usage;
+use super::{Estimate, KeyId, Limits, NEVER, Priority, Refusal, Seconds, Snapshot, Ticket};
 
 const SWEEP_EVERY: Seconds = 60.0;
-/// A refused call comes back at once or not at all, so its record need not outlive its deadline by much.
-const RECORD_GRACE: Seconds = 60.0;
-const MAX_RECORDS: usize = 100_000;
 pub const LONGEST_WAIT: Seconds = 7.0 * 86_400.0;
 
 /// A call, as far as admission cares.
@@ -55,22 +55,12 @@ struct Room {
     keeper: Option<WaiterId>,
 }
 
-/// What is remembered of a call between its attempts.
-#[derive(Clone, Copy, Default)]
-struct Record {
-    refusals: u32,
-    refused_at: Seconds,
-    /// It is refused while others pass, so the fault is its own.
-    singled_out: bool,
-    not_before: Seconds,
-}
-
 pub struct Scheduler {
     keyring: Keyring,
     rooms: FxHashMap<Owner, Room>,
     /// Verdicts that their waiters have yet to collect.
     decided: FxHashMap<WaiterId, Result<Grant, Refusal>>,
-    records: FxHashMap<Ticket, Record>,
+    records: Records,
     next_id: WaiterId,
     queued: usize,
     pub standing_aside: usize,
@@ -85,7 +75,7 @@ impl Scheduler {
             keyring: Keyring::new(limits, pool),
             rooms: FxHashMap::default(),
             decided: FxHashMap::default(),
-            records: FxHashMap::default(),
+            records: Records::default(),
             next_id: 0,
             queued: 0,
             standing_aside: 0,
@@ -102,14 +92,6 @@ impl Scheduler {
         }
     }
 
-    pub fn pause(&mut self, key: KeyId, model: &str, until: Seconds, now: Seconds) {
-        self.sweep_if_due(now);
-        if let Some(lane) = self.keyring.lane(key, model, now) {
-            lane.controller.pause(until.min(now + LONGEST_WAIT), now);
-        }
-        self.dispatch_key(key, now);
-    }
-
     pub fn snapshot(&mut self, now: Seconds) -> Snapshot {
         self.sweep_if_due(now);
         let (lanes, keys) = (self.keyring.lane_states(now), self.keyring.key_states());
@@ -118,7 +100,7 @@ impl Scheduler {
 
     pub fn enter(&mut self, call: &Call<'_>, now: Seconds) -> Entry {
         self.sweep_if_due(now);
-        let record = if self.records.is_empty() { None } else { self.records.get(&call.ticket).copied() };
+        let record = self.records.get(call.ticket);
         if let Some(Record { not_before, .. }) = record.filter(|record| record.not_before > now) {
             if not_before <= call.deadline {
                 return Entry::StandAside(not_before);
@@ -293,144 +275,26 @@ impl Scheduler {
         }
     }
 
-    /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
-    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> Next {
-        let Attempt { grant, ticket, choice } = attempt;
-        let mut next = Next::Done;
-        match answer {
-            Answer::Accepted => {}
-            Answer::Failed => self.end_unserved(grant, Fate::Failed, now),
-            Answer::Throttled { retry_after } => {
-                let retry_after = retry_after.map_or(0.0, |wait| wait.as_secs_f64().min(LONGEST_WAIT));
-                self.throttled(Attempt { grant, ticket, choice }, retry_after, now);
-            }
-            Answer::KeyRevoked | Answer::KeyExhausted => {
-                self.end_unserved(grant, Fate::Dismissed, now);
-                if let Some(key) = self.keyring.key(grant.key).filter(|_| owner(choice).is_none()) {
-                    key.put_to_rest(if answer == Answer::KeyRevoked { "revoked" } else { "exhausted" }, now);
-                }
-                if matches!(choice, Choice::Any { .. }) && self.keyring.has_healthy_key() {
-                    self.remember(
-                        ticket,
-                        Record { refused_at: now, ..self.records.get(&ticket).copied().unwrap_or_default() },
-                    );
-                    next = Next::AnotherKey;
-                }
-            }
-        }
-        if let Some(key) = self.keyring.key(grant.key) {
-            if answer == Answer::Accepted {
-                key.worked(grant.sent.at);
-            }
-            if let Some(lane) = key.lanes.get_mut(&grant.model) {
-                lane.announced.hear(readings, &grant.charge, grant.sent.at, now);
-                if answer == Answer::Accepted {
-                    lane.controller.accepted(grant.sent);
-                }
-            }
-        }
-        if answer == Answer::Accepted && !self.records.is_empty() {
-            self.records.remove(&ticket);
-        }
-        self.dispatch_key(grant.key, now);
-        next
-    }
-
-    fn throttled(&mut self, Attempt { grant, ticket, choice }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
-        let line = self.line(choice, Arc::clone(&grant.model));
-        let waiting = self.rooms.get(&owner(choice)).map_or(0, |room| room.queue.waiting_in(&line));
-        let backoff = Backoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
-        let mut record = self.records.get(&ticket).copied().unwrap_or_default();
-        let lane = self.keyring.lane(grant.key, &grant.model, now);
-        record.singled_out |=
-            record.refusals >= 2 && lane.is_some_and(|lane| lane.controller.passed_since(record.refused_at));
-
-        let refusal =
-            Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
-        self.end_unserved(grant, if record.singled_out { Fate::Dismissed } else { Fate::Refused(refusal) }, now);
-        record.not_before = if record.singled_out {
-            now + backoff.delay(record.refusals, &mut self.random).max(retry_after)
-        } else if record.refusals > 0 {
-            // Someone else is to be the next probe: whether that call passes tells whose fault this is.
-            let lane = self.keyring.lane(grant.key, &grant.model, now).filter(|_| line.pinned.is_some());
-            let next_probe = lane.map_or(now, |lane| lane.controller.next_probe(now));
-            next_probe + backoff.delay(0, &mut self.random)
-        } else {
-            now
-        };
-        self.remember(ticket, Record { refusals: record.refusals.saturating_add(1), refused_at: now, ..record });
-    }
-
-    fn remember(&mut self, ticket: Ticket, record: Record) {
-        if self.records.len() >= MAX_RECORDS {
-            // Most belong to callers who left. The others merely count as new to the lane, which still holds them.
-            self.records.clear();
-        }
-        self.records.insert(ticket, record);
-    }
-
-    /// Frees the slot and the tokens of a call that the upstream did not serve.
-    fn end_unserved(&mut self, grant: &mut Grant, fate: Fate, now: Seconds) {
-        let Some(key) = self.keyring.key(grant.key) else { return };
-        key.settle(grant, 0.0, now);
-        key.in_flight -= 1;
-        self.in_flight -= 1;
-        if let Some(lane) = key.lanes.get_mut(&grant.model) {
-            match fate {
-                Fate::Refused(refusal) => lane.controller.refused(grant.sent, refusal, &mut self.random, now),
-                Fate::Dismissed => lane.controller.dismissed(grant.sent),
-                Fate::Failed => return lane.controller.finished(grant.sent, now),
-            }
-            lane.announced.refund(&grant.charge, now);
-        }
-    }
-
-    pub fn settle(&mut self, grant: &mut Grant, used: Usage, now: Seconds) {
-        let Some(key) = self.keyring.key(grant.key) else { return };
-        key.settle(grant, used.all_input() as f64 + used.output as f64, now);
-        if let Some(lane) = key.lanes.get_mut(&grant.model) {
-            lane.announced.settle(&grant.charge, used, now);
-        }
-    }
-
-    /// The end of a permit. Whatever is still reserved counts as used.
-    pub fn release(&mut self, grant: &mut Grant, holds_slot: bool, now: Seconds) {
-        let Some(key) = self.keyring.key(grant.key) else { return };
-        key.settle(grant, grant.reserved, now);
-        key.in_flight -= u32::from(holds_slot);
-        self.in_flight -= usize::from(holds_slot);
-        if let Some(lane) = key.lanes.get_mut(&grant.model) {
-            (lane.permits, lane.used_at) = (lane.permits - 1, now);
-            if holds_slot {
-                lane.controller.finished(grant.sent, now);
-            }
-        }
-        self.dispatch_key(grant.key, now);
-    }
-
     fn sweep_if_due(&mut self, now: Seconds) {
         if now - self.swept_at >= SWEEP_EVERY || self.keyring.is_crowded() {
             self.swept_at = now;
             self.keyring.sweep(now);
-            self.records.retain(|_, record| now < record.not_before.max(record.refused_at) + 10.0 * RECORD_GRACE);
+            self.records.sweep(now);
         }
     }
 }
 
-/// How a call came not to be served.
-enum Fate {
-    Refused(Refused),
-    /// Never sent, or turned away for a reason that is no limit of the lane's.
-    Dismissed,
-    /// It got past the upstream's limits, and counts against them.
-    Failed,
-}
+#[cfg(test)]
+impl Scheduler {
+    /// Keys, lanes, queues, verdicts and records.
+    pub fn sizes(&self) -> [usize; 5] {
+        let (keys, lanes) = self.keyring.sizes();
+        [keys, lanes, self.rooms.len(), self.decided.len(), self.records.len()]
+    }
 
-/// One sending of a call.
-pub struct Attempt<'a> {
-    pub grant: &'a mut Grant,
-    pub ticket: Ticket,
-    pub choice: Choice,
+    pub fn tries(&self) -> usize {
+        self.keyring.tries
+    }
 }
 
 fn owner(choice: Choice) -> Owner {

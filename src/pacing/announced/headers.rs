@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, HeaderName};
 
-use super::Seconds;
+use crate::pacing::Seconds;
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +76,8 @@ static FAMILIES: [(Unit, Family); 6] = [
     (Unit::Output, anthropic!("output-tokens")),
 ];
 
+/// Anthropic rounds the tokens that remain to the nearest thousand.
+const TOKEN_ROUNDING: f64 = 500.0;
 /// Numbers above this are moments since 1970, not lengths of time.
 const UNIX_SECONDS: f64 = 1e9;
 const UNIX_MILLISECONDS: f64 = 1e12;
@@ -93,7 +95,8 @@ pub fn read(headers: &HeaderMap) -> Readings {
         if let Some(reading) = read_family(headers, family)
             && slot.is_none_or(|other| reading.limit < other.limit)
         {
-            *slot = Some(reading);
+            let rounding = if matches!(unit, Unit::Input | Unit::Output) { TOKEN_ROUNDING } else { 0.0 };
+            *slot = Some(Reading { remaining: (reading.remaining - rounding).max(0.0), ..reading });
         }
     }
     readings

@@ -1,0 +1,141 @@
+//! Takes in what became of a call: the upstream's answer, the tokens used, and the end of its permit.
+
+use std::sync::Arc;
+
+use super::records::Record;
+use super::{LONGEST_WAIT, Scheduler, owner};
+use crate::pacing::announced::Readings;
+use crate::pacing::controller::{Backoff, Refused};
+use crate::pacing::key::Grant;
+use crate::pacing::keyring::Choice;
+use crate::pacing::lane::Lane;
+use crate::pacing::{Answer, Next, Seconds, Ticket};
+use crate::usage::Usage;
+
+/// How a call came not to be served.
+pub enum Fate {
+    Refused(Refused),
+    /// Never sent, or turned away for a reason that is no limit of the lane's.
+    Dismissed,
+    /// It got past the upstream's limits, and counts against them.
+    Failed,
+}
+
+/// One sending of a call.
+pub struct Attempt<'a> {
+    pub grant: &'a mut Grant,
+    pub ticket: Ticket,
+    pub choice: Choice,
+}
+
+impl Scheduler {
+    /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
+    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> Next {
+        let Attempt { grant, ticket, choice } = attempt;
+        let mut next = Next::Done;
+        match answer {
+            Answer::Accepted => {}
+            Answer::Failed => self.end_unserved(grant, Fate::Failed, now),
+            Answer::Throttled { retry_after } => {
+                let retry_after = retry_after.map_or(0.0, |wait| wait.as_secs_f64().min(LONGEST_WAIT));
+                self.throttled(Attempt { grant, ticket, choice }, retry_after, now);
+            }
+            Answer::KeyRevoked | Answer::KeyExhausted => {
+                self.end_unserved(grant, Fate::Dismissed, now);
+                if let Some(key) = self.keyring.key(grant.key).filter(|_| owner(choice).is_none()) {
+                    key.put_to_rest(if answer == Answer::KeyRevoked { "revoked" } else { "exhausted" }, now);
+                }
+                if matches!(choice, Choice::Any { .. }) && self.keyring.has_healthy_key() {
+                    self.records
+                        .keep(ticket, Record { refused_at: now, ..self.records.get(ticket).unwrap_or_default() });
+                    next = Next::AnotherKey;
+                }
+            }
+        }
+        if let Some(key) = self.keyring.key(grant.key) {
+            if answer == Answer::Accepted {
+                key.worked(grant.sent.at);
+            }
+            if let Some(lane) = key.lanes.get_mut(&grant.model) {
+                lane.announced.hear(readings, &grant.charge, grant.sent.at, now);
+                if answer == Answer::Accepted {
+                    lane.controller.accepted(grant.sent);
+                }
+            }
+        }
+        if answer == Answer::Accepted {
+            self.records.forget(ticket);
+        }
+        self.dispatch_key(grant.key, now);
+        next
+    }
+
+    fn throttled(&mut self, Attempt { grant, ticket, choice }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
+        let line = self.line(choice, Arc::clone(&grant.model));
+        let waiting = self.rooms.get(&owner(choice)).map_or(0, |room| room.queue.waiting_in(&line));
+        let backoff = Backoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
+        let mut record = self.records.get(ticket).unwrap_or_default();
+        let refusal =
+            Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
+        let Some(Lane { controller, .. }) = self.keyring.lane(grant.key, &grant.model, now) else { return };
+        record.singled_out |= record.refusals >= 2 && controller.passed_since(record.refused_at);
+        let is_stray = !record.singled_out && controller.excuses(grant.sent, refusal);
+        let delay = backoff.delay(record.refusals, &mut self.random).max(retry_after);
+        let lane_waits = is_stray && waiting > 0 && controller.wait_for_stray(delay, now);
+
+        let is_dismissed = is_stray || record.singled_out;
+        self.end_unserved(grant, if is_dismissed { Fate::Dismissed } else { Fate::Refused(refusal) }, now);
+        record.not_before = if lane_waits {
+            now
+        } else if is_dismissed {
+            now + delay
+        } else if record.refusals > 0 {
+            // Someone else is to be the next probe: whether that call passes tells whose fault this is.
+            let lane = self.keyring.lane(grant.key, &grant.model, now).filter(|_| line.pinned.is_some());
+            let next_probe = lane.map_or(now, |lane| lane.controller.next_probe(now));
+            next_probe + backoff.delay(0, &mut self.random)
+        } else {
+            now
+        };
+        self.records.keep(ticket, Record { refusals: record.refusals.saturating_add(1), refused_at: now, ..record });
+    }
+
+    /// Frees the slot and the tokens of a call that the upstream did not serve.
+    pub(super) fn end_unserved(&mut self, grant: &mut Grant, fate: Fate, now: Seconds) {
+        let Some(key) = self.keyring.key(grant.key) else { return };
+        key.settle(grant, 0.0, now);
+        key.in_flight -= 1;
+        self.in_flight -= 1;
+        if let Some(lane) = key.lanes.get_mut(&grant.model) {
+            match fate {
+                Fate::Refused(refusal) => lane.controller.refused(grant.sent, refusal, &mut self.random, now),
+                Fate::Dismissed => lane.controller.dismissed(grant.sent),
+                Fate::Failed => return lane.controller.finished(grant.sent, now),
+            }
+            lane.announced.refund(&mut grant.charge, now);
+        }
+    }
+
+    pub fn settle(&mut self, grant: &mut Grant, used: Usage, now: Seconds) {
+        let Some(key) = self.keyring.key(grant.key) else { return };
+        key.settle(grant, used.all_input() as f64 + used.output as f64, now);
+        if let Some(lane) = key.lanes.get_mut(&grant.model) {
+            lane.announced.settle(&grant.charge, used, now);
+        }
+    }
+
+    /// The end of a permit. Whatever is still reserved counts as used.
+    pub fn release(&mut self, grant: &mut Grant, holds_slot: bool, now: Seconds) {
+        let Some(key) = self.keyring.key(grant.key) else { return };
+        key.settle(grant, grant.reserved, now);
+        key.in_flight -= u32::from(holds_slot);
+        self.in_flight -= usize::from(holds_slot);
+        if let Some(lane) = key.lanes.get_mut(&grant.model) {
+            (lane.permits, lane.used_at) = (lane.permits - 1, now);
+            if holds_slot {
+                lane.controller.finished(grant.sent, now);
+            }
+        }
+        self.dispatch_key(grant.key, now);
+    }
+}

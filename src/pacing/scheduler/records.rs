@@ -1,0 +1,51 @@
+//! What is remembered of refused calls between their attempts.
+
+use rustc_hash::FxHashMap;
+
+use crate::pacing::{Seconds, Ticket};
+
+/// A refused call comes back at once or not at all, but it may then wait in the queue for long.
+const LIFETIME: Seconds = 600.0;
+const MAX_RECORDS: usize = 100_000;
+
+#[derive(Clone, Copy, Default)]
+pub struct Record {
+    pub refusals: u32,
+    pub refused_at: Seconds,
+    /// It is refused while others pass, so the fault is its own.
+    pub singled_out: bool,
+    pub not_before: Seconds,
+}
+
+/// Mostly empty, and then no lookup hashes anything.
+#[derive(Default)]
+pub struct Records(FxHashMap<Ticket, Record>);
+
+impl Records {
+    pub fn get(&self, ticket: Ticket) -> Option<Record> {
+        self.0.get(&ticket).copied()
+    }
+
+    pub fn keep(&mut self, ticket: Ticket, record: Record) {
+        if self.0.len() >= MAX_RECORDS {
+            // Most belong to callers who left. The others merely count as new to the lane, which still holds them.
+            self.0.clear();
+        }
+        self.0.insert(ticket, record);
+    }
+
+    pub fn forget(&mut self, ticket: Ticket) {
+        if !self.0.is_empty() {
+            self.0.remove(&ticket);
+        }
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn sweep(&mut self, now: Seconds) {
+        self.0.retain(|_, record| now < record.not_before.max(record.refused_at) + LIFETIME);
+    }
+}

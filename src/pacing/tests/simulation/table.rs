@@ -1,0 +1,78 @@
+//! The full matrix, as Markdown.
+
+use super::*;
+
+const SEEDS: u64 = 5;
+
+/// The means over the seeds, and how many of them missed a target.
+fn cell(scenario: Scenario) -> String {
+    let scores: Vec<_> = (0..SEEDS).map(|seed| scenario.score(scenario.run(seed))).collect();
+    let percent = |part: fn(&(f64, f64)) -> f64| 100.0 * scores.iter().map(part).sum::<f64>() / SEEDS as f64;
+    let figures = format!("{:.0} / {:.1}", percent(|score| score.0.min(1.0)), percent(|score| score.1));
+    match scores.iter().filter(|score| !meets_targets(**score)).count() {
+        0 => figures,
+        misses => format!("**{figures}** ({misses})"),
+    }
+}
+
+fn scaled(limit: Limit, factor: f64) -> Limit {
+    match limit {
+        Limit::None => limit,
+        Limit::Bucket { per_second, burst } => {
+            Limit::Bucket { per_second: per_second * factor, burst: (burst * factor).max(1.0) }
+        }
+        Limit::Window { calls, length } if calls * factor < 1.0 => Limit::Window { calls, length: length / factor },
+        Limit::Window { calls, length } => Limit::Window { calls: (calls * factor).round(), length },
+        Limit::Concurrent(calls) => Limit::Concurrent((f64::from(calls) * factor).ceil() as u32),
+    }
+}
+
+#[test]
+#[ignore = "takes minutes; prints the tables in docs/rate-limits.md"]
+fn print() {
+    let limits = [
+        ("Bucket, 60 a minute, burst 1", Limit::bucket(1.0)),
+        ("Bucket, 60 a minute, burst 60", Limit::Bucket { per_second: 1.0, burst: 60.0 }),
+        ("Bucket, 10 a second", Limit::bucket(10.0)),
+        ("Bucket, 100 a second", Limit::bucket(100.0)),
+        ("Bucket, 4,000 a second", Limit::bucket(4000.0)),
+        ("Window, 60 a minute", Limit::window(1.0, 60.0)),
+        ("Window, 600 a minute", Limit::window(10.0, 60.0)),
+        ("Window, 100 in 10 seconds", Limit::window(10.0, 10.0)),
+        ("Window, 100 a second", Limit::window(100.0, 1.0)),
+        ("Window, 4,000 a second", Limit::window(4000.0, 1.0)),
+        ("1 at once", Limit::Concurrent(1)),
+        ("8 at once", Limit::Concurrent(8)),
+        ("64 at once", Limit::Concurrent(64)),
+        ("1,000 at once", Limit::Concurrent(1000)),
+    ];
+    println!(
+        "| Hidden limit | Short | Long | True hint | Distant | Tripled | Cut to a third | Gone | Shared | Noisy |"
+    );
+    println!("|{}", "---|".repeat(10));
+    for (name, limit) in limits {
+        let reply = if matches!(limit, Limit::Concurrent(_)) { 1.0 } else { SHORT };
+        let short = overload(limit, reply);
+        let cells = [
+            short,
+            overload(limit, LONG),
+            honest(short),
+            distant(short),
+            changing(limit, scaled(limit, 3.0), reply),
+            changing(limit, scaled(limit, 1.0 / 3.0), reply),
+            changing(limit, Limit::None, reply),
+            shared(short),
+            Scenario { noise: 0.02, ..short },
+        ];
+        println!("| {name} | {} |", cells.map(cell).join(" | "));
+    }
+
+    println!("\n| Calls a second | Refused at random | Served | Mean wait |\n|---|---|---|---|");
+    for (demand, noise) in [(20.0, 0.02), (3800.0, 0.01), (3800.0, 0.02)] {
+        let tallies: Vec<_> = (0..SEEDS).map(|seed| noisy(demand, noise, 60.0).run(seed)).collect();
+        let sum = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
+        let served = 100.0 * sum(|tally| tally.accepted) / sum(|tally| tally.arrived);
+        let wait = 1000.0 * sum(|tally| tally.waited) / sum(|tally| tally.accepted);
+        println!("| {demand} | {} % | {served:.1} % | {wait:.1} ms |", 100.0 * noise);
+    }
+}
