@@ -26,8 +26,9 @@ async fn each_request_has_one_log_line_one_record_and_one_count() {
     {
         gateway.until_metric(name, 1).await;
     }
-    gateway.until_logged(id).await;
-    let record = &gateway.get(&format!("/admin/requests?id={id}")).await.json()["requests"][0];
+    let record = async || gateway.get(&format!("/admin/requests?id={id}")).await.json()["requests"][0].take();
+    eventually("the record", async || record().await.is_object()).await;
+    let record = record().await;
     let steps: Vec<_> = items(&record["steps"]).map(|step| &step["step"]).filter(|step| *step != "queued").collect();
     assert_eq!(steps, ["attempt", "backoff", "attempt"]);
 
