@@ -12,6 +12,7 @@ mod crash;
 mod idempotency;
 mod lifecycle;
 mod limits;
+mod mcp;
 mod proxy;
 mod retries;
 mod routing;
