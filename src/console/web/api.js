@@ -12,7 +12,7 @@
  * @property {Upstream[]} upstreams
  *
  * @typedef {"requests" | "errors" | "retries" | "throttled" | "fallbacks" | "replays" | "tokens_saved"
- *   | "tool_calls_fixed"} Total
+ *   | "tool_calls_fixed" | "streams_cut"} Total
  */
 
 /**

@@ -29,11 +29,12 @@ export async function record(status) {
   }
   /** @param {keyof Status["totals"]} name */
   const gained = (name) => (follows ? Math.max(0, totals[name] - before.totals[name]) : 0);
+  const errors = gained("errors") + gained("streams_cut");
   samples = samples.filter((sample) => sample.at > now - KEPT_MS);
   samples.push({
     at: now,
-    answered: gained("requests") - gained("errors"),
-    errors: gained("errors"),
+    answered: Math.max(0, gained("requests") - errors),
+    errors,
     throttled: gained("throttled"),
     retried: gained("retries") - gained("throttled"),
     queued: upstreams.reduce((sum, upstream) => sum + upstream.queued, 0),
@@ -91,7 +92,7 @@ function reconstruct(requests, from, to) {
   };
   for (const request of requests) {
     const began = request.ended_ms - request.duration_ms;
-    count(request.status < 400 ? "answered" : "errors", request.ended_ms);
+    count(request.status >= 400 || request.error === "stream_cut" ? "errors" : "answered", request.ended_ms);
     const last = request.steps.findLast((step) => step.step === "attempt");
     for (const step of request.steps) {
       const end = began + step.at_ms;

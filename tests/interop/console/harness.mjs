@@ -18,7 +18,21 @@ const browser = await chromium.launch({
 });
 after(() => browser.close());
 
-/** `owner` is the test, or `{ after }` for the whole file. */
+const cleanUps = new WeakMap();
+
+/** Runs in reverse order, so that a page closes before its gateway. `owner` is a test, or `{ after }` for a file. */
+export function cleanUp(owner, action) {
+  if (!cleanUps.has(owner)) {
+    cleanUps.set(owner, []);
+    owner.after(async () => {
+      const errors = [];
+      for (const each of cleanUps.get(owner)) await each().catch((error) => errors.push(error));
+      if (errors.length) throw errors[0];
+    });
+  }
+  cleanUps.get(owner).unshift(action);
+}
+
 export async function startGateway(owner, { config, args = [], listen = "127.0.0.1:0" }) {
   const folder = mkdtempSync(join(tmpdir(), "outrigger-console-"));
   if (config) writeFileSync(join(folder, "outrigger.toml"), `[store]\nurl = "memory"\n${config}`);
@@ -32,7 +46,7 @@ export async function startGateway(owner, { config, args = [], listen = "127.0.0
     child.kill("SIGKILL");
     await exited;
   };
-  owner.after(async () => {
+  cleanUp(owner, async () => {
     await stop();
     rmSync(folder, { recursive: true });
   });
@@ -77,10 +91,9 @@ export async function openConsole(test, gateway, route, { failures, ...options }
   await context.addInitScript(() => {
     addEventListener("securitypolicyviolation", (event) => console.error(`breach of ${event.violatedDirective}`));
   });
-  test.after(async () => {
+  cleanUp(test, async () => {
     await context.close();
-    // A hook that throws would keep the later ones, which stop servers, from running.
-    test.after(() => assert.deepEqual(problems, []));
+    assert.deepEqual(problems, []);
   });
   const page = await context.newPage();
   await page.goto(`${gateway.url}/console#/${route}`);

@@ -86,6 +86,9 @@ test("a refusal, a cut stream and a stop are each told, and failures stay out of
   assert.deepEqual(provider.calls.at(-1).body.messages, [{ role: "user", content: "Three" }]);
   await button(page, "New chat").click();
   await counts(page.locator(".turn"), 0);
+  await visit(page, "overview");
+  await shows(page.locator(".figures"), "Success rate 33.3% 2 failed");
+  await shows(card(page, "Traffic"), "Answered 1 Failed 2");
 });
 
 test("Enter does not send while an input method is composing", async (t) => {

@@ -3,6 +3,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";
+import { cleanUp } from "./harness.mjs";
 
 export const MARKUP = "<img src=x onerror=alert(1)><b>bold</b>";
 export const REVOKED_KEY = "revoked-provider-key";
@@ -46,7 +47,7 @@ export async function startProvider(owner) {
     response.end("data: [DONE]\n\n");
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  owner.after(() => server.close().closeAllConnections());
+  cleanUp(owner, async () => server.close().closeAllConnections());
   provider.config = `
     [retry]
     base_delay = "20ms"

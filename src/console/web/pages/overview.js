@@ -65,13 +65,14 @@ export function overviewPage({ signal, status, onStatus }) {
 function headlineFigures({ totals, uptime_seconds }, today) {
   const [words, row] = [t.overview, today?.rows[0]];
   const nothing = today ? money(0) : NONE;
-  const success = totals.requests ? percent(1 - totals.errors / totals.requests) : NONE;
+  const failures = totals.errors + totals.streams_cut;
+  const success = totals.requests ? percent(1 - failures / totals.requests) : NONE;
   const local = row && row.cost_usd !== null && today?.currency && spending(row, today.currency);
   const tokens = row && words.tokens(compact(row.input_tokens + row.output_tokens));
   const saved = row && (row.saved_usd === null ? t.unknown : money(row.saved_usd));
   return [
     figure(t.pages.requests, compact(totals.requests), words.uptime(duration(uptime_seconds * 1000))),
-    figure(words.success, success, words.failed(count(totals.errors))),
+    figure(words.success, success, words.failed(count(failures))),
     figure(words.spentToday, row ? spending(row) : nothing, [local, tokens].filter(Boolean).join(" · ")),
     figure(words.savedToday, saved ?? nothing, t.cost.savedNote),
   ];
