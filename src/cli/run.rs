@@ -118,7 +118,7 @@ fn summary(metrics: &Metrics) -> String {
     let mut text = format!(
         "\n{title} {}, {} failed, {}, {:.1} s in the queue, {} saved",
         count(totals.requests, "call", "calls"),
-        totals.errors,
+        totals.errors + totals.streams_cut,
         count(totals.retries, "retry", "retries"),
         totals.queue_wait_seconds,
         count(totals.tokens_saved, "token", "tokens"),

@@ -26,7 +26,9 @@ impl Dialect for Chat {
 
     fn read_event(&self, data: Node, progress: &mut Progress) -> Signal {
         if data.raw().starts_with(b"[DONE]") {
-            return progress.close();
+            // With nothing before it, this is how some relays say that their own upstream failed.
+            progress.close();
+            return Signal::Preamble;
         }
         let [choices, usage, error] = data.pick(["choices", "usage", "error"]);
         progress.note_usage(self, usage);

@@ -136,7 +136,11 @@ fn classify(method: &Method, path: &str) -> Option<(Kind, bool)> {
     if segments.iter().any(|segment| matches!(*segment, "." | "..")) {
         return None;
     }
-    let kind = match (method, segments.as_slice()) {
+    let segments = match segments.as_slice() {
+        // Azure's SDK puts the model in the path.
+        ["deployments", _, route @ ..] | route => route,
+    };
+    let kind = match (method, segments) {
         (&Method::POST, ["chat", "completions"]) => Kind::Chat,
         (&Method::POST, ["responses"]) => Kind::Responses,
         (&Method::POST, ["messages"]) => Kind::Messages,

@@ -194,8 +194,12 @@ pub fn retry_after(headers: &HeaderMap, body: &[u8]) -> Option<Duration> {
     };
     let in_words = || {
         let message = Said::read(body).message;
-        let wait = message.split_once("try again in ")?.1.split_whitespace().next()?;
-        humantime::parse_duration(wait.trim_end_matches(['.', ','])).ok().map(|wait| wait.min(LONGEST_HINT))
+        let (_, rest) =
+            ["try again in ", "retry in ", "retry after "].iter().find_map(|lead| message.split_once(lead))?;
+        let mut words = rest.split_whitespace().map(|word| word.trim_end_matches(['.', ',']));
+        let (amount, unit) = (words.next()?, words.next().unwrap_or_default());
+        let wait = humantime::parse_duration(amount).or_else(|_| humantime::parse_duration(&[amount, unit].concat()));
+        wait.ok().map(|wait| wait.min(LONGEST_HINT))
     };
     text("retry-after-ms")
         .and_then(|milliseconds| seconds(milliseconds, 0.001))

@@ -9,12 +9,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{HeaderValue, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tower::ServiceExt;
@@ -25,14 +26,13 @@ use super::{Gateway, StartError, admin};
 
 /// One thread serves tens of thousands of requests a second, so more would only cost memory.
 const MAX_THREADS: usize = 8;
+/// For the store, the runtimes and MCP servers.
+const OTHER_DESCRIPTORS: usize = 64;
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: usize = 128 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
-    // Every call takes two descriptors, and the usual soft limit is 1,024.
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(10_240)), ..limit });
     let listen = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -42,6 +42,20 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError
         Ok((listener, address))
     };
     listen().map_err(|source| StartError::Listen { address, source })
+}
+
+/// Raises the limit on descriptors, usually 1,024, as far as it goes. Each caller needs two: its own and the upstream's.
+fn room_for_callers() -> usize {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(10_240)), ..limit });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize;
+    (descriptors.saturating_sub(OTHER_DESCRIPTORS) / 2).max(1)
+}
+
+/// Held for as long as a connection is open.
+struct Seat {
+    permit: OwnedSemaphorePermit,
+    _tracked: TaskTrackerToken,
 }
 
 pub struct Workers {
@@ -55,12 +69,12 @@ impl Workers {
         let (mut threads, mut inboxes) = (Vec::new(), Vec::new());
         for number in 0..crate::cpu::cores().min(MAX_THREADS) {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, TaskTrackerToken)>();
+            let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, Seat)>();
             let (front, stop) = (front.clone(), stop.clone());
             let work = async move {
-                while let Some((stream, tracked)) = connections.recv().await {
+                while let Some((stream, seat)) = connections.recv().await {
                     if let Ok(stream) = TcpStream::from_std(stream) {
-                        tokio::spawn(serve(front.clone(), stream, tracked));
+                        tokio::spawn(serve(front.clone(), stream, seat));
                     }
                 }
                 stop.cancelled().await;
@@ -71,12 +85,13 @@ impl Workers {
             })?);
             inboxes.push(inbox);
         }
-        let gateway = gateway.clone();
+        let (gateway, seats) = (gateway.clone(), Arc::new(Semaphore::new(room_for_callers())));
         tokio::spawn(async move {
             for inbox in inboxes.iter().cycle() {
-                let Some(stream) = gateway.draining.run_until_cancelled(accept(&listener)).await else { return };
+                let next = async { (seats.clone().acquire_owned().await, accept(&listener).await) };
+                let Some((Ok(permit), stream)) = gateway.draining.run_until_cancelled(next).await else { return };
                 if let Ok(stream) = stream.into_std() {
-                    drop(inbox.send((stream, gateway.tasks.token())));
+                    drop(inbox.send((stream, Seat { permit, _tracked: gateway.tasks.token() })));
                 }
             }
         });
@@ -116,8 +131,15 @@ fn http(gateway: &Gateway) -> http1::Builder {
     builder
 }
 
-async fn serve(front: Arc<Front>, stream: TcpStream, _tracked: TaskTrackerToken) {
-    let service = service_fn(|request| async { Ok::<_, Infallible>(front.serve(request).await) });
+async fn serve(front: Arc<Front>, stream: TcpStream, seat: Seat) {
+    let service = service_fn(|request| async {
+        let mut response = front.serve(request).await;
+        // With every seat taken, callers get turns rather than keep theirs.
+        if seat.permit.semaphore().available_permits() == 0 {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        Ok::<_, Infallible>(response)
+    });
     let mut connection =
         std::pin::pin!(http(&front.gateway).serve_connection(TokioIo::new(Patient::new(stream)), service));
     // A token of its own, so that polling it takes no lock that other threads want.

@@ -10,6 +10,7 @@ use prometheus::{
 };
 
 use super::Finished;
+use crate::call::End;
 use crate::cost::Money;
 use crate::mcp::Execution;
 use crate::upstream::Upstream;
@@ -24,6 +25,7 @@ pub struct Metrics {
     models: Bounded,
     agents: Bounded,
     pub(super) requests: IntCounterVec,
+    pub(super) streams_cut: IntCounterVec,
     duration: HistogramVec,
     first_token: HistogramVec,
     pub queue_wait: HistogramVec,
@@ -73,6 +75,11 @@ impl Metrics {
                 "outrigger_requests_total",
                 "Requests, by the status that the caller got.",
                 &["route", "model", "status"],
+            )?,
+            streams_cut: counter(
+                "outrigger_streams_cut_total",
+                "Replies that failed after their status was sent.",
+                &["route", "model"],
             )?,
             duration: seconds(
                 "outrigger_request_duration_seconds",
@@ -161,6 +168,9 @@ impl Metrics {
         let labels = [request.route, self.models.label(request.model.as_deref().unwrap_or_default())];
         self.count_status(labels[0], labels[1], request.status);
         self.duration.with_label_values(&labels).observe(request.duration.as_secs_f64());
+        if request.error == End::Failed.error() {
+            self.streams_cut.with_label_values(&labels).inc();
+        }
         if let Some(time) = request.first_token {
             self.first_token.with_label_values(&labels).observe(time.as_secs_f64());
         }

@@ -12,6 +12,8 @@ use super::Metrics;
 pub struct Totals {
     pub requests: u64,
     pub errors: u64,
+    /// Not among the errors, since their status was a success.
+    pub streams_cut: u64,
     pub retries: u64,
     /// 429s that were waited out.
     pub throttled: u64,
@@ -36,6 +38,7 @@ impl Metrics {
         Totals {
             requests: all(&self.requests),
             errors: sum(&self.requests, "status", |status| status >= "400"),
+            streams_cut: all(&self.streams_cut),
             retries: all(&self.retries),
             throttled: sum(&self.retries, "reason", |reason| reason == "rate_limited"),
             fallbacks: all(&self.fallbacks),

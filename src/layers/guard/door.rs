@@ -115,7 +115,10 @@ impl Door {
 }
 
 /// The same whichever header carries the key. Stored replies are found by it, so it must never change.
-fn scope_of(mut keys: Vec<&[u8]>, headers: &HeaderMap) -> [u8; 32] {
+fn scope_of<'a>(mut keys: Vec<&'a [u8]>, headers: &'a HeaderMap) -> [u8; 32] {
+    keys.extend(
+        headers.iter().filter(|(name, _)| headers::is_other_credential(name)).map(|(_, value)| value.as_bytes()),
+    );
     keys.sort_unstable();
     keys.dedup();
     let account =

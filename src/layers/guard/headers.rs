@@ -13,6 +13,17 @@ use crate::layers::upstream::VIA;
 use crate::pacing::Priority;
 
 pub const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
+/// How the gateways in front of a provider, such as Azure's and Cloudflare's, end the names of their own key headers.
+const OTHER_CREDENTIALS: [&str; 8] = [
+    "-api-key",
+    "-subscription-key",
+    "-virtual-key",
+    "-auth",
+    "-authorization",
+    "-auth-token",
+    "-access-token",
+    "-secret",
+];
 const MAX_KEY_CHARACTERS: usize = 255;
 const MAX_AGENT_BYTES: usize = 256;
 const LONGEST_PATIENCE: f64 = 366.0 * 24.0 * 3600.0;
@@ -28,7 +39,7 @@ pub struct Wishes {
 /// Reads what the caller asks of the gateway, and leaves in `headers` only what may go to any upstream.
 pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
     let mut wishes = Wishes::default();
-    let (mut consumed, mut sdk_patience) = (Vec::new(), None);
+    let (mut consumed, mut sdk_patience, mut is_browser) = (Vec::new(), None, false);
     for (name, value) in headers.iter() {
         match name.as_str() {
             "x-outrigger-priority" => {
@@ -56,11 +67,18 @@ pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
                 }
                 wishes.idempotency_key = Some((name.clone(), key));
             }
+            "origin" | "sec-fetch-site" => is_browser = true,
             "host" | "content-length" | "expect" => {}
             other if other.starts_with("x-outrigger-") || CREDENTIALS.contains(&other) => {}
             _ => continue,
         }
         consumed.push(name.clone());
+    }
+    if is_browser {
+        // These are about the page and the gateway. The cookies are those of every app on this host.
+        let is_about_page =
+            |name: &&HeaderName| matches!(name.as_str(), "cookie" | "referer") || name.as_str().starts_with("sec-");
+        consumed.extend(headers.keys().filter(is_about_page).cloned());
     }
     consumed.into_iter().for_each(|name| drop(headers.remove(name)));
     crate::layers::remove_hop_by_hop(headers);
@@ -75,10 +93,25 @@ pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
 pub fn agent(headers: &HeaderMap) -> Result<Option<Arc<str>>, Failure> {
     let is_given = |(_, value): &(&HeaderName, &HeaderValue)| !value.is_empty();
     let named = |wanted: &str| headers.iter().filter(is_given).find(|(name, _)| name.as_str() == wanted);
-    match named("x-outrigger-agent").or_else(|| named(clients::AGENT_HEADER)) {
-        Some((name, value)) if value.len() > MAX_AGENT_BYTES => Err(invalid(name, "must be at most 256 bytes long")),
-        found => Ok(found.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into())),
+    let Some((name, value)) = named("x-outrigger-agent").or_else(|| named(clients::AGENT_HEADER)) else {
+        return Ok(None);
+    };
+    // Python's SDKs can send only ASCII.
+    match percent_encoding::percent_decode(value.as_bytes())
+        .decode_utf8()
+        .unwrap_or_else(|_| String::from_utf8_lossy(value.as_bytes()))
+    {
+        agent if agent.len() > MAX_AGENT_BYTES => Err(invalid(name, "must be at most 256 bytes long")),
+        agent => Ok(Some(agent.into())),
     }
+}
+
+/// Whether a header carries a key for something between the gateway and the provider.
+pub fn is_other_credential(name: &HeaderName) -> bool {
+    let name = name.as_str();
+    OTHER_CREDENTIALS.iter().any(|ending| name.ends_with(ending))
+        && !CREDENTIALS.contains(&name)
+        && name != "proxy-authorization"
 }
 
 /// The name of a client program that stands for its main agent.

@@ -12,7 +12,7 @@ use hyper::body::Incoming;
 
 pub use body::Upload;
 pub use door::Door;
-pub use headers::bare_key;
+pub use headers::{bare_key, is_other_credential};
 
 use crate::call::{Call, Code, Failure, Handler, Reply, Request, Trace};
 use crate::dialect::{Endpoint, Kind};

@@ -8,6 +8,7 @@ mod tests;
 
 use std::error::Error;
 
+use rustix::io::Errno;
 use tokio::time::{Instant, timeout_at};
 
 pub use request::VIA;
@@ -106,7 +107,16 @@ impl Drop for UnderWay<'_> {
     }
 }
 
-pub fn unreachable(upstream: &Upstream, error: &dyn Error) -> Failure {
+pub fn unreachable(upstream: &Upstream, error: &(dyn Error + 'static)) -> Failure {
+    let errno = |cause: &(dyn Error + 'static)| Errno::from_io_error(cause.downcast_ref()?);
+    if let Some(Errno::MFILE | Errno::NFILE) =
+        std::iter::successors(Some(error), |cause| (*cause).source()).find_map(errno)
+    {
+        return Failure::own(
+            Code::OVERLOADED,
+            "the gateway has no file descriptor left; try again shortly, or raise `ulimit -n`",
+        );
+    }
     let causes = causes(error);
     let is_untrusted = causes.contains("certificate");
     let fix = if is_untrusted {

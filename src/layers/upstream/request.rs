@@ -8,6 +8,7 @@ use http_body_util::Full;
 
 use crate::call::{Call, Code, Failure, header_text};
 use crate::config::Auth;
+use crate::layers::guard::{bare_key, is_other_credential};
 
 /// Marks the requests of this process, so that one which comes back to it is known for a loop.
 pub static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 outrigger-{:08x}", fastrand::u32(..)));
@@ -22,6 +23,13 @@ pub fn build(call: &Call) -> Result<http::Request<Full<Bytes>>, Failure> {
     let mut query = endpoint.query().map(std::borrow::Cow::from);
     if !call.forwards_credentials() {
         ACCOUNT_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
+    }
+    if !settings.forward_key {
+        call.request
+            .headers
+            .keys()
+            .filter(|name| is_other_credential(name))
+            .for_each(|name| drop(headers.remove(name)));
     }
     if let Some(text) = query.as_mut().filter(|_| !call.forwards_credentials()) {
         let kept: Vec<_> =
@@ -67,7 +75,7 @@ fn authorise(call: &Call, headers: &mut HeaderMap) {
         Some(key) => key.expose().as_bytes(),
         None if !call.forwards_credentials() => return,
         None => match (settings.auth, credentials.first()) {
-            (Some(_), Some((_, value))) => crate::layers::guard::bare_key(value),
+            (Some(_), Some((_, value))) => bare_key(value),
             _ => return headers.extend(credentials.iter().cloned()),
         },
     };
