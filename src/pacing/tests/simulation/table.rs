@@ -68,11 +68,12 @@ fn print() {
     }
 
     println!("\n| Calls a second | Refused at random | Served | Mean wait |\n|---|---|---|---|");
-    for (demand, noise) in [(20.0, 0.02), (3800.0, 0.01), (3800.0, 0.02)] {
-        let tallies: Vec<_> = (0..SEEDS).map(|seed| noisy(demand, noise, 60.0).run(seed)).collect();
+    for (demand, noise) in [(3800.0, 0.01), (3800.0, 0.02), (20.0, 0.02), (20.0, 0.1), (20.0, 0.3)] {
+        let tallies: Vec<_> =
+            (0..SEEDS).map(|seed| noisy(demand, noise, (6000.0 / demand).max(60.0)).run(seed)).collect();
         let sum = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
         let served = 100.0 * sum(|tally| tally.accepted) / sum(|tally| tally.arrived);
         let wait = 1000.0 * sum(|tally| tally.waited) / sum(|tally| tally.accepted);
-        println!("| {demand} | {} % | {served:.1} % | {wait:.1} ms |", 100.0 * noise);
+        println!("| {demand} | {} % | {served:.0} % | {wait:.0} ms |", 100.0 * noise);
     }
 }

@@ -160,7 +160,7 @@ impl World {
                 self.plan_at_random(self.scenario.demand, Event::Arrive);
                 self.tally.arrived += 1.0;
                 // A longer queue would change nothing but the time that the run takes.
-                if (self.callers.len() as f64) < 200.0 + self.scenario.demand {
+                if (self.callers.len() as f64) < (200.0 + self.scenario.demand).min(5000.0) {
                     self.arrive();
                 }
             }
