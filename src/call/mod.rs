@@ -5,6 +5,7 @@ mod failure;
 mod flow;
 mod trace;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -205,6 +206,6 @@ impl Reply {
 
 /// A header value for text that may hold anything: what a header cannot carry is percent-encoded.
 pub fn header_text(text: &str) -> HeaderValue {
-    let encoded = percent_encoding::utf8_percent_encode(text, percent_encoding::CONTROLS).to_string();
-    HeaderValue::try_from(encoded).unwrap_or(HeaderValue::from_static(""))
+    let encoded = Cow::from(percent_encoding::utf8_percent_encode(text, percent_encoding::CONTROLS));
+    HeaderValue::from_str(&encoded).unwrap_or(HeaderValue::from_static(""))
 }

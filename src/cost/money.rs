@@ -43,14 +43,13 @@ impl AddAssign for Money {
 /// Exact, with no exponent, trailing zeros or currency sign.
 impl fmt::Display for Money {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (dollars, mut fraction, mut digits) = (self.0 / NANOS_PER_USD, self.0 % NANOS_PER_USD, 9);
-        if fraction == 0 {
-            return write!(formatter, "{dollars}");
+        let mut digits = itoa::Buffer::new();
+        formatter.write_str(digits.format(self.0 / NANOS_PER_USD))?;
+        // The leading 1 keeps the fraction's zeros.
+        match digits.format(NANOS_PER_USD + self.0 % NANOS_PER_USD)[1..].trim_end_matches('0') {
+            "" => Ok(()),
+            fraction => formatter.write_str(".").and_then(|()| formatter.write_str(fraction)),
         }
-        while fraction.is_multiple_of(10) {
-            (fraction, digits) = (fraction / 10, digits - 1);
-        }
-        write!(formatter, "{dollars}.{fraction:0digits$}")
     }
 }
 

@@ -47,8 +47,7 @@ impl Dialect for Anthropic {
         progress.note_usage(self, usage.or(message.get("usage")));
         match &*kind.text().unwrap_or_default() {
             "content_block_delta" => {
-                let [text, thinking, arguments] = delta.pick(["text", "thinking", "partial_json"]);
-                progress.note_output(text.or(thinking).or(arguments));
+                progress.note_output(self.delta_text(data));
                 Signal::Content
             }
             "content_block_start" => {
@@ -70,6 +69,11 @@ impl Dialect for Anthropic {
             "message_start" | "ping" | "" => Signal::Preamble,
             _ => Signal::Content,
         }
+    }
+
+    fn delta_text<'a>(&self, data: Node<'a>) -> Node<'a> {
+        let [text, thinking, arguments] = data.get("delta").pick(["text", "thinking", "partial_json"]);
+        text.or(thinking).or(arguments)
     }
 
     fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a> {

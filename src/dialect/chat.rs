@@ -79,6 +79,11 @@ impl Dialect for Chat {
         }
     }
 
+    fn delta_text<'a>(&self, data: Node<'a>) -> Node<'a> {
+        let texts = data.get("choices").first().get("delta").pick(["content", "reasoning_content", "reasoning"]);
+        texts.into_iter().find(|text| text.has_content()).unwrap_or_default()
+    }
+
     fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a> {
         document.get("usage")
     }

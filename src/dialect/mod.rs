@@ -7,6 +7,7 @@ mod endpoint;
 pub mod fault;
 pub mod models;
 mod overflow;
+mod pattern;
 mod payload;
 mod responses;
 pub mod sse;
@@ -18,6 +19,7 @@ use serde_json::{Value, json};
 
 pub use endpoint::{Endpoint, Kind};
 pub use overflow::Overflow;
+pub use pattern::Pattern;
 pub use payload::Payload;
 pub use transcript::{Chunking, Thinking, Transcript};
 
@@ -48,6 +50,9 @@ pub trait Dialect: Send + Sync {
 
     /// Notes what an event says of the stream's progress, and tells what kind of event it is.
     fn read_event(&self, data: Node, progress: &mut Progress) -> Signal;
+
+    /// The generated text in an event, if that is the usual kind.
+    fn delta_text<'a>(&self, data: Node<'a>) -> Node<'a>;
 
     /// Where a document reports its usage.
     fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a>;
@@ -93,7 +98,7 @@ pub enum Signal {
 }
 
 /// What a reply has said so far.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     pub usage: Option<Usage>,
     /// The answer is whole, though usage and an end marker may follow.

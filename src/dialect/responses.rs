@@ -56,6 +56,10 @@ impl Dialect for Responses {
         }
     }
 
+    fn delta_text<'a>(&self, data: Node<'a>) -> Node<'a> {
+        data.get("delta")
+    }
+
     fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a> {
         document.get("response").or(document).get("usage")
     }

@@ -1,6 +1,7 @@
 //! A lazy view of one JSON value. It finds where values end and checks no more than that.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 /// The bytes of one value. A value that is absent is an empty node, so look-ups chain.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,6 +14,12 @@ impl<'a> Node<'a> {
 
     pub fn raw(self) -> &'a [u8] {
         self.0
+    }
+
+    /// Where this node stands in `source`, if it was read from there.
+    pub fn place_in(self, source: &[u8]) -> Option<Range<usize>> {
+        let start = source.element_offset(self.0.first()?)?;
+        Some(start..start + self.0.len()).filter(|place| place.end <= source.len())
     }
 
     pub fn is_missing(self) -> bool {
@@ -50,7 +57,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn u64(self) -> Option<u64> {
-        let text = str::from_utf8(self.0).ok()?;
+        let text = str::from_utf8(self.0).ok().filter(|text| !text.is_empty())?;
         text.parse().ok().or_else(|| text.parse::<f64>().ok().filter(|number| *number >= 0.0).map(|n| n as u64))
     }
 

@@ -16,7 +16,7 @@ impl<'a> Splice<'a> {
 
     /// Does nothing for a node that is missing.
     pub fn replace(&mut self, node: Node, value: impl Into<Vec<u8>>) {
-        if let Some(span) = self.span(node) {
+        if let Some(span) = node.place_in(self.source) {
             self.edits.push((span, value.into()));
         }
     }
@@ -33,7 +33,7 @@ impl<'a> Splice<'a> {
 
     /// Adds an item to an array, or an encoded member to an object.
     pub fn push(&mut self, container: Node, item: &[u8]) {
-        let Some(span) = self.span(container) else { return };
+        let Some(span) = container.place_in(self.source) else { return };
         let end = span.end - 1..span.end - 1;
         let follows = container.has_content() || self.edits.iter().any(|(other, _)| *other == end);
         self.edits.push((end, [if follows { &b","[..] } else { b"" }, item].concat()));
@@ -55,11 +55,6 @@ impl<'a> Splice<'a> {
         }
         out.extend_from_slice(&self.source[copied..]);
         out
-    }
-
-    fn span(&self, node: Node) -> Option<Range<usize>> {
-        let start = self.source.element_offset(node.raw().first()?)?;
-        Some(start..start + node.raw().len()).filter(|span| span.end <= self.source.len())
     }
 }
 

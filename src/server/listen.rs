@@ -28,6 +28,8 @@ use super::{Gateway, StartError, admin};
 const MAX_THREADS: usize = 8;
 /// For the store, the runtimes and MCP servers.
 const OTHER_DESCRIPTORS: usize = 64;
+/// A thread gets this many connections before the next gets any, since a busy thread sleeps and wakes less.
+const CONNECTIONS_TO_FILL: usize = 128;
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: usize = 128 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -56,6 +58,8 @@ fn room_for_callers() -> usize {
 struct Seat {
     permit: OwnedSemaphorePermit,
     _tracked: TaskTrackerToken,
+    /// Its clones count a thread's connections.
+    _thread: Arc<()>,
 }
 
 pub struct Workers {
@@ -83,15 +87,19 @@ impl Workers {
                 runtime.block_on(work);
                 runtime.shutdown_background();
             })?);
-            inboxes.push(inbox);
+            inboxes.push((inbox, Arc::new(())));
         }
         let (gateway, seats) = (gateway.clone(), Arc::new(Semaphore::new(room_for_callers())));
         tokio::spawn(async move {
-            for inbox in inboxes.iter().cycle() {
+            loop {
                 let next = async { (seats.clone().acquire_owned().await, accept(&listener).await) };
                 let Some((Ok(permit), stream)) = gateway.draining.run_until_cancelled(next).await else { return };
-                if let Ok(stream) = stream.into_std() {
-                    drop(inbox.send((stream, Seat { permit, _tracked: gateway.tasks.token() })));
+                let chosen =
+                    inboxes.iter().min_by_key(|(_, thread)| Arc::strong_count(thread).max(CONNECTIONS_TO_FILL));
+                if let (Some((inbox, thread)), Ok(stream)) = (chosen, stream.into_std()) {
+                    drop(
+                        inbox.send((stream, Seat { permit, _tracked: gateway.tasks.token(), _thread: thread.clone() })),
+                    );
                 }
             }
         });

@@ -14,7 +14,7 @@ use super::bad_response;
 use super::reading::{Download, judge};
 use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source};
 use crate::dialect::sse::{self, Framer};
-use crate::dialect::{self, Dialect, Progress, Signal};
+use crate::dialect::{self, Dialect, Pattern, Progress, Signal};
 use crate::json::{self, Node};
 
 const COMMIT_AFTER: Duration = Duration::from_secs(15);
@@ -31,6 +31,7 @@ pub async fn open(call: &Call, head: Parts, download: Download) -> Outcome {
         framer: Framer::default(),
         progress: Progress::default(),
         hide_usage: call.hide_usage,
+        pattern: None,
         opening: Opening::Preamble,
         ready: None,
         is_over: false,
@@ -79,6 +80,8 @@ struct Events {
     framer: Framer,
     progress: Progress,
     hide_usage: bool,
+    /// Of the latest event, if that held only text.
+    pattern: Option<Pattern>,
     opening: Opening,
     /// Read before the stream committed.
     ready: Option<Bytes>,
@@ -128,11 +131,17 @@ impl Events {
     /// Reads each event, and leaves out those that the caller did not ask for.
     fn inspect(&mut self, whole: Bytes) -> Bytes {
         let (mut shown, mut offset): (Option<Vec<u8>>, usize) = (None, 0);
-        for event in sse::events(&whole) {
-            let data = Node::new(&event.data);
+        loop {
+            let alike = self.pattern.as_ref().map_or(0, |pattern| pattern.skip(&whole[offset..], &mut self.progress));
+            shown.iter_mut().for_each(|shown| shown.extend_from_slice(&whole[offset..][..alike]));
+            offset += alike;
+            let Some(event) = sse::events(&whole[offset..]).next() else { break };
+            let (data, before) = (Node::new(&event.data), self.progress);
             let signal =
                 if data.is_missing() { Signal::Preamble } else { self.dialect.read_event(data, &mut self.progress) };
             self.progress.calls_tool |= signal == Signal::ToolCall;
+            let is_content = matches!(signal, Signal::Text | Signal::Content);
+            self.pattern = is_content.then(|| Pattern::of(self.dialect, &event, before, self.progress)).flatten();
             match (&self.opening, signal) {
                 (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed(event.data.to_vec()),
                 (Opening::Preamble, Signal::Text | Signal::Content | Signal::ToolCall) => {
