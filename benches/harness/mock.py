@@ -1,8 +1,9 @@
 """An upstream on loopback, whose every answer is decided by a function."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import cast
 
 from httptools import HttpRequestParser
@@ -45,6 +46,7 @@ class Exchange(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast("asyncio.Transport", transport)
+        self.transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.mock.exchanges.add(self)
 
     def connection_lost(self, _error: Exception | None) -> None:
@@ -75,8 +77,8 @@ class Exchange(asyncio.Protocol):
 
 
 class Mock:
-    def __init__(self) -> None:
-        self.port = self.calls = 0
+    def __init__(self, port: int) -> None:
+        self.port, self.calls = port, 0
         self.exchanges: set[Exchange] = set()
         self.handler: Callable[[Exchange], object] = Exchange.answer
 
@@ -94,12 +96,23 @@ class Mock:
 
 @asynccontextmanager
 async def mock_upstream() -> AsyncIterator[Mock]:
-    mock = Mock()
-    server = await asyncio.get_running_loop().create_server(lambda: Exchange(mock), "127.0.0.1", 0, backlog=4096)
-    mock.port = server.sockets[0].getsockname()[1]
+    loop, listener = asyncio.get_running_loop(), socket.create_server(("127.0.0.1", 0), backlog=4096)
+    mock, adopting = Mock(listener.getsockname()[1]), set[asyncio.Task[object]]()
+
+    # uvloop's own server accepts one connection at each turn of the loop, and so stalls a burst of them.
+    def accept_all() -> None:
+        with suppress(BlockingIOError):
+            while True:
+                task = loop.create_task(loop.connect_accepted_socket(lambda: Exchange(mock), listener.accept()[0]))
+                adopting.add(task)
+                task.add_done_callback(adopting.discard)
+
+    listener.setblocking(False)
+    loop.add_reader(listener, accept_all)
     try:
         yield mock
     finally:
-        server.close()
+        loop.remove_reader(listener)
+        listener.close()
         for exchange in list(mock.exchanges):
             exchange.transport.abort()

@@ -20,6 +20,10 @@ from stresses.trial import Trial, scrape
 # A stall must end within the run, and the cache of replies must be full early on for memory to be flat.
 CONFIG = 'first_byte_timeout = "3s"\n[idempotency]\nmax_memory = "8MiB"'
 RATE = 3800
+# If the gateway falls this far behind, the load waits and misses its rate, rather than run out of descriptors.
+MOST_UNANSWERED = 8000
+# The mock runs on the same thread, and must get its turn while the load catches up.
+MOST_AT_ONCE = 64
 LEAST_SUCCESS = 0.9999
 MEMORY_SLACK = 16 * MIB
 SUCCEEDED, CUT = "succeeded", "cut stream, ending in an error event"
@@ -33,9 +37,12 @@ class Audit:
         self.outcomes = Counter[str]()
         self.untruthful = Counter[str]()
         self.seconds = array("f")
-        # For each call, the attempt whose answer a caller got first.
+        # For each call, the attempt whose answer a caller got first, and how many there had been by then.
         self.delivered = [0] * len(upstream.attempts)
+        self.attempts_by_then = [0] * len(upstream.attempts)
         self.differing = self.replayed = 0
+        # Of the load and the mock. One near the timeout means that the machine was too busy for the run.
+        self.longest_pause = 0.0
 
     def hear(self, call: int, waiter: asyncio.Future[Reply]) -> None:
         reply = waiter.result()
@@ -51,7 +58,8 @@ class Audit:
         attempt = int(digits) if digits.isdigit() else 0
         fate = faulty.fate(call, attempt) if 0 < attempt <= self.upstream.attempts[call] else None
         if fate is Fate.ANSWERED and reply.body == faulty.expected(call, attempt):
-            self.delivered[call] = self.delivered[call] or attempt
+            if not self.delivered[call]:
+                self.delivered[call], self.attempts_by_then[call] = attempt, self.upstream.attempts[call]
             self.differing += self.delivered[call] != attempt
             self.replayed += b"idempotent-replayed" in reply.headers
             return SUCCEEDED
@@ -67,7 +75,7 @@ class Audit:
         return "wrong answer"
 
     def resent_after_success(self) -> int:
-        return sum(0 < first < last for first, last in zip(self.delivered, self.upstream.attempts, strict=True))
+        return sum(0 < then < now for then, now in zip(self.attempts_by_then, self.upstream.attempts, strict=True))
 
 
 def schedule(count: int) -> list[tuple[int, bool]]:
@@ -88,17 +96,18 @@ def schedule(count: int) -> list[tuple[int, bool]]:
     return requests
 
 
-async def offer(gateway: Gateway, audit: Audit, rate: int, seconds: int) -> tuple[float, list[int]]:
-    """Sends by the clock, whatever comes back. Gives the rate reached, and the gateway's memory at each second."""
+async def offer(gateway: Gateway, audit: Audit, rate: int, seconds: int) -> tuple[int, list[int]]:
+    """Sends by the clock, whatever comes back. Gives the number sent, and the gateway's memory at each second."""
     client, requests, memory = gateway.client, schedule(rate * seconds), list[int]()
     heads = {False: client.head(), True: client.head({"idempotency-key": "order-%d"})}
     # Otherwise each full collection walks the schedule, and stops the load while it does.
     gc.freeze()
-    started, sent = time.monotonic(), 0
-    while sent < len(requests):
+    started, elapsed, sent = time.monotonic(), 0.0, 0
+    while elapsed < seconds:
         await asyncio.sleep(0.001)
-        elapsed = time.monotonic() - started
-        due = requests[sent : int(elapsed * rate)]
+        previous, elapsed = elapsed, time.monotonic() - started
+        audit.longest_pause = max(audit.longest_pause, elapsed - previous)
+        due = requests[sent : min(int(elapsed * rate), sent + MOST_AT_ONCE, len(audit.seconds) + MOST_UNANSWERED)]
         for call, is_keyed in due:
             head = heads[True] % call if is_keyed else heads[False]
             request = with_body(head, faulty.REQUESTS[faulty.is_streamed(call)] % call)
@@ -106,22 +115,21 @@ async def offer(gateway: Gateway, audit: Audit, rate: int, seconds: int) -> tupl
         sent += len(due)
         while len(memory) < min(int(elapsed), seconds):
             memory.append(gateway.process.resident())
-    return sent / (time.monotonic() - started), memory
+    return sent, memory
 
 
 async def run(trial: Trial) -> None:
     rate, seconds = trial.size(RATE, short=200), trial.peak_seconds
-    count = rate * seconds
     async with trial.serving(CONFIG) as (gateway, mock):
-        mock.handler = upstream = FaultyUpstream(count)
+        mock.handler = upstream = FaultyUpstream(rate * seconds)
         audit = Audit(upstream)
-        reached, memory = await offer(gateway, audit, rate, seconds)
+        count, memory = await offer(gateway, audit, rate, seconds)
         await eventually(lambda: audit.outcomes.total() >= count, 100)
         cpu = gateway.process.cpu_seconds()
         # The first request is the trial's own.
         counted = sum((await scrape(gateway, "outrigger_requests_total")).values()) - 1
 
-    fifth = seconds // 5
+    reached, fifth = count / seconds, seconds // 5
     early, late = median(memory[fifth : 2 * fifth]), median(memory[-fifth:])
     success, resent = audit.outcomes[SUCCEEDED] / (count - audit.outcomes[CUT]), audit.resent_after_success()
     p50, p99 = (report.percentile(audit.seconds, share) * 1000 for share in (0.5, 0.99))
@@ -144,6 +152,7 @@ async def run(trial: Trial) -> None:
         ("Duplicates joined or replayed", f"{audit.replayed:,}"),
         ("Second answers under one key; resends after a success", f"{audit.differing}; {resent}"),
         ("Latency p50; p99, ms", f"{p50:,.0f}; {p99:,.0f}"),
+        ("Longest pause of the load itself, ms", f"{audit.longest_pause * 1000:,.0f}"),
         ("CPU per request, µs", report.figure(cpu / count * 1e6)),
         ("Memory in the second fifth of the run; in the last, MiB", f"{early / MIB:.0f}; {late / MIB:.0f}"),
     ]
