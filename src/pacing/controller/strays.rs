@@ -2,8 +2,9 @@
 
 /// The share of calls that may be refused without a limit being the cause.
 const SHARE: f64 = 0.04;
-/// A true limit is measured within a few stops. If the estimate hits this many new lows, slowing down is futile...
+/// A true limit is soon measured. If the estimate hits this many new lows over this many calls, slowing is futile...
 const FUTILE_LOWS: f64 = 7.0;
+const FUTILE_CALLS: f64 = 60.0;
 /// ...and this share of calls may then be refused, until the next stop.
 const LENIENT_SHARE: f64 = 0.5;
 /// How many refusals a lane has credit for at first, can save up for, and can owe.
@@ -25,9 +26,10 @@ pub struct Strays {
     is_lenient: bool,
     /// Since the last stop.
     calls: f64,
-    /// The lowest estimate of a descent, and the steps that it took.
+    /// The lowest estimate of a descent, and the steps and calls that it took.
     lowest: f64,
     lows: f64,
+    calls_descending: f64,
     /// Leaves out the calls that come back, so that one call which is always refused teaches nothing.
     pressure: f64,
     /// One was excused since the last refusal that counted.
@@ -44,6 +46,7 @@ impl Default for Strays {
             calls: 0.0,
             lowest: 0.0,
             lows: 0.0,
+            calls_descending: 0.0,
             pressure: 0.0,
             seen: false,
             last_call: None,
@@ -54,6 +57,7 @@ impl Default for Strays {
 impl Strays {
     pub fn send(&mut self) {
         self.calls += 1.0;
+        self.calls_descending = if self.lows > 0.0 { self.calls_descending + 1.0 } else { 0.0 };
         self.credit = (self.credit + if self.is_lenient { LENIENT_SHARE } else { SHARE }).min(MOST_CREDIT);
         self.pressure = (self.pressure - SHARE).max(0.0);
     }
@@ -87,7 +91,7 @@ impl Strays {
     pub fn give_in(&mut self, estimate: f64) -> bool {
         self.lows = if estimate < 0.985 * self.lowest { self.lows + 1.0 } else { (self.lows - 0.5).max(0.0) };
         self.lowest = if self.lows > 0.0 { self.lowest.min(estimate) } else { estimate };
-        let is_futile = self.lows >= FUTILE_LOWS;
+        let is_futile = self.lows >= FUTILE_LOWS && self.calls_descending >= FUTILE_CALLS;
         if is_futile {
             (self.is_lenient, self.credit, self.lows) = (true, MOST_CREDIT, 0.0);
         }

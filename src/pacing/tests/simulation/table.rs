@@ -2,12 +2,16 @@
 
 use super::*;
 
-const SEEDS: u64 = 5;
+/// At thousands of calls a second, one run holds more calls than five slower ones.
+fn runs(scenario: Scenario) -> Vec<Tally> {
+    let seeds = if scenario.demand < 1000.0 { 5 } else { 1 };
+    (0..seeds).map(|seed| scenario.run(seed)).collect()
+}
 
-/// The means over the seeds, and how many of them missed a target.
+/// The means over the runs, and how many of them missed a target.
 fn cell(scenario: Scenario) -> String {
-    let scores: Vec<_> = (0..SEEDS).map(|seed| scenario.score(scenario.run(seed))).collect();
-    let percent = |part: fn(&(f64, f64)) -> f64| 100.0 * scores.iter().map(part).sum::<f64>() / SEEDS as f64;
+    let scores: Vec<_> = runs(scenario).into_iter().map(|tally| scenario.score(tally)).collect();
+    let percent = |part: fn(&(f64, f64)) -> f64| 100.0 * scores.iter().map(part).sum::<f64>() / scores.len() as f64;
     let figures = format!("{:.0} / {:.1}", percent(|score| score.0.min(1.0)), percent(|score| score.1));
     match scores.iter().filter(|score| !meets_targets(**score)).count() {
         0 => figures,
@@ -69,8 +73,7 @@ fn print() {
 
     println!("\n| Calls a second | Refused at random | Served | Mean wait |\n|---|---|---|---|");
     for (demand, noise) in [(3800.0, 0.01), (3800.0, 0.02), (20.0, 0.02), (20.0, 0.1), (20.0, 0.3)] {
-        let tallies: Vec<_> =
-            (0..SEEDS).map(|seed| noisy(demand, noise, (6000.0 / demand).max(60.0)).run(seed)).collect();
+        let tallies = runs(noisy(demand, noise, (6000.0 / demand).max(60.0)));
         let sum = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
         let served = 100.0 * sum(|tally| tally.accepted) / sum(|tally| tally.arrived);
         let wait = 1000.0 * sum(|tally| tally.waited) / sum(|tally| tally.accepted);
