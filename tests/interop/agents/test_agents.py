@@ -109,9 +109,8 @@ def check_mended_call(provider, gateway):
 
 def test_claude_code_runs_a_mended_call_on_a_tool_of_the_gateway(claude, provider, gateway):
     tool = "mcp__outrigger__everything__get-sum"
-    # It sends an MCP tool's definition only once the model has searched for it.
-    search = {"name": "ToolSearch", "arguments": json.dumps({"query": f"select:{tool}", "max_results": 1})}
-    provider.play({"call": search}, {"call": {"name": tool, "arguments": TRAILING_COMMA}}, {"text": ANSWER})
+    # It defers its MCP tools, so the request does not list this one, and the guard must not take it for unknown.
+    provider.play({"call": {"name": tool, "arguments": TRAILING_COMMA}}, {"text": ANSWER})
     claude("mcp", "add", "--transport", "http", "outrigger", f"{gateway.url}/mcp")
     assert claude("--print", "Add 2 and 3.", "--allowedTools", tool) == ANSWER
     check_mended_call(provider, gateway)
@@ -124,3 +123,12 @@ def test_codex_runs_a_mended_call_on_a_tool_of_the_gateway(codex, provider, gate
     settings = {"model": "scripted", "mcp_servers": {"outrigger": {"url": f"{gateway.url}/mcp"}}}
     assert codex(as_provider(gateway) | settings, "Add 2 and 3.") == ANSWER
     check_mended_call(provider, gateway)
+
+
+def test_codexs_own_tools_are_checked_against_their_schemas(codex, provider, gateway):
+    # Its default model gets them in an input item rather than in `tools`.
+    call = {"namespace": "clock", "name": "sleep", "arguments": '{"duration_ms": "1"}'}
+    provider.play({"call": call}, {"text": ANSWER})
+    assert codex(as_provider(gateway), "Wait a moment.") == ANSWER
+    [sent] = [item for item in provider.seen()[-1]["body"]["input"] if item["type"] == "function_call"]
+    assert json.loads(sent["arguments"]) == {"duration_ms": 1}
