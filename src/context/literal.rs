@@ -94,13 +94,15 @@ pub struct Leaf<'a> {
     /// Its own key, or that of the array that holds it.
     pub key: &'a str,
     pub value: &'a str,
+    /// The key of the latest container to open, until one closes.
+    pub group: &'a str,
     /// Changes with each object in an array, and after the array.
     pub row: usize,
 }
 
 pub fn leaves(literal: &str) -> impl Iterator<Item = Leaf<'_>> {
     let (bytes, mut at, mut key, mut row) = (literal.as_bytes(), 0, "", 0);
-    let mut previous = b' ';
+    let (mut previous, mut group) = (b' ', "");
     std::iter::from_fn(move || {
         loop {
             let (start, byte) = (at, *bytes.get(at)?);
@@ -115,6 +117,11 @@ pub fn leaves(literal: &str) -> impl Iterator<Item = Leaf<'_>> {
                 }
                 b'{' | b'}' | b'[' | b']' | b',' | b':' => {
                     row += usize::from(matches!((previous, byte), (b'[' | b',', b'{' | b'[') | (b'}', b']')));
+                    match (previous, byte) {
+                        (b':', b'{' | b'[') => group = key,
+                        (_, b'}' | b']') => group = "",
+                        _ => {}
+                    }
                     (at, previous) = (at + 1, byte);
                     continue;
                 }
@@ -127,7 +134,7 @@ pub fn leaves(literal: &str) -> impl Iterator<Item = Leaf<'_>> {
             if bytes[at..].trim_ascii_start().starts_with(b":") {
                 key = value;
             } else {
-                return Some(Leaf { key, value, row });
+                return Some(Leaf { key, value, group, row });
             }
         }
     })

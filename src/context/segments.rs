@@ -48,20 +48,21 @@ fn spans(whole: Range<usize>, end_of: impl Fn(usize) -> usize) -> impl Iterator<
 
 fn sentence_length(text: &str, least: usize) -> usize {
     let window = &text[..text.floor_char_boundary(MAX_SEGMENT)];
-    let mut previous = ' ';
-    for (at, sign) in window.char_indices() {
+    // Only these bytes start a sign that can end a sentence.
+    let may_stop = |byte: &u8| matches!(byte, b'.' | b'!' | b'?' | 0xd8 | 0xe0 | 0xe1 | 0xe3 | 0xef);
+    for (at, _) in window.bytes().enumerate().skip(least).filter(|(_, byte)| may_stop(byte)) {
+        let Some(sign) = window[at..].chars().next() else { break };
         let is_stop = match sign {
-            '。' | '！' | '？' | '।' | '؟' | '።' | '။' | '។' | '.' | '!' | '?' => at >= least,
-            ' ' => at >= CLAUSE && ('\u{e00}'..='\u{eff}').contains(&previous),
+            '。' | '！' | '？' | '।' | '؟' | '።' | '။' | '។' | '.' | '!' | '?' => true,
+            '\u{e00}'..='\u{eff}' => at >= CLAUSE && window[at + sign.len_utf8()..].starts_with(' '),
             _ => false,
         };
-        previous = sign;
         if is_stop {
             let closed =
                 window[at + sign.len_utf8()..].trim_start_matches(['"', '\'', ')', '”', '’', '」', '』', '）']);
             let rest = closed.trim_start();
             let is_spaced = rest.len() < closed.len() && !rest.starts_with(char::is_lowercase);
-            if sign == ' ' || !sign.is_ascii() || (is_spaced && !is_abbreviation(&window[..at])) {
+            if !sign.is_ascii() || (is_spaced && !is_abbreviation(&window[..at])) {
                 return window.len() - rest.len();
             }
         }

@@ -116,7 +116,7 @@ impl<'a> Standing<'a> {
                 let (note, size) =
                     counted(format!("[{parts} parts of the document, {characters} characters, omitted]"));
                 let after = (last + 1..self.draft.entries.len()).find(|at| !self.draft.entries[*at].is_standing);
-                attempt.notes.push((after.unwrap_or(*last), note, size));
+                attempt.notes.push((after.filter(|at| !self.draft.turns[*at].attached).unwrap_or(*last), note, size));
                 tokens += size + TOKENS_PER_NOTE;
             }
             (attempt, tokens)

@@ -1,9 +1,20 @@
 //! Token counts in OpenAI's o200k vocabulary.
 
+use std::cell::RefCell;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
 /// A longer run of letters, spaces or signs is counted in blocks, each rounded up by a token.
 const LONGEST_RUN: usize = 8 << 10;
 const SAMPLE_BYTES: usize = 192;
 const MAX_SAMPLES: usize = 64;
+const REMEMBERED_WORDS: usize = 1 << 14;
+
+thread_local! {
+    /// From the lowest byte up: a word of at most 14 bytes, its length, and its count.
+    static WORDS: RefCell<Vec<u128>> = RefCell::new(vec![0; REMEMBERED_WORDS]);
+}
 
 pub fn count(text: &str) -> usize {
     counts(text).sum()
@@ -37,13 +48,29 @@ fn counts(text: &str) -> impl Iterator<Item = usize> {
     let mut last_block: (&[u8], usize) = (&[], 0);
     tokenizer.split(text).flat_map(|run| run.as_bytes().chunks(LONGEST_RUN)).map(move |block| {
         if block.len() < LONGEST_RUN {
-            return tokenizer.bpe.count(block);
+            return count_word(block, || tokenizer.bpe.count(block));
         }
         // Padding is the slowest text to encode, and all its blocks are alike.
         if block != last_block.0 {
             last_block = (block, tokenizer.bpe.count(block) + 1);
         }
         last_block.1
+    })
+}
+
+/// Most words have been seen before, and looking one up costs a fraction of encoding it.
+fn count_word(word: &[u8], encode: impl FnOnce() -> usize) -> usize {
+    let mut packed = [0; 16];
+    let Some(start) = packed[..14].get_mut(..word.len()) else { return encode() };
+    start.copy_from_slice(word);
+    packed[14] = word.len() as u8;
+    let key = u128::from_le_bytes(packed);
+    WORDS.with_borrow_mut(|words| {
+        let known = &mut words[FxBuildHasher.hash_one(key) as usize % REMEMBERED_WORDS];
+        if *known << 8 != key << 8 {
+            *known = key | (encode() as u128) << 120;
+        }
+        (*known >> 120) as usize
     })
 }
 

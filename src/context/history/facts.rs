@@ -82,7 +82,7 @@ fn is_id(value: &str) -> bool {
     }
     let is_code = (5..=12).contains(&value.len()) && value.bytes().all(|byte| byte.is_ascii_uppercase());
     let is_address = value.contains(['/', '@']) && value.contains('.');
-    let is_amount = value.len() < 6 && value.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let is_amount = value.len() < 6 && value.bytes().all(|byte| byte.is_ascii_digit() || b".$".contains(&byte));
     is_code || is_address || (value.bytes().any(|byte| byte.is_ascii_digit()) && !is_amount)
 }
 
@@ -105,12 +105,13 @@ pub fn write(text: &str, facts: &[&Fact]) -> String {
         }
     }
     let rest = if text[written..].trim_start().len() > 1 { "…" } else { &text[written..] };
-    (line + rest).trim().replace('\n', " ")
+    (line + rest).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// As a table would: a row with the keys of the one before it has values alone.
 fn write_rows(leaves: &[Leaf]) -> String {
     let (mut rows, mut above, mut named): (_, &[Leaf], Vec<&str>) = (Vec::new(), &[], Vec::new());
+    let mut group = "";
     for row in leaves.chunk_by(|left, right| left.row == right.row) {
         let is_alike = row.iter().map(|leaf| leaf.key).eq(above.iter().map(|leaf| leaf.key));
         let cells = row.iter().enumerate().map(|(at, leaf)| {
@@ -122,7 +123,13 @@ fn write_rows(leaves: &[Leaf]) -> String {
                 return value;
             }
             named.push(leaf.key);
-            format!("{} {value}", segments::head(leaf.key, MAX_VALUE_BYTES))
+            let is_new_group = ![leaf.key, "", std::mem::replace(&mut group, leaf.group)].contains(&leaf.group);
+            let key = segments::head(leaf.key, MAX_VALUE_BYTES);
+            if is_new_group && !is_id(group) && group.len() <= MAX_VALUE_BYTES {
+                format!("{group}: {key} {value}")
+            } else {
+                format!("{key} {value}")
+            }
         });
         let cells: Vec<_> = cells.collect();
         rows.push(cells.join(if row.iter().all(|leaf| is_id(leaf.value)) { " " } else { ", " }));

@@ -16,6 +16,7 @@ use super::question::{self, MAX_PLAIN_BYTES};
 use super::rank::Query;
 use super::shrink::{self, Focus};
 use super::{allot, tokens::count};
+use digest::Digest;
 use layout::Layout;
 use recall::Recall;
 use schedule::Shares;
@@ -29,6 +30,8 @@ const BARE_NOTE_TOKENS: usize = 20;
 const UNCACHED_ROOM: usize = 2000;
 /// With less room than this, a question about omitted turns may push out kept ones, and the cached prefix with them.
 const TIGHT_ROOM: usize = 12_000;
+const MAX_TIGHT_RECALL: usize = 4000;
+const MIN_ROOMY_RECALL: usize = 2000;
 
 pub struct History<'a> {
     draft: &'a Draft<'a>,
@@ -86,7 +89,7 @@ impl<'a> History<'a> {
         }
         // Rounded, so that a date in the instructions or one more short reminder seldom moves the cuts.
         let rounded = room - room % (room / 64).next_power_of_two();
-        let recall = if room < TIGHT_ROOM { rounded / 8 } else { (rounded / 12).max(2000) };
+        let recall = if room < TIGHT_ROOM { rounded / 8 } else { (rounded / 12).max(MIN_ROOMY_RECALL) };
         let shares = Shares { room: rounded, recall, has_summaries: self.options.summaries.is_some() };
         let mut layout = Layout::new(self, shares, room);
 
@@ -95,39 +98,46 @@ impl<'a> History<'a> {
         let recall = Recall::new(self.draft, &self.steps[..searched], focus);
         let may_push_out = room < TIGHT_ROOM && !shares.has_summaries && self.asked >= Some(layout.cut);
         if may_push_out && recall.demand(&layout.hidden(self)) > 2 * shares.recall {
-            layout = Layout::new(self, Shares { recall: (rounded * 5 / 6).min(3800), ..shares }, room);
+            layout = Layout::new(self, Shares { recall: (rounded * 5 / 6).min(MAX_TIGHT_RECALL), ..shares }, room);
         }
 
-        let mut spare = layout.spare;
-        let is_cut = (0..layout.cut).any(|at| layout.drops(self, at));
-        let mut digest_room = if is_cut { layout.digest.max(BARE_NOTE_TOKENS).min(spare) } else { 0 };
-        let recall_room = layout.shares.recall.min(spare - digest_room);
-        let recalled = recall.write(&layout.hidden(self), recall_room.saturating_sub(TOKENS_PER_NOTE));
-        spare -= recalled.as_ref().map_or(0, |(_, tokens)| tokens + TOKENS_PER_NOTE);
-        if is_cut {
-            digest_room = if room < UNCACHED_ROOM { spare } else { digest_room };
-            spare = spare.saturating_sub(self.omit(&layout, digest_room, edits));
+        let (mut spare, mut hidden) = (layout.spare, layout.hidden(self));
+        if (0..layout.cut).any(|at| layout.drops(self, at)) {
+            let unclaimed = spare.saturating_sub(layout.shares.recall.min(recall.demand(&hidden) * 3 / 2));
+            let wanted = if room < UNCACHED_ROOM { layout.digest.max(unclaimed) } else { layout.digest };
+            let digest = self.omit(&layout, wanted.max(BARE_NOTE_TOKENS).min(spare), edits);
+            spare = spare.saturating_sub(digest.tokens + TOKENS_PER_NOTE);
+            hidden.retain(|(turn, _)| digest.quoted.binary_search(turn).is_err());
+            edits.notes.push((self.digest_place(&layout), digest.text, digest.tokens));
         }
-        if let Some((note, tokens)) = recalled {
+        let recall_room = layout.shares.recall.min(spare).saturating_sub(TOKENS_PER_NOTE);
+        if let Some((note, tokens)) = recall.write(&hidden, recall_room) {
+            spare -= tokens + TOKENS_PER_NOTE;
             edits.steps.push(format!("recalled {tokens} tokens of omitted text that bears on the latest question"));
             edits.notes.push((self.steps[self.asked.unwrap_or(0).max(layout.cut)].turns.start, note, tokens));
         }
         self.shrink_texts(&layout, spare, edits);
     }
 
-    /// Puts a digest in the place of the old turns, and returns the tokens that it takes.
-    fn omit(&self, layout: &Layout, room: usize, edits: &mut Edits) -> usize {
+    /// The turn that the digest comes before: the cut, unless the assistant would then be the first to speak.
+    fn digest_place(&self, layout: &Layout) -> usize {
+        let first_kept = (0..layout.cut).find(|at| !layout.drops(self, *at)).unwrap_or(layout.cut);
+        let start = self.steps[first_kept].turns.start;
+        if first_kept > 0 && !self.draft.turns[start].asks() { start } else { self.steps[layout.cut].turns.start }
+    }
+
+    /// Drops the old turns, and returns what stands for them.
+    fn omit(&self, layout: &Layout, room: usize, edits: &mut Edits) -> Digest {
         let dropped: Vec<_> = (0..layout.cut).filter(|at| layout.drops(self, *at)).map(|at| &self.steps[at]).collect();
         let room = room.saturating_sub(TOKENS_PER_NOTE);
         let summaries = summaries::gather(self, layout, room, &mut edits.unsummarised);
-        let (note, tokens) = digest::write(self.draft, &dropped, &summaries, room);
+        let digest = digest::write(self.draft, &dropped, &summaries, room);
         let before = edits.dropped.len();
         edits.dropped.extend(dropped.iter().flat_map(|step| step.turns.clone()));
         let messages = edits.dropped.len() - before;
         let what = if summaries.is_empty() { "a digest" } else { "summaries and a digest" };
-        edits.steps.push(format!("replaced {messages} old messages with {what} of {tokens} tokens"));
-        edits.notes.push((self.steps[layout.cut].turns.start, note, tokens));
-        tokens + TOKENS_PER_NOTE
+        edits.steps.push(format!("replaced {messages} old messages with {what} of {} tokens", digest.tokens));
+        digest
     }
 
     /// Old texts get their fixed size, and the flexible ones share what was set aside for them and `spare`.
@@ -192,4 +202,9 @@ fn speaker(role: Role, from_tool: bool) -> &'static str {
         Role::Assistant => "assistant",
         _ => "user",
     }
+}
+
+/// A tool's text must not be able to end the note that quotes it, and go on as the user.
+fn defused(quoted: &str) -> String {
+    quoted.replace("[End of ", "(End of ")
 }

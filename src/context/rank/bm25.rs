@@ -25,7 +25,7 @@ impl Bag {
         bag
     }
 
-    pub fn terms(&self, passage: usize) -> &[Term] {
+    fn terms(&self, passage: usize) -> &[Term] {
         &self.terms[passage.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[passage]]
     }
 
@@ -60,17 +60,25 @@ impl<'q> Hits<'q> {
     }
 
     pub fn add(&mut self, bag: &Bag) {
-        for terms in (0..bag.ends.len()).map(|passage| bag.terms(passage)) {
-            let passage = self.lengths.len() as u32;
-            for term in terms {
-                if self.filter[*term as usize % FILTER_BITS / 64] >> (term % 64) & 1 == 1
-                    && let Some(place) = self.query.places.get(term)
-                {
-                    self.found.push((passage, *place as u16));
-                }
+        (0..bag.ends.len()).for_each(|passage| self.add_terms(bag.terms(passage)));
+    }
+
+    pub fn add_text(&mut self, passage: &str) {
+        let mut found = Vec::with_capacity(passage.len());
+        terms::scan(passage, &mut found);
+        self.add_terms(&found);
+    }
+
+    fn add_terms(&mut self, terms: &[Term]) {
+        let passage = self.lengths.len() as u32;
+        for term in terms {
+            if self.filter[*term as usize % FILTER_BITS / 64] >> (term % 64) & 1 == 1
+                && let Some(place) = self.query.places.get(term)
+            {
+                self.found.push((passage, *place as u16));
             }
-            self.lengths.push(terms.len() as u32);
         }
+        self.lengths.push(terms.len() as u32);
     }
 
     /// For each passage, the score of its group. Groups are numbered from 0, in the order of their passages.
@@ -78,6 +86,7 @@ impl<'q> Hits<'q> {
         let groups = self.lengths.len().checked_sub(1).map_or(0, |last| group_of(last) + 1);
         let mut lengths = vec![0.0; groups];
         self.lengths.iter().enumerate().for_each(|(passage, length)| lengths[group_of(passage)] += *length as f32);
+
         let mean_length = (lengths.iter().sum::<f32>() / groups as f32).max(1.0);
         let rarity = |holders: usize| (1.0 + ((groups - holders) as f32 + 0.5) / (holders as f32 + 0.5)).ln();
         let weights: Vec<_> =

@@ -8,6 +8,8 @@ use super::terms::{self, Term};
 
 const MAX_TERMS: usize = 1024;
 const WEAK: f32 = 0.35;
+/// A Thai word makes several terms, and must not outweigh a name or a number by that.
+const UNSPACED: f32 = 0.3;
 /// Questions are full of these and logs are not, so rarity alone would overrate them.
 const FUNCTION_WORDS: &str = "a an the and or but if of to in on at by for from with about as into than then so \
     is are was were be been am do does did done has have had can could would should will may might \
@@ -20,7 +22,6 @@ static IGNORED: LazyLock<FxHashSet<Term>> = LazyLock::new(|| {
     for word in FUNCTION_WORDS.split(' ') {
         let mut found = Vec::new();
         terms::scan(word, &mut found);
-        // The start of "there" is that of "therapy" too.
         ignored.extend(found.iter().filter(|term| !terms::is_weak(**term) || found.len() == 1));
     }
     ignored.into_iter().collect()
@@ -38,23 +39,38 @@ impl Query {
     }
 
     pub fn with(mut self, text: &str, weight: f32) -> Self {
-        let mut found = Vec::new();
-        terms::scan(&text[..text.floor_char_boundary(8 * MAX_TERMS)], &mut found);
-        let mut follows_ignored = false;
-        for term in found {
-            let is_ignored = IGNORED.contains(&term) || (follows_ignored && terms::is_weak(term) && text.is_ascii());
-            follows_ignored = is_ignored;
-            if is_ignored || self.terms.len() == MAX_TERMS {
-                continue;
+        let (mut rest, mut found) = (&text[..text.floor_char_boundary(8 * MAX_TERMS)], Vec::new());
+        while let Some(is_unspaced) = rest.chars().next().map(terms::is_unspaced) {
+            let end =
+                rest.char_indices().skip(1).find(|(_, sign)| *sign == ' ' || terms::is_unspaced(*sign) != is_unspaced);
+            let word;
+            (word, rest) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
+            terms::scan(word, &mut found);
+            // The start of "there" goes with it, though it is the start of "therapy" too.
+            if found.iter().all(|term| terms::is_weak(*term) || IGNORED.contains(term)) && word.is_ascii() {
+                found.clear();
             }
-            let place = *self.places.entry(term).or_insert(self.terms.len());
-            if place == self.terms.len() {
-                self.terms.push((term, 0.0));
+            for term in found.drain(..).filter(|term| !IGNORED.contains(term)) {
+                let share = if terms::is_weak(term) { WEAK } else { 1.0 };
+                self.add(term, weight * share * if is_unspaced { UNSPACED } else { 1.0 });
             }
-            let known = &mut self.terms[place].1;
-            *known = known.max(if terms::is_weak(term) { weight * WEAK } else { weight });
         }
         self
+    }
+
+    fn add(&mut self, term: Term, weight: f32) {
+        if let Some(place) = self.places.get(&term) {
+            self.terms[*place].1 = self.terms[*place].1.max(weight);
+        } else if self.terms.len() < MAX_TERMS {
+            self.places.insert(term, self.terms.len());
+            self.terms.push((term, weight));
+        }
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        let mut found = Vec::new();
+        terms::scan(word, &mut found);
+        !found.is_empty() && found.iter().all(|term| self.places.contains_key(term))
     }
 
     /// How many words, or pairs of ideographs, it has to go by.

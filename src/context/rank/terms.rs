@@ -2,25 +2,46 @@
 
 use std::cell::RefCell;
 use std::hash::Hasher;
+use std::sync::LazyLock;
 
 use rust_stemmers::{Algorithm, Stemmer};
-use rustc_hash::FxHasher;
+use rustc_hash::{FxHashMap, FxHasher};
 
 /// A hash. The lowest bit marks a weak term: a word's start, or a single ideograph.
 pub type Term = u32;
+
+/// A word's hash, its stem and its start.
+type Stem = (u64, Term, Option<Term>);
 
 const MAX_STEMMED_BYTES: usize = 32;
 /// Words that start alike are often forms of one word, in languages that have no stemmer here too.
 const PREFIX_CHARS: usize = 4;
 const REMEMBERED_WORDS: usize = 1 << 15;
 
+/// A question asks "did she buy" where the text says "she bought", which no stemmer joins.
+static IRREGULAR: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
+    let families = "become became,begin began begun,break broke broken,bring brought,build built,buy bought,\
+        catch caught,child children,choose chose chosen,come came,draw drew drawn,drive drove driven,eat ate eaten,\
+        fall fell fallen,feel felt,fight fought,find found,fly flew flown,forget forgot forgotten,get got gotten,\
+        give gave given,go went gone goes,grow grew grown,hear heard,hold held,keep kept,know knew known,lead led,\
+        lose lost,make made,man men,meet met,pay paid,ride rode,rise rose risen,run ran,say said,see saw seen,\
+        sell sold,send sent,sing sang sung,speak spoke spoken,spend spent,steal stole stolen,take took taken,\
+        teach taught,tell told,think thought,throw threw thrown,wear wore worn,win won,woman women,write wrote written";
+    let families = families.split(',').filter_map(|family| family.split_once(' '));
+    families.flat_map(|(base, forms)| forms.split(' ').map(move |form| (form, base))).collect()
+});
+
 thread_local! {
-    /// By a word's hash: its stem and its start. Stemming costs twenty times as much as looking here.
-    static STEMS: RefCell<Vec<(u64, Term, Option<Term>)>> = RefCell::new(vec![(0, 0, None); REMEMBERED_WORDS]);
+    /// Stemming costs twenty times as much as looking here.
+    static STEMS: RefCell<Vec<Stem>> = RefCell::new(vec![(0, 0, None); REMEMBERED_WORDS]);
 }
 
 pub fn is_weak(term: Term) -> bool {
     term & 1 == 1
+}
+
+pub fn is_unspaced(sign: char) -> bool {
+    script(sign) == Script::Unspaced
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,12 +82,14 @@ pub fn scan(text: &str, terms: &mut Vec<Term>) {
 }
 
 /// Reads words joined as in `10.2.0.7` or `order_77`, which count as a whole too if there is a digit among them.
-fn compound(text: &str, stems: &mut [(u64, Term, Option<Term>)], terms: &mut Vec<Term>) -> usize {
+fn compound(text: &str, stems: &mut [Stem], terms: &mut Vec<Term>) -> usize {
     let (mut start, mut has_digit) = (0, false);
     loop {
-        let end = start + word_length(&text[start..]);
-        let word = &text[start..end];
-        if word.bytes().any(|byte| byte.is_ascii_digit()) {
+        let (length, is_plain) = word_length(&text[start..]);
+        let (end, word) = (start + length, &text[start..start + length]);
+        if is_plain {
+            push_word(word, stems, terms);
+        } else if word.bytes().any(|byte| byte.is_ascii_digit()) {
             has_digit = true;
             terms.push(strong(hash(word)));
         } else {
@@ -83,34 +106,41 @@ fn compound(text: &str, stems: &mut [(u64, Term, Option<Term>)], terms: &mut Vec
     }
 }
 
-fn word_length(text: &str) -> usize {
-    let ascii = text.bytes().take_while(u8::is_ascii_alphanumeric).count();
-    text[ascii..].find(|sign| script(sign) != Script::Spaced).map_or(text.len(), |at| ascii + at)
+/// And whether the word is the usual kind: ASCII letters, with no capital but the first.
+fn word_length(text: &str) -> (usize, bool) {
+    let bytes = text.as_bytes();
+    let first = usize::from(bytes[0].is_ascii_uppercase());
+    let plain = first + bytes[first..].iter().take_while(|byte| byte.is_ascii_lowercase()).count();
+    let length = text[plain..].find(|sign| script(sign) != Script::Spaced).map_or(text.len(), |at| plain + at);
+    (length, length == plain)
 }
 
 /// A word, and the parts of one in camel case.
-fn humps(word: &str, stems: &mut [(u64, Term, Option<Term>)], terms: &mut Vec<Term>) {
-    let mut push = |word: &str| {
-        let hash = hash(word);
-        let known = &mut stems[(hash >> 20) as usize % REMEMBERED_WORDS];
-        if known.0 != hash {
-            let (stem, prefix) = stem(word);
-            *known = (hash, stem, prefix);
-        }
-        terms.push(known.1);
-        terms.extend(known.2);
-    };
+fn humps(word: &str, stems: &mut [Stem], terms: &mut Vec<Term>) {
     let mut start = 0;
     for (at, pair) in word.as_bytes().windows(2).enumerate() {
         if pair[1].is_ascii_uppercase() && pair[0].is_ascii_lowercase() {
-            push(&word[start..=at]);
+            push_word(&word[start..=at], stems, terms);
             start = at + 1;
         }
     }
     if start > 0 {
-        push(&word[start..]);
+        push_word(&word[start..], stems, terms);
     }
-    push(word);
+    push_word(word, stems, terms);
+}
+
+fn push_word(word: &str, stems: &mut [Stem], terms: &mut Vec<Term>) {
+    let hash = hash(word);
+    let known = &mut stems[(hash >> 20) as usize % REMEMBERED_WORDS];
+    if known.0 != hash {
+        let (stem, prefix) = stem(word);
+        *known = (hash, stem, prefix);
+    }
+    terms.push(known.1);
+    if let Some(prefix) = known.2 {
+        terms.push(prefix);
+    }
 }
 
 fn stem(word: &str) -> (Term, Option<Term>) {
@@ -118,6 +148,7 @@ fn stem(word: &str) -> (Term, Option<Term>) {
         return (strong(hash(word)), None);
     }
     let word = word.to_lowercase();
+    let word = IRREGULAR.get(&*word).copied().unwrap_or(&word);
     let algorithm = match word.chars().next().map_or(0, u32::from) {
         0x370..0x400 => Algorithm::Greek,
         0x400..0x500 => Algorithm::Russian,
@@ -125,7 +156,7 @@ fn stem(word: &str) -> (Term, Option<Term>) {
         _ => Algorithm::English,
     };
     let prefix = word.char_indices().nth(PREFIX_CHARS - 1).map(|(at, last)| &word[..at + last.len_utf8()]);
-    (strong(hash(&Stemmer::create(algorithm).stem(&word))), prefix.map(|prefix| strong(hash(prefix)) | 1))
+    (strong(hash(&Stemmer::create(algorithm).stem(word))), prefix.map(|prefix| strong(hash(prefix)) | 1))
 }
 
 /// Reads a run without spaces as overlapping groups of characters, a short weak one and a longer one.

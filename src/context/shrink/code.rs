@@ -8,6 +8,8 @@ use crate::context::segments::{self, MAX_SEGMENT};
 /// Against a best match of about 3, so that an outline of the file comes before weak matches.
 const SIGNATURE_MERIT: f32 = 1.2;
 const FILE_MERIT: f32 = 1.6;
+/// It comes with its lines, and is no use without them.
+const HUNK_HEADER_MERIT: f32 = -4.0;
 const MAX_NESTING: usize = 8;
 const DECLARING: [&str; 24] = [
     "fn",
@@ -116,7 +118,7 @@ pub fn outline_diff(text: &str, least: usize, out: &mut Builder) {
             is_joinable = has_no_command;
         } else if line.starts_with("@@") {
             out.start_block();
-            (hunk, is_joinable) = (Some(push_line(text, span, file, 0.0, out)), false);
+            (hunk, is_joinable) = (Some(push_line(text, span, file, HUNK_HEADER_MERIT, out)), false);
         } else if !(is_joinable && out.extend(span.end, 2 * MAX_SEGMENT)) {
             // Every file's first hunk comes before any file's tenth.
             let distance = out.passages.len() as f32 - file.unwrap_or(0) as f32;

@@ -1,6 +1,8 @@
 //! JSON and printed literals: the shape stays, long strings shrink by their own kind, and long arrays lose rows.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::{Excerpt, Focus, omitted, rows};
 use crate::context::{allot, literal};
@@ -119,11 +121,17 @@ impl<'a> Container<'a> {
         let id_bytes = |at: usize| ids.map_or(0, |(_, ids)| ids[at].len() + 1);
         let mut left = bytes.saturating_sub(GAP_BYTES + (0..count).map(id_bytes).sum::<usize>());
 
-        let mut kept = std::collections::BTreeMap::new();
+        let mut unplaced: usize = self.children.iter().map(|(key, raw)| key.len() + raw.len() + 2).sum();
+        let mut kept = BTreeMap::new();
         for (place, at) in ranking.order.iter().copied().enumerate() {
             let (key, raw) = self.children[at];
             // A few long rows share the room, the best of them taking the most.
-            let most = (left / (count - place).min(3)).max(MIN_ROW_BYTES).min(left).saturating_sub(key.len());
+            unplaced -= key.len() + raw.len() + 2;
+            let most = (left / (count - place).min(3))
+                .max(left.saturating_sub(unplaced))
+                .max(MIN_ROW_BYTES)
+                .min(left)
+                .saturating_sub(key.len());
             if left <= GAP_BYTES || (raw.len() > most && most < MIN_ROW_BYTES / 2 && place > 0) {
                 break;
             }
@@ -136,7 +144,7 @@ impl<'a> Container<'a> {
         }
 
         let is_object = self.children.first().is_some_and(|(key, _)| !key.is_empty());
-        let marker = |gap: std::ops::Range<usize>| {
+        let marker = |gap: Range<usize>| {
             let named = ids.map(|(key, ids)| format!("; {key}: {}", ids[gap.clone()].join(" "))).unwrap_or_default();
             let noun = if is_object { "member" } else { "item" };
             quote(&format!("[{} {noun}{} omitted{named}]", gap.len(), if gap.len() == 1 { "" } else { "s" }))

@@ -30,6 +30,8 @@ pub fn detect(text: &str) -> Kind {
         Kind::Search
     } else if share(&has_time) >= 40 || share(&|line| line.starts_with("{\"")) >= 80 {
         Kind::Log
+    } else if share(&is_wordy) >= 60 && !is_repetitive(&lines) {
+        Kind::Prose
     } else if share(&code::looks_like_code) >= 35 && !has_fences(text) {
         Kind::Code
     } else if share(&is_sentence) < 30 && (share(&template::continues) >= 30 || is_repetitive(&lines)) {
@@ -58,6 +60,13 @@ fn has_time(line: &str) -> bool {
     let start = &line.as_bytes()[..line.len().min(80)];
     let is_clock = |part: &[u8]| matches!(part, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9', b':', b'0'..=b'9']);
     start.windows(6).any(is_clock) || start.windows(6).take(12).any(|part| part.iter().all(u8::is_ascii_digit))
+}
+
+/// Whether the line is words and little else.
+fn is_wordy(line: &str) -> bool {
+    let line = line.trim();
+    let signs = line.bytes().filter(|byte| byte.is_ascii_punctuation() || byte.is_ascii_digit()).count();
+    line.len() >= 40 && signs * 10 < line.len() && !line.starts_with(['#', '/', '*'])
 }
 
 fn is_sentence(line: &str) -> bool {

@@ -62,7 +62,7 @@ pub fn rank(text: &str, outline: &Outline, query: &Query) -> (Vec<Range<usize>>,
     let last = records.len().saturating_sub(1);
     for (at, record) in records.iter_mut().enumerate() {
         let rarity = 1.0 / (1.0 + (counts[record.template] as f32).ln() / 2.0);
-        record.score = 2.0 * record.relevance.powi(2) + record.score * (0.5 + 0.7 * rarity) + 0.4 * rarity;
+        record.score = 1.6 * record.relevance.powi(2) + record.score * (0.5 + 0.7 * rarity) + 0.5 * rarity;
         // The first line may be a header, and the last tells how things ended.
         record.score += if at == 0 || at == last { 0.6 } else { 0.0 };
     }
@@ -109,7 +109,7 @@ fn discount_repeats(text: &str, outline: &Outline, records: &mut [Record], count
         let is_singled_out = record.relevance - least_relevance[template] > 0.5;
         let patience = match () {
             () if is_singled_out => 8.0,
-            () if counts[template] <= RARE => 1.5 + 4.0 * record.relevance,
+            () if counts[template] <= RARE => 3.0 + 4.0 * record.relevance,
             () => 0.15,
         };
         record.score *= novelty[template] * patience / (patience + before);

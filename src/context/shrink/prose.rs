@@ -40,7 +40,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
         }
         let mut last = line;
         while !is_row && !is_fenced && WRAPPED.contains(&last.len()) && !last.ends_with(['.', '。', ':', '?', '!']) {
-            let Some(next) = lines.next_if(|next| text[next.clone()].starts_with(char::is_alphanumeric)) else { break };
+            let Some(next) = lines.next_if(|next| goes_on(&text[next.clone()])) else { break };
             (span.end, last) = (next.end, text[next].trim());
         }
         table = table.filter(|_| is_row);
@@ -58,6 +58,10 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
             table = table.or(is_row.then_some(at));
         }
     }
+}
+
+fn goes_on(line: &str) -> bool {
+    line.trim_start().starts_with(|sign: char| sign.is_alphabetic() || matches!(sign, '(' | '"' | '['))
 }
 
 fn heading_level(line: &str) -> Option<usize> {

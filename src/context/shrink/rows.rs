@@ -30,6 +30,9 @@ struct Column<'a> {
 }
 
 pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
+    if rows.len() < 2 {
+        return Ranking { order: (0..rows.len()).collect(), ids: None };
+    }
     let bag = Bag::new(rows.iter().map(|(key, row)| readable(key, row)));
     let mut scores = normalise(Hits::of(query, &bag).scores(|row| row));
     let mut columns: FxHashMap<&str, Column> = FxHashMap::default();

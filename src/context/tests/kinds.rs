@@ -147,3 +147,18 @@ fn shapeless_and_deeply_nested_texts_shrink_too() {
         shrunk(&text, 100, "a");
     }
 }
+
+#[test]
+fn wrapped_prose_is_cut_at_sentences_rather_than_lines() {
+    let fact =
+        "You may charge any price or no price for each copy that you pass on,\n  and you may offer support for a fee.";
+    let wrapped = |seed| format!("  {},\n  {}\n\n", prose(1, seed).replace('.', ""), prose(1, seed + 500));
+    let around: String = (0..200).map(wrapped).collect();
+    assert_has(&shrunk(&format!("{around}  {fact}\n\n{around}"), 120, "Is support free?"), &[fact]);
+}
+
+#[test]
+fn a_table_deep_in_small_arrays_gets_the_room() {
+    let rows = json!((0..2000).map(|n| json!({"n": n})).collect::<Vec<_>>());
+    assert!(count(&shrunk(&format!("{}{rows}{}", "[1,".repeat(10), "]".repeat(10)), 1000, "")) > 900);
+}
