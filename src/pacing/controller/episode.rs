@@ -35,8 +35,6 @@ pub struct Episode {
     pub early_probes: u32,
     /// Of the wait before the next probe.
     doublings: u32,
-    /// Calls pass again.
-    is_over: bool,
 }
 
 impl Controller {
@@ -125,21 +123,9 @@ impl Controller {
             unmeasured: blocked.map_or(self.belief.pace.filter(|_| self.belief.cap.is_none()), |last| last.unmeasured),
             streak: blocked.map_or(0, |last| last.streak.saturating_add(1)),
             blocked_since,
-            is_over: false,
             doublings: blocked.map_or(0, |last| last.doublings.saturating_add(1)),
             early_probes: blocked.map_or(0, |last| last.early_probes),
         }));
-    }
-
-    pub(super) fn close_episode(&mut self) {
-        let Some(episode) = self.episode.as_mut().filter(|episode| !episode.is_over) else { return };
-        episode.is_over = true;
-        if let Belief { pace: Some(pace), cap: None, .. } = &mut self.belief
-            && episode.streak == 0
-            && self.strays.give_in(pace.per_second())
-        {
-            pace.search_again();
-        }
     }
 
     /// Calls sent together arrive in any order, so some that went after the refused one may have taken its room.

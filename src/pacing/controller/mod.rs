@@ -139,9 +139,6 @@ impl Controller {
         self.sent += 1;
         self.strays.send();
         let was_held = self.hold.is_active();
-        if !was_held {
-            self.close_episode();
-        }
         if let Some(probe_at) = self.hold.send(call.number, now) {
             self.passed_at = probe_at;
         }

@@ -83,12 +83,6 @@ impl Pace {
         (self.anchor, self.next_at, self.idle, self.overheld) = (mark, mark.at, 0.0, 0.0);
     }
 
-    /// Drops an estimate that refusals by chance had worn down.
-    pub fn search_again(&mut self) {
-        (self.estimate, self.confidence, self.busy) = (None, 0.0, BUSY_CALLS);
-        self.per_second = (2.0 * self.per_second).max(1.0);
-    }
-
     /// Takes over again from a cap that proved wrong.
     pub fn take_over(&mut self) {
         self.confidence = self.confidence.min(0.25);

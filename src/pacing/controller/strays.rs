@@ -2,11 +2,6 @@
 
 /// The share of calls that may be refused without a limit being the cause.
 const SHARE: f64 = 0.04;
-/// A true limit is soon measured. If the estimate hits this many new lows over this many calls, slowing is futile...
-const FUTILE_LOWS: f64 = 7.0;
-const FUTILE_CALLS: f64 = 60.0;
-/// ...and this share of calls may then be refused, until the next stop.
-const LENIENT_SHARE: f64 = 0.5;
 /// How many refusals a lane has credit for at first, can save up for, and can owe.
 const FIRST_CREDIT: f64 = 3.0;
 const MOST_CREDIT: f64 = 16.0;
@@ -23,13 +18,8 @@ const PRESSURE_WITH_PROBES: f64 = 2.5;
 pub struct Strays {
     credit: f64,
     least_credit: f64,
-    is_lenient: bool,
-    /// Since the last stop.
+    /// Calls since the last refusal that counted.
     calls: f64,
-    /// The lowest estimate of a descent, and the steps and calls that it took.
-    lowest: f64,
-    lows: f64,
-    calls_descending: f64,
     /// Leaves out the calls that come back, so that one call which is always refused teaches nothing.
     pressure: f64,
     /// One was excused since the last refusal that counted.
@@ -39,26 +29,14 @@ pub struct Strays {
 
 impl Default for Strays {
     fn default() -> Self {
-        Self {
-            credit: FIRST_CREDIT,
-            least_credit: 0.0,
-            is_lenient: false,
-            calls: 0.0,
-            lowest: 0.0,
-            lows: 0.0,
-            calls_descending: 0.0,
-            pressure: 0.0,
-            seen: false,
-            last_call: None,
-        }
+        Self { credit: FIRST_CREDIT, least_credit: 0.0, calls: 0.0, pressure: 0.0, seen: false, last_call: None }
     }
 }
 
 impl Strays {
     pub fn send(&mut self) {
         self.calls += 1.0;
-        self.calls_descending = if self.lows > 0.0 { self.calls_descending + 1.0 } else { 0.0 };
-        self.credit = (self.credit + if self.is_lenient { LENIENT_SHARE } else { SHARE }).min(MOST_CREDIT);
+        self.credit = (self.credit + SHARE).min(MOST_CREDIT);
         self.pressure = (self.pressure - SHARE).max(0.0);
     }
 
@@ -66,8 +44,8 @@ impl Strays {
     /// than the limit that it knows, is believed unless there are strays about.
     pub fn excuse(&mut self, call: u64, first_time: bool, expected: bool) -> bool {
         let follows_another = self.last_call.replace(call).is_some_and(|last| last.abs_diff(call) == 1);
-        let cost = if self.is_lenient || (first_time && !follows_another) { 1.0 } else { REPEAT_COST };
-        let excused = self.credit >= cost && (self.seen || self.is_lenient || !expected);
+        let cost = if first_time && !follows_another { 1.0 } else { REPEAT_COST };
+        let excused = self.credit >= cost && (self.seen || !expected);
         if excused {
             self.charge(cost, first_time);
             self.seen = true;
@@ -79,23 +57,10 @@ impl Strays {
     pub fn count(&mut self, first_time: bool, stops: bool) {
         if stops {
             self.least_credit = (std::mem::take(&mut self.calls) * KEPT_SHARE - MOST_DEBT).min(MOST_CREDIT / 2.0);
-            self.is_lenient = false;
         }
         self.charge(1.0, first_time);
         self.credit = self.credit.max(self.least_credit);
         self.seen = false;
-    }
-
-    /// Takes in the rate that a stop led to, if its first probe passed. Returns whether refusals go on however much the
-    /// lane slows down, in which case it now puts up with many more of them.
-    pub fn give_in(&mut self, estimate: f64) -> bool {
-        self.lows = if estimate < 0.985 * self.lowest { self.lows + 1.0 } else { (self.lows - 0.5).max(0.0) };
-        self.lowest = if self.lows > 0.0 { self.lowest.min(estimate) } else { estimate };
-        let is_futile = self.lows >= FUTILE_LOWS && self.calls_descending >= FUTILE_CALLS;
-        if is_futile {
-            (self.is_lenient, self.credit, self.lows) = (true, MOST_CREDIT, 0.0);
-        }
-        is_futile
     }
 
     fn charge(&mut self, cost: f64, first_time: bool) {

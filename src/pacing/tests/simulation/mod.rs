@@ -195,11 +195,3 @@ fn refusals_unrelated_to_load_do_not_throttle() {
         assert!(tally.accepted > 0.99 * tally.arrived && tally.waited < 0.005 * tally.accepted, "{tally:?}");
     }
 }
-
-#[test]
-fn a_lane_stops_slowing_down_when_that_does_not_help() {
-    for seed in 0..3 {
-        let tally = Scenario { measured: (100.0, 130.0), ..noisy(20.0, 0.1, 0.0) }.run(seed);
-        assert!(tally.accepted > 0.98 * tally.arrived && tally.waited < 0.05 * tally.accepted, "{tally:?}");
-    }
-}

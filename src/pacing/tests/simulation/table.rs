@@ -72,7 +72,7 @@ fn print() {
     }
 
     println!("\n| Calls a second | Refused at random | Served | Mean wait |\n|---|---|---|---|");
-    for (demand, noise) in [(3800.0, 0.01), (3800.0, 0.02), (20.0, 0.02), (20.0, 0.1), (20.0, 0.3)] {
+    for (demand, noise) in [(3800.0, 0.01), (3800.0, 0.02), (20.0, 0.02), (20.0, 0.1)] {
         let tallies = runs(noisy(demand, noise, (6000.0 / demand).max(60.0)));
         let sum = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
         let served = 100.0 * sum(|tally| tally.accepted) / sum(|tally| tally.arrived);
