@@ -58,12 +58,6 @@ async def open_stream_kib(peer: Peer) -> float:
         return (gateway.process.resident() - before) / OPEN_STREAMS / 1024
 
 
-async def idle_mib(peer: Peer) -> float:
-    async with mock_upstream() as mock, peer.start(mock.port) as gateway:
-        await gateway.client.post(wire.SMALL_REQUEST)
-        return gateway.process.resident() / 1024**2
-
-
 async def run(_: list[Peer]) -> None:
     history = wire.request(*samples.agent_history(75, 4800))
     measures = {
@@ -73,7 +67,6 @@ async def run(_: list[Peer]) -> None:
         ),
         "CPU per stream of 100 events, 5 ms apart, µs": partial(paced_cpu),
         "Memory per open stream, 5,000 open, KiB": partial(open_stream_kib),
-        "Memory when idle, MiB": partial(idle_mib),
     }
     outrigger, nginx, rows = Outrigger(), Nginx(), []
     for name, measure in measures.items():

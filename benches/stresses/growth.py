@@ -141,8 +141,10 @@ async def slow_readers(load: Load) -> None:
         readers = [socket.create_connection(("127.0.0.1", client.port)) for _ in range(load.size)]
         for reader in readers:
             reader.sendall(with_body(client.head(), wire.STREAM_REQUEST))
-        is_still = await eventually(lambda: len(streams) == load.size and loop.time() - last_write > 0.5)
-    load.trial.check(is_still and all(stream.is_blocked for stream in streams), "the upstream was not held back")
+        is_held_back = await eventually(
+            lambda: sum(stream.is_blocked for stream in streams) == load.size and loop.time() - last_write > 0.5
+        )
+    load.trial.check(is_held_back, "the upstream was not held back")
     load.mock.handler = Exchange.answer
     load.trial.check_answered([await client.post(wire.SMALL_REQUEST)], "beside slow readers")
     for reader in readers:

@@ -25,7 +25,6 @@ MOST_UNANSWERED = 8000
 # The mock runs on the same thread, and must get its turn while the load catches up.
 MOST_AT_ONCE = 64
 LEAST_SUCCESS = 0.9999
-MEMORY_SLACK = 16 * MIB
 SUCCEEDED, CUT = "succeeded", "cut stream, ending in an error event"
 
 
@@ -139,7 +138,9 @@ async def run(trial: Trial) -> None:
     trial.check(not audit.differing, f"{audit.differing} answers differed from the first under their key")
     trial.check(not resent, f"{resent} calls were resent after a success")
     trial.check(success >= LEAST_SUCCESS, f"{success:.4%} succeeded: {dict(audit.outcomes)}")
-    trial.check(late <= early + MEMORY_SLACK, f"memory grew from {early / MIB:.0f} to {late / MIB:.0f} MiB")
+    # A short run is over before its pools and caches have filled.
+    slack = trial.size(16, short=64) * MIB
+    trial.check(late <= early + slack, f"memory grew from {early / MIB:.0f} to {late / MIB:.0f} MiB")
     trial.check(len(upstream.fates) == len(Fate) and audit.replayed > 0, "some fault, or a replay, never happened")
     trial.check_speed(reached >= 0.99 * rate, f"the load reached only {reached:.0f} requests a second")
     trial.check_speed(p50 < 1000, f"the gateway fell behind: the median request took {p50:.0f} ms")
