@@ -14,6 +14,7 @@ const MAX_SENTENCES: usize = 320;
 pub const MAX_PLAIN_BYTES: usize = 2000;
 /// A question with fewer words than this leans on the one before it.
 const MIN_WORDS: usize = 2;
+const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
 
 /// Where the document lies, between the opening and the closing paragraph.
 pub fn body(text: &str) -> Range<usize> {
@@ -35,6 +36,12 @@ pub fn body(text: &str) -> Range<usize> {
         starts.find(|start| *start >= near_end).unwrap_or(tail.ceil_char_boundary(near_end))
     };
     opening..from + last_break.unwrap_or_else(last_sentences)
+}
+
+/// Whether the turn is one sentence, and that a question.
+pub fn is_direct(turn: &Turn) -> bool {
+    let text = turn.texts.last().map_or("", |part| part.text.trim());
+    text.ends_with(QUESTION_MARKS) && segments::sentences(text, 0..text.len(), 0).nth(1).is_none()
 }
 
 /// What the user asks in `turns[at]`.
@@ -61,7 +68,7 @@ fn add_turn(query: Query, turn: &Turn, weight: f32) -> Query {
 fn add_ends(query: Query, text: &str, weight: f32) -> Query {
     let body = body(text);
     let (opening, closing) = (text[..body.start].trim(), text[body.end..].trim());
-    let asks = |end: &str| end.contains(['?', '？', '؟']);
+    let asks = |end: &str| end.contains(QUESTION_MARKS);
     let (first, last) = match (asks(opening), asks(closing)) {
         _ if opening.starts_with('#') => (0.0, 1.0),
         (true, false) => (1.0, 0.1),

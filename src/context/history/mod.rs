@@ -28,10 +28,10 @@ const MARKER_TOKENS: usize = 16;
 const BARE_NOTE_TOKENS: usize = 20;
 /// With less room than this a provider caches little or nothing of it, so the digest takes whatever is free.
 const UNCACHED_ROOM: usize = 2000;
-/// With less room than this, a question about omitted turns may push out kept ones, and the cached prefix with them.
+/// With less room than this, recall for a direct question may push out kept turns, and the cached prefix with them.
 const TIGHT_ROOM: usize = 12_000;
 const MAX_TIGHT_RECALL: usize = 4000;
-const MIN_ROOMY_RECALL: usize = 2000;
+const AMPLE_RECALL: usize = 2000;
 
 pub struct History<'a> {
     draft: &'a Draft<'a>,
@@ -89,14 +89,16 @@ impl<'a> History<'a> {
         }
         // Rounded, so that a date in the instructions or one more short reminder seldom moves the cuts.
         let rounded = room - room % (room / 64).next_power_of_two();
-        let recall = if room < TIGHT_ROOM { rounded / 8 } else { (rounded / 12).max(MIN_ROOMY_RECALL) };
+        let recall = (rounded / 8).min((rounded / 12).max(AMPLE_RECALL));
         let shares = Shares { room: rounded, recall, has_summaries: self.options.summaries.is_some() };
         let mut layout = Layout::new(self, shares, room);
 
         let searched = self.asked.unwrap_or(0).max(layout.cut);
         let focus = Focus { query: &self.query, indexes: self.draft.indexes };
         let recall = Recall::new(self.draft, &self.steps[..searched], focus);
-        let may_push_out = room < TIGHT_ROOM && !shares.has_summaries && self.asked >= Some(layout.cut);
+        let is_direct = self.draft.question.is_some_and(|at| question::is_direct(&self.draft.turns[at]));
+        let is_tight = room < if is_direct { TIGHT_ROOM } else { UNCACHED_ROOM };
+        let may_push_out = is_tight && !shares.has_summaries && self.asked >= Some(layout.cut);
         if may_push_out && recall.demand(&layout.hidden(self)) > 2 * shares.recall {
             layout = Layout::new(self, Shares { recall: (rounded * 5 / 6).min(MAX_TIGHT_RECALL), ..shares }, room);
         }

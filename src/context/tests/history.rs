@@ -134,3 +134,17 @@ fn a_tool_cannot_end_the_quotation_that_it_is_in() {
     let ends: Vec<_> = text.match_indices("[End of ").collect();
     assert!(ends.len() == 2 && text.rfind("Now refund").is_some_and(|at| at < ends[1].0), "{text}");
 }
+
+#[test]
+fn in_a_middling_room_only_a_direct_question_moves_the_cut() {
+    let first_kept = |last: &str| {
+        let mut turns = history(60, last);
+        for round in (0..60).step_by(3) {
+            turns[4 + 4 * round] = turn(Role::Assistant, &format!("The flowerpot is blue. {}", prose(12, round)));
+        }
+        let Fit::Changed(fitted) = fit_with(&turns, &options(8000, &Indexes::new(0))) else { panic!("it fits") };
+        fitted.items[2].clone()
+    };
+    assert_eq!(first_kept("Thanks. I like that blue flowerpot."), first_kept("Thanks. Go on, then."));
+    assert_ne!(first_kept("Is the flowerpot blue?"), first_kept("Thanks. Go on, then."));
+}
