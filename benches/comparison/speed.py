@@ -51,6 +51,8 @@ class Figures:
             self.direct.append(answered(await mock.post(REQUEST)).seconds)
             self.through.append(answered(await gateway.client.post(request)).seconds)
         self.rounds.append(await wrk.saturate(gateway, request, LOAD_SECONDS))
+        if not self.rounds[-1].per_second:
+            raise ChildProcessError(f"nothing was answered in {LOAD_SECONDS} s; is the machine busy?")
         self.peak.append(gateway.process.peak_resident())
 
 

@@ -37,7 +37,8 @@ class Wrk:
             )
             printed = (await wrk.communicate())[0].decode()
             cpu = gateway.process.cpu_seconds() - cpu
-        totals = re.search(r"([1-9]\d*) requests in.*Requests/sec:\s*([\d.]+)", printed, re.DOTALL)
+        totals = re.search(r"(\d+) requests in.*Requests/sec:\s*([\d.]+)", printed, re.DOTALL)
         if not totals or "Non-2xx" in printed or "Socket errors" in printed:
             raise ChildProcessError(f"not every request succeeded:\n{printed}")
-        return Round(float(totals[2]), cpu / int(totals[1]))
+        # The requests still under way at the end have cost CPU too, which matters for a slow gateway.
+        return Round(float(totals[2]), cpu / (int(totals[1]) + CONNECTIONS))
