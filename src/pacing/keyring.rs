@@ -73,10 +73,14 @@ impl Keyring {
     }
 
     /// The one key that a call is bound to, if it has no choice.
-    pub fn only_key(&self, choice: Choice) -> Option<KeyId> {
+    pub fn only_key(&self, choice: Choice, now: Seconds) -> Option<KeyId> {
         match (choice, self.pool()) {
             (Choice::Own(id), _) | (_, &[id]) => Some(id),
-            (Choice::Pinned(number), pool) => Some(pool[favourite(pool, number)]),
+            (Choice::Pinned(number), pool) => {
+                let is_usable =
+                    |id| self.keys.get(&id).and_then(|key| key.rest).is_none_or(|rest| rest.trial_at <= now);
+                pool.iter().max_by_key(|id| (is_usable(**id), affinity(**id, number))).copied()
+            }
             (Choice::Any { .. }, _) => None,
         }
     }
@@ -90,7 +94,7 @@ impl Keyring {
         claimed: &mut Vec<KeyId>,
         now: Seconds,
     ) -> Result<Grant, Blocked> {
-        let conversation = match (self.only_key(choice), choice) {
+        let conversation = match (self.only_key(choice, now), choice) {
             (Some(id), _) => return self.acquire_key(id, model, tokens, claimed, now),
             (None, Choice::Any { conversation }) => conversation,
             (None, _) => return Err(Blocked::NO_KEY),
@@ -143,7 +147,7 @@ impl Keyring {
 
     /// Whether a long pause on a key that this call could use was given up, for the call to test it.
     pub fn recheck(&mut self, choice: Choice, model: &str, now: Seconds) -> bool {
-        let only = self.only_key(choice);
+        let only = self.only_key(choice, now);
         let ids = if only.is_some() { only.as_slice() } else { &self.pool };
         ids.iter().any(|id| {
             let lane = self.keys.get_mut(id).and_then(|key| key.lanes.get_mut(model));
@@ -196,14 +200,15 @@ impl Keyring {
     }
 }
 
+fn favourite(pool: &[KeyId], number: u64) -> usize {
+    (0..pool.len()).max_by_key(|index| affinity(pool[*index], number)).unwrap_or(0)
+}
+
 /// Rendezvous hashing: the choice does not depend on the pool's order, and adding or removing a key moves only that
 /// key's share. Upstream state is stored under the result, so neither this nor `mix` may ever change.
-fn favourite(pool: &[KeyId], number: u64) -> usize {
-    let score = |id: KeyId| {
-        let id = u128::from_le_bytes(id);
-        mix(mix(number ^ id as u64) ^ (id >> 64) as u64)
-    };
-    (0..pool.len()).max_by_key(|index| score(pool[*index])).unwrap_or(0)
+fn affinity(id: KeyId, number: u64) -> u64 {
+    let id = u128::from_le_bytes(id);
+    mix(mix(number ^ id as u64) ^ (id >> 64) as u64)
 }
 
 /// SplitMix64's finaliser. The hashers at hand do not promise the same output from one release to the next.

@@ -76,6 +76,7 @@ pub enum Keys<'a> {
     /// Any in the pool, the conversation's own first. The closure runs only if the pool has several keys.
     Any { conversation: &'a (dyn Fn() -> u64 + Sync) },
     /// Always the same pool key for this number, across restarts and replicas, since state is stored under it.
+    /// While that key is rested, always the same other one.
     Pinned(u64),
 }
 

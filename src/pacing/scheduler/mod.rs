@@ -122,15 +122,15 @@ impl Scheduler {
         entry
     }
 
-    fn line(&self, choice: Choice, model: Arc<str>) -> LineId {
-        LineId { pinned: self.keyring.only_key(choice), model }
+    fn line(&self, choice: Choice, model: Arc<str>, now: Seconds) -> LineId {
+        LineId { pinned: self.keyring.only_key(choice, now), model }
     }
 
     fn enqueue(&mut self, call: &Call<'_>, returning: bool, now: Seconds) -> Entry {
         let place = Place { owner: owner(call.choice), id: self.next_id };
         self.next_id += 1;
         let &Call { ticket, priority, choice, tokens, deadline, .. } = call;
-        let (line, agent) = (self.line(choice, call.model.into()), call.agent.into());
+        let (line, agent) = (self.line(choice, call.model.into(), now), call.agent.into());
         let waiter = Waiter { ticket, line, agent, priority, choice, tokens, deadline, waker: None };
         let empty = || Room { queue: Queue::default(), wake_at: NEVER, keeper: None };
         self.rooms.entry(place.owner).or_insert_with(empty).queue.insert(place.id, waiter, returning);

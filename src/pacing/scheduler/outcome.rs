@@ -45,7 +45,7 @@ impl Scheduler {
                 if let Some(key) = self.keyring.key(grant.key).filter(|_| owner(choice).is_none()) {
                     key.put_to_rest(if answer == Answer::KeyRevoked { "revoked" } else { "exhausted" }, now);
                 }
-                if matches!(choice, Choice::Any { .. }) && self.keyring.has_healthy_key() {
+                if owner(choice).is_none() && self.keyring.has_healthy_key() {
                     self.records
                         .keep(ticket, Record { refused_at: now, ..self.records.get(ticket).unwrap_or_default() });
                     next = Next::AnotherKey;
@@ -71,7 +71,7 @@ impl Scheduler {
     }
 
     fn throttled(&mut self, Attempt { grant, ticket, choice }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
-        let line = self.line(choice, Arc::clone(&grant.model));
+        let line = self.line(choice, Arc::clone(&grant.model), now);
         let waiting = self.rooms.get(&owner(choice)).map_or(0, |room| room.queue.waiting_in(&line));
         let backoff = Backoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
         let mut record = self.records.get(ticket).unwrap_or_default();

@@ -57,9 +57,39 @@ async fn a_pinned_call_waits_for_its_own_key_and_holds_up_no_other() {
     let waiting = pinned().spawn(&gate);
     settle().await;
     talk(5).go(&gate);
-    let permit = waiting.await.unwrap().unwrap();
-    assert_eq!(permit.key(), home);
-    assert_eq!(answer(permit, Answer::KeyRevoked), Next::Done);
+    assert_eq!(waiting.await.unwrap().unwrap().key(), home);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pinned_call_keeps_to_one_other_key_while_its_own_is_dead() {
+    for said in [Answer::KeyRevoked, Answer::KeyExhausted] {
+        let gate = pool(one_at_a_time(), 3);
+        let pinned = || ask().via(Via::Pinned(5));
+        let (permit, queued) = (pinned().go(&gate), pinned().spawn(&gate));
+        let home = permit.key();
+        settle().await;
+        assert_eq!(answer(permit, said), Next::AnotherKey);
+        let permit = queued.await.unwrap().unwrap();
+        let stand_in = permit.key();
+        assert_ne!(stand_in, home);
+        assert!(pinned().at_once(&gate).is_none());
+        drop(permit);
+
+        sleep(secs(31.0)).await;
+        let trial = pinned().go(&gate);
+        assert_eq!((trial.key(), pinned().go(&gate).key()), (home, stand_in));
+        answer(trial, Answer::Accepted);
+        assert_eq!(pinned().go(&gate).key(), home);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_every_key_dead_a_pinned_call_hears_the_upstreams_error() {
+    let gate = pool(unlimited(), 2);
+    let call = ask().via(Via::Pinned(5));
+    for next in [Next::AnotherKey, Next::Done, Next::Done] {
+        assert_eq!(answer(call.go(&gate), Answer::KeyRevoked), next);
+    }
 }
 
 #[tokio::test(start_paused = true)]
