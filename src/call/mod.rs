@@ -87,9 +87,26 @@ impl Caller {
     }
 }
 
-/// A request on its way down. Each layer may change its own copy.
+/// A request on its way down. Each layer may change its own copy, which is made only then.
 #[derive(Clone)]
-pub struct Call {
+pub struct Call(Arc<Particulars>);
+
+impl std::ops::Deref for Call {
+    type Target = Particulars;
+
+    fn deref(&self) -> &Particulars {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Call {
+    fn deref_mut(&mut self) -> &mut Particulars {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+#[derive(Clone)]
+pub struct Particulars {
     pub request: Arc<Request>,
     pub payload: Payload,
     /// The default until the route layer has chosen.
@@ -115,7 +132,7 @@ pub struct Call {
 impl Call {
     pub fn new(request: Arc<Request>, payload: Payload, upstream: Arc<Upstream>) -> Self {
         let wait_until = request.trace.started;
-        Self {
+        Self(Arc::new(Particulars {
             request,
             payload,
             upstream,
@@ -127,20 +144,18 @@ impl Call {
             wait_until,
             key: None,
             hide_usage: false,
-        }
+        }))
     }
 
     /// Another call for the same caller.
     pub fn errand(&self, endpoint: Endpoint, payload: Payload) -> Self {
-        Self {
-            errand: Some(Arc::new(endpoint)),
-            is_budgeted: self.is_budgeted,
-            ..Self::new(self.request.clone(), payload, self.upstream.clone())
-        }
+        let mut call = Self::new(self.request.clone(), payload, self.upstream.clone());
+        (call.errand, call.is_budgeted) = (Some(Arc::new(endpoint)), self.is_budgeted);
+        call
     }
 
     pub fn with_payload(&self, payload: Payload) -> Self {
-        Self { payload, ..self.clone() }
+        Self(Arc::new(Particulars { payload, ..Particulars::clone(self) }))
     }
 
     pub fn endpoint(&self) -> &Endpoint {

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
@@ -18,6 +17,7 @@ use super::{Exit, Stop, print, printable, progress_bar};
 use crate::config::Sources;
 use crate::dialect::{self, CHAT, Progress, Signal, Whole, models, sse};
 use crate::json::Node;
+use crate::upstream::ReplyBody;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -158,7 +158,7 @@ impl Caller<'_> {
         }
     }
 
-    async fn read(&self, mut body: Incoming, began: Instant) -> Result<Sample, String> {
+    async fn read(&self, mut body: ReplyBody, began: Instant) -> Result<Sample, String> {
         let (mut framer, mut progress) = (sse::Framer::default(), Progress::default());
         let (mut first_token, mut pieces) = (None, 0);
         while let Some(Ok(frame)) = body.frame().await.filter(|_| framer.partial_len() < MAX_EVENT) {

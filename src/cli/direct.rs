@@ -5,13 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
 use tokio::time::timeout;
 
 use super::Stop;
 use crate::config::{self, Auth};
 use crate::layers::upstream::unreachable;
-use crate::upstream::Upstream;
+use crate::upstream::{ReplyBody, Upstream};
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_BODY: usize = 32 << 20;
@@ -39,7 +38,7 @@ impl Direct<'_> {
         route: &str,
         query: Option<&str>,
         body: Option<String>,
-    ) -> Result<Response<Incoming>, String> {
+    ) -> Result<Response<ReplyBody>, String> {
         let settings = &self.upstream.settings;
         let uri = settings.url.join(self.anthropic, route, query).map_err(|error| error.to_string())?;
         let mut request =
@@ -86,7 +85,7 @@ impl Direct<'_> {
     }
 }
 
-pub async fn whole(response: Response<Incoming>) -> Result<Bytes, String> {
+pub async fn whole(response: Response<ReplyBody>) -> Result<Bytes, String> {
     let body = Limited::new(response.into_body(), MAX_BODY).collect().await;
     body.map(|body| body.to_bytes()).map_err(|error| format!("the reply could not be read: {error}"))
 }

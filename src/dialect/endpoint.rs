@@ -93,7 +93,7 @@ impl Endpoint {
         if kind == Kind::Other && !uri.path()[..start].contains("v1") {
             return None;
         }
-        let anthropic = anthropic || headers.contains_key("anthropic-version");
+        let anthropic = anthropic || headers.keys().any(|name| name.as_str() == "anthropic-version");
         let dialect = match kind {
             Kind::Chat | Kind::Embeddings | Kind::Completions => CHAT,
             Kind::Responses => RESPONSES,

@@ -14,7 +14,10 @@ pub mod sse;
 pub mod tools;
 mod transcript;
 
+use std::sync::LazyLock;
+
 use http::StatusCode;
+use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
 pub use endpoint::{Endpoint, Kind};
@@ -189,16 +192,14 @@ pub enum Whole {
 }
 
 pub fn read_whole(dialect: &dyn Dialect, body: &[u8]) -> Whole {
+    static ERROR: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"error\""));
     let root = Node::new(body);
     let ([usage, error, choices, object, success], is_whole) =
         root.pick_checked(["usage", "error", "choices", "object", "success"]);
     // Older vLLM and some relays have no `error` member, and OpenRouter puts it in a choice.
     let is_error = match choices.has_content() {
         false => error.has_content() || object.is("error") || success.raw() == b"false",
-        true => {
-            memchr::memmem::find(choices.raw(), b"\"error\"").is_some()
-                && choices.first().get("finish_reason").is("error")
-        }
+        true => ERROR.find(choices.raw()).is_some() && choices.first().get("finish_reason").is("error"),
     };
     match () {
         () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => Whole::Broken,

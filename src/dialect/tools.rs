@@ -1,9 +1,7 @@
 //! Tool definitions in a request, and tool calls in a reply with the places where they can be rewritten.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
-use memchr::memmem::Finder;
 use serde_json::json;
 
 use super::{Dialect, Payload};
@@ -93,10 +91,14 @@ pub struct Calls<'a> {
 
 /// A quick test that spares most replies a closer look.
 pub fn may_hold_calls(reply: &[u8]) -> bool {
-    static MARKS: LazyLock<[Finder; 3]> =
-        LazyLock::new(|| ["\"tool_calls\"", "\"function_call\"", "\"tool_use\""].map(Finder::new));
-    let is_null = |rest: &[u8]| rest.iter().find(|byte| !b": ".contains(byte)) == Some(&b'n');
-    MARKS.iter().any(|mark| mark.find_iter(reply).any(|at| !is_null(&reply[at + mark.needle().len()..])))
+    // The ends of `tool_calls`, `function_call` and `tool_use`.
+    let rests = memchr::memchr_iter(b'_', reply).filter_map(|at| match &reply[at + 1..] {
+        [b'c', b'a', b'l', b'l', b's', b'"', rest @ ..]
+        | [b'c', b'a', b'l', b'l', b'"', rest @ ..]
+        | [b'u', b's', b'e', b'"', rest @ ..] => Some(rest),
+        _ => None,
+    });
+    rests.into_iter().any(|rest| rest.iter().find(|byte| !b": ".contains(byte)) != Some(&b'n'))
 }
 
 /// The tools that a request offers.

@@ -76,6 +76,7 @@ impl<'a> Node<'a> {
         self.text().is_some_and(|text| text == expected)
     }
 
+    #[inline(never)]
     pub fn get(self, name: &str) -> Self {
         self.members().find(|(key, _)| **key == *name.as_bytes()).map(|(_, value)| value).unwrap_or_default()
     }
@@ -88,13 +89,20 @@ impl<'a> Node<'a> {
     /// As [`Self::pick`], and whether this was a whole object.
     pub fn pick_checked<const N: usize>(self, names: [&str; N]) -> ([Self; N], bool) {
         let mut found = [Self::default(); N];
+        let is_whole = self.is_object() && self.pick_into(&names, &mut found);
+        (found, is_whole)
+    }
+
+    /// One copy of the loop serves every caller, and so stays in the processor's cache.
+    #[inline(never)]
+    fn pick_into(self, names: &[&str], found: &mut [Self]) -> bool {
         let mut members = self.members();
         for (key, value) in members.by_ref() {
             if let Some(at) = names.iter().position(|name| *name.as_bytes() == *key) {
                 found[at] = value;
             }
         }
-        (found, members.0.rest == b"}")
+        members.0.rest == b"}"
     }
 
     pub fn members(self) -> Members<'a> {
@@ -121,14 +129,19 @@ pub struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    #[inline]
+    #[inline(always)]
     fn value_before(&mut self, separator: u8) -> Option<&'a [u8]> {
-        self.rest = self.rest.trim_ascii_start();
+        self.rest = skip_space(self.rest);
         let (value, rest) = self.rest.split_at(value_length(self.rest)?);
-        let rest = rest.trim_ascii_start();
+        let rest = skip_space(rest);
         self.rest = rest.strip_prefix(&[separator]).unwrap_or(rest);
         Some(value)
     }
+}
+
+#[inline(always)]
+fn skip_space(bytes: &[u8]) -> &[u8] {
+    if bytes.first().is_some_and(|byte| *byte > b' ') { bytes } else { bytes.trim_ascii_start() }
 }
 
 impl<'a> Iterator for Items<'a> {
@@ -145,16 +158,22 @@ pub struct Members<'a>(Items<'a>);
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, [u8]>, Node<'a>);
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        let [b'"', key @ .., b'"'] = self.0.value_before(b':')? else { return None };
-        let key = if key.iter().all(|byte| *byte != b'\\') { key.into() } else { unescape(key, |_| Vec::new()) };
+        let rest = skip_space(self.0.rest);
+        let key = match plain_name(rest) {
+            Some((key, after)) => {
+                self.0.rest = after;
+                key.into()
+            }
+            None => unescape(self.0.value_before(b':')?.strip_prefix(b"\"")?.strip_suffix(b"\"")?, |_| Vec::new()),
+        };
         Some((key, Node(self.0.value_before(b',')?)))
     }
 }
 
 /// The length of the value that `bytes` starts with.
-#[inline]
+#[inline(always)]
 pub(super) fn value_length(bytes: &[u8]) -> Option<usize> {
     match bytes.first()? {
         b'"' => string_end(bytes, 1),
@@ -181,11 +200,26 @@ fn container_length(bytes: &[u8]) -> Option<usize> {
     Some(at)
 }
 
+/// A name with no escape in it and its colon right after it, as nearly all are, and what follows that.
+#[inline(always)]
+fn plain_name(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let content = bytes.strip_prefix(b"\"")?;
+    let (name, rest) = content.split_at(find_quote_or_escape(content)?);
+    Some((name, rest.strip_prefix(b"\":")?))
+}
+
 /// Just past the closing quote of the string whose content starts at `at`.
-#[inline]
-fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+#[inline(always)]
+fn string_end(bytes: &[u8], at: usize) -> Option<usize> {
+    match find_quote_or_escape(&bytes[at..]) {
+        Some(length) if bytes[at + length] == b'"' => Some(at + length + 1),
+        _ => long_string_end(bytes, at),
+    }
+}
+
+fn long_string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     loop {
-        let quote = at + find_quote(&bytes[at..])?;
+        let quote = at + memchr::memchr(b'"', &bytes[at..])?;
         let backslashes = bytes[at..quote].iter().rev().take_while(|byte| **byte == b'\\').count();
         at = quote + 1;
         if backslashes % 2 == 0 {
@@ -194,18 +228,25 @@ fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// Most strings are short names, where testing two words beats the set-up of a vector search.
-#[inline]
-fn find_quote(bytes: &[u8]) -> Option<usize> {
-    const ONES: u128 = u128::MAX / 255;
-    let Some((head, tail)) = bytes.split_first_chunk::<16>() else {
-        return bytes.iter().position(|byte| *byte == b'"');
+/// In the first few words only. Most strings are short, and there this beats the set-up of a vector search.
+#[inline(always)]
+fn find_quote_or_escape(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let marks = |word: u64, byte: u8| {
+        let zero_at_byte = word ^ (ONES * u64::from(byte));
+        zero_at_byte.wrapping_sub(ONES) & !zero_at_byte & (ONES << 7)
     };
-    let zero_at_quotes = u128::from_le_bytes(*head) ^ (ONES * u128::from(b'"'));
-    match zero_at_quotes.wrapping_sub(ONES) & !zero_at_quotes & (ONES << 7) {
-        0 => memchr::memchr(b'"', tail).map(|at| at + 16),
-        marks => Some(marks.trailing_zeros() as usize / 8),
+    for start in [0, 8, 16, 24] {
+        let Some(word) = bytes[start..].first_chunk() else {
+            return bytes[start..].iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|at| start + at);
+        };
+        let word = u64::from_le_bytes(*word);
+        let found = marks(word, b'"') | marks(word, b'\\');
+        if found != 0 {
+            return Some(start + found.trailing_zeros() as usize / 8);
+        }
     }
+    None
 }
 
 /// Resolves the escapes in a string's content; `lone` gives the bytes for an unpaired surrogate.

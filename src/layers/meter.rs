@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::call::{Call, End, Ending, Handler, Outcome, Request};
+use crate::call::{Call, End, Ending, Handler, Outcome};
 use crate::cost::{Entry, Event, Ledger, Price, Prices};
+use crate::dialect::Kind;
 use crate::dialect::fault::{self, Fault};
-use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
 use crate::usage::Usage;
 
@@ -26,22 +26,14 @@ pub struct Meter<H> {
 
 impl<H: Handler> Handler for Meter<H> {
     async fn call(&self, call: Call) -> Outcome {
-        let kind = call.endpoint().kind;
-        if !kind.is_metered() {
+        if !call.endpoint().kind.is_metered() {
             return self.inner.call(call).await;
         }
         let price = self.books.prices.of(call.payload.model());
         if call.is_budgeted && price.is_none() {
             return Err(super::budget::price_unknown(call.payload.model()));
         }
-        let mut bill = Bill {
-            books: self.books.clone(),
-            request: call.request.clone(),
-            payload: call.payload.clone(),
-            kind,
-            price,
-            is_due: true,
-        };
+        let mut bill = Bill { books: self.books.clone(), call: call.clone(), price, is_due: true };
         let outcome =
             if wants_usage(&call) { Box::pin(self.with_usage(call)).await } else { self.inner.call(call).await };
         match outcome {
@@ -69,7 +61,9 @@ fn wants_usage(call: &Call) -> bool {
 
 impl<H: Handler> Meter<H> {
     async fn with_usage(&self, call: Call) -> Outcome {
-        match self.inner.call(Call { hide_usage: true, ..call.with_payload(call.payload.asking_for_usage()) }).await {
+        let mut asking = call.with_payload(call.payload.asking_for_usage());
+        asking.hide_usage = true;
+        match self.inner.call(asking).await {
             Err(failure) if failure.fault == Fault::Rejected && fault::refuses_stream_options(&failure.body) => {}
             outcome => return outcome,
         }
@@ -88,25 +82,27 @@ impl<H: Handler> Meter<H> {
 /// Dropped while still due, it charges for the input alone.
 struct Bill {
     books: Arc<Books>,
-    request: Arc<Request>,
-    payload: Payload,
-    kind: Kind,
+    call: Call,
     price: Option<Price>,
     is_due: bool,
 }
 
 impl Bill {
     fn settle(&mut self, ending: &mut Ending) {
-        let output = if self.kind == Kind::Embeddings { 0 } else { ending.output_bytes.div_ceil(BYTES_PER_TOKEN) };
+        let output = if self.call.endpoint().kind == Kind::Embeddings {
+            0
+        } else {
+            ending.output_bytes.div_ceil(BYTES_PER_TOKEN)
+        };
         let usage = match ending.usage.filter(|usage| *usage != Usage::default()) {
             Some(usage) if ending.end == End::Complete || usage.output >= output => usage,
             // A stream that stopped short has reported its input at most.
             Some(usage) => Usage { output, estimated: true, ..usage },
-            None => Usage { input: self.payload.rough_tokens(), output, estimated: true, ..Usage::default() },
+            None => Usage { input: self.call.payload.rough_tokens(), output, estimated: true, ..Usage::default() },
         };
         (ending.usage, self.is_due) = (Some(usage), false);
 
-        let (caller, model) = (&self.request.caller, self.payload.model());
+        let (caller, model) = (&self.call.request.caller, self.call.payload.model());
         let cost = self.price.map(|price| price.cost(&usage));
         self.books.telemetry.metrics.count_usage(model, &caller.agent, &usage, cost);
         self.books.ledger.record(Entry {
@@ -115,7 +111,7 @@ impl Bill {
             model,
             event: Event::Call { usage, cost },
         });
-        let mut record = self.request.trace.record();
+        let mut record = self.call.request.trace.record();
         *record.usage.get_or_insert_default() += usage;
         record.cost = Some(record.cost.unwrap_or_default() + cost.unwrap_or_default());
         record.unpriced |= cost.is_none();

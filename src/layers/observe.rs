@@ -12,11 +12,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-outrigger-request-id")
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-outrigger-attempts");
 const QUEUE_MS: HeaderName = HeaderName::from_static("x-outrigger-queue-ms");
 const COST: HeaderName = HeaderName::from_static("x-outrigger-cost-usd");
-const UPSTREAM_IDS: [HeaderName; 3] = [
-    HeaderName::from_static("x-request-id"),
-    HeaderName::from_static("request-id"),
-    HeaderName::from_static("x-oneapi-request-id"),
-];
+const UPSTREAM_IDS: [&str; 3] = ["x-request-id", "request-id", "x-oneapi-request-id"];
 const MAX_UPSTREAM_ID: usize = 128;
 /// nginx's status for a caller who left before the reply began.
 const CALLER_LEFT: u16 = 499;
@@ -44,7 +40,8 @@ impl<H: Handler> Handler for Observe<H> {
         watch.cause = outcome.as_ref().err().and_then(|failure| Some(failure.own.as_ref()?.1.clone()));
         let mut reply = outcome.unwrap_or_else(|failure| failure.into_reply(watch.request.endpoint.dialect));
         watch.status = reply.status.as_u16();
-        let upstream_id = UPSTREAM_IDS.iter().find_map(|name| reply.headers.get(name)?.to_str().ok());
+        let upstream_id = reply.headers.iter().find(|(name, _)| UPSTREAM_IDS.contains(&name.as_str()));
+        let upstream_id = upstream_id.and_then(|(_, id)| id.to_str().ok());
         watch.upstream_request_id = upstream_id.filter(|id| id.len() <= MAX_UPSTREAM_ID).map(Box::from);
 
         let record = watch.request.trace.record();

@@ -12,12 +12,14 @@ const LONGEST_STALL: Duration = Duration::from_secs(300);
 
 pub struct Patient<T> {
     io: T,
+    /// The next write begins a reply.
+    has_read: bool,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
 impl<T> Patient<T> {
     pub fn new(io: T) -> Self {
-        Self { io, stalled: None }
+        Self { io, has_read: false, stalled: None }
     }
 
     fn watch(&mut self, context: &mut Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -36,7 +38,9 @@ impl<T: AsyncRead + Unpin> AsyncRead for Patient<T> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(context, buffer)
+        let read = Pin::new(&mut self.io).poll_read(context, buffer);
+        self.has_read |= read.is_ready();
+        read
     }
 }
 
@@ -51,6 +55,11 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for Patient<T> {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        if std::mem::take(&mut self.has_read) {
+            // Replies that are ready together then leave together, and wake their reader once rather than each time.
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let written = Pin::new(&mut self.io).poll_write_vectored(context, parts);
         self.watch(context, written)
     }

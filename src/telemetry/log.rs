@@ -142,10 +142,16 @@ pub struct Line<'a> {
 }
 
 impl Line<'_> {
+    /// Inlined, so that a name is copied as a constant.
+    #[inline(always)]
     pub fn text<'t>(&mut self, name: &str, value: impl Into<Option<&'t str>>) {
-        let Some(value) = value.into() else { return };
-        self.name(name);
-        let is_plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\' | b'=');
+        if let Some(value) = value.into() {
+            self.name(name);
+            self.text_value(value);
+        }
+    }
+
+    fn text_value(&mut self, value: &str) {
         match (value.bytes().all(is_plain) && !value.is_empty(), self.format) {
             (true, Format::Text) => self.raw([value.as_bytes()]),
             (true, Format::Json) => self.raw([b"\"", value.as_bytes(), b"\""]),
@@ -153,6 +159,7 @@ impl Line<'_> {
         }
     }
 
+    #[inline(always)]
     pub fn number(&mut self, name: &str, value: impl Into<Option<u64>>) {
         if let Some(value) = value.into() {
             self.name(name);
@@ -168,6 +175,7 @@ impl Line<'_> {
         }
     }
 
+    #[inline(always)]
     fn name(&mut self, name: &str) {
         match self.format {
             Format::Text => self.raw([b" ", name.as_bytes(), b"="]),
@@ -177,6 +185,9 @@ impl Line<'_> {
 
     /// No text can end the line or steer the terminal.
     fn escaped(&mut self, text: &str, quoted: bool) {
+        if !quoted && text.bytes().all(is_plain) {
+            return self.raw([text.as_bytes()]);
+        }
         self.out.extend(quoted.then_some(b'"'));
         for character in text.chars() {
             match character {
@@ -192,9 +203,16 @@ impl Line<'_> {
         self.out.extend(quoted.then_some(b'"'));
     }
 
+    #[inline(always)]
     fn raw<const N: usize>(&mut self, parts: [&[u8]; N]) {
-        parts.into_iter().for_each(|part| self.out.extend_from_slice(part));
+        for part in parts {
+            self.out.extend_from_slice(part);
+        }
     }
+}
+
+fn is_plain(byte: u8) -> bool {
+    byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\' | b'=')
 }
 
 /// Takes the gateway's own `tracing` events. Those of its libraries may hold bodies or keys.

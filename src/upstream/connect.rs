@@ -1,17 +1,13 @@
 //! Opens a connection: TCP, then any proxy, then TLS, all within one timeout.
 
-use std::io::{self, IoSlice};
-use std::pin::Pin;
-use std::sync::{Arc, LazyLock};
-use std::task::{Context, Poll};
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use http::{HeaderValue, Uri};
-use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper::rt::{Read, Write};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::{ClientConfig, RootCertStore};
 use tower::{BoxError, Service, ServiceExt};
@@ -39,9 +35,8 @@ pub fn tls_provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-#[derive(Clone)]
 pub struct Connector {
-    proxy: Option<Arc<Intercept>>,
+    proxy: Option<Intercept>,
     is_https: bool,
     timeout: Duration,
 }
@@ -54,7 +49,7 @@ impl Connector {
             Proxy::Url(url) => Matcher::builder().all(url.expose().to_owned()).build(),
         };
         let proxy = settings.url.join(false, "/", None).ok().and_then(|target| matcher.intercept(&target));
-        Self { proxy: proxy.map(Arc::new), is_https: settings.url.is_https(), timeout: settings.connect_timeout }
+        Self { proxy, is_https: settings.url.is_https(), timeout: settings.connect_timeout }
     }
 
     /// For an HTTP proxy that is handed each request, rather than asked for a tunnel.
@@ -62,7 +57,18 @@ impl Connector {
         self.proxy.as_ref().filter(|_| !self.is_https)?.basic_auth()
     }
 
-    async fn connect(self, target: Uri) -> Result<Link, BoxError> {
+    pub async fn connect(&self, target: Uri) -> Result<Link, BoxError> {
+        let timeout = self.timeout;
+        let result = tokio::time::timeout(timeout, self.dial(target)).await;
+        let result =
+            result.unwrap_or_else(|_| Err(format!("no connection within {timeout:?} (`connect_timeout`)").into()));
+        match &self.proxy {
+            Some(proxy) => result.map_err(|source| ProxyError { proxy: proxy.uri().clone(), source }.into()),
+            None => result,
+        }
+    }
+
+    async fn dial(&self, target: Uri) -> Result<Link, BoxError> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -120,30 +126,6 @@ fn secure<C>(transport: C, offer_http2: bool) -> Result<HttpsConnector<C>, rustl
     Ok(if offer_http2 { builder.enable_http2().wrap_connector(transport) } else { builder.wrap_connector(transport) })
 }
 
-impl Service<Uri> for Connector {
-    type Response = Link;
-    type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Link, BoxError>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, target: Uri) -> Self::Future {
-        let connector = self.clone();
-        Box::pin(async move {
-            let (timeout, proxy) = (connector.timeout, connector.proxy.clone());
-            let result = tokio::time::timeout(timeout, connector.connect(target)).await;
-            let result =
-                result.unwrap_or_else(|_| Err(format!("no connection within {timeout:?} (`connect_timeout`)").into()));
-            match proxy {
-                Some(proxy) => result.map_err(|source| ProxyError { proxy: proxy.uri().clone(), source }.into()),
-                None => result,
-            }
-        })
-    }
-}
-
 #[derive(Debug, thiserror::Error)]
 #[error("through the proxy {proxy}")]
 struct ProxyError {
@@ -152,7 +134,7 @@ struct ProxyError {
     source: BoxError,
 }
 
-trait Io: Read + Write + Connection + Unpin + Send + 'static {}
+pub trait Io: Read + Write + Connection + Unpin + Send + 'static {}
 
 impl<T: Read + Write + Connection + Unpin + Send + 'static> Io for T {}
 
@@ -161,48 +143,7 @@ trait Transport: Service<Uri, Response: Io, Error: Into<BoxError>, Future: Send 
 impl<T: Service<Uri, Response: Io, Error: Into<BoxError>, Future: Send + 'static> + Send> Transport for T {}
 
 pub struct Link {
-    io: Box<dyn Io>,
-    is_forwarded: bool,
-}
-
-impl Connection for Link {
-    fn connected(&self) -> Connected {
-        self.io.connected().proxy(self.is_forwarded)
-    }
-}
-
-impl Read for Link {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: ReadBufCursor<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.io).poll_read(context, buffer)
-    }
-}
-
-impl Write for Link {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.io).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        parts: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.io).poll_write_vectored(context, parts)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.io).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.io).poll_shutdown(context)
-    }
+    pub io: Box<dyn Io>,
+    /// It leads to a proxy that is handed each request.
+    pub is_forwarded: bool,
 }

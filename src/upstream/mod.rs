@@ -2,40 +2,36 @@
 
 mod breaker;
 mod connect;
+mod pool;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderValue;
 use http_body_util::Full;
-use hyper_util::client::legacy::{Client, ResponseFuture};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use thread_local::ThreadLocal;
 use tower::retry::budget::TpsBudget;
 
 pub use breaker::{Breaker, Identity};
 use connect::Connector;
 pub use connect::tls_provider;
+use pool::Pool;
+pub use pool::{ReplyBody, SendError};
 
 use crate::config;
 use crate::pacing::{Gate, KeyId};
-
-/// Under the minute after which many load balancers close an idle connection without a word.
-const IDLE_CONNECTION: Duration = Duration::from_secs(50);
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Upstream {
     pub name: Arc<str>,
     pub settings: config::Upstream,
     /// One for each of `settings.api_keys`.
     pub key_ids: Vec<KeyId>,
-    pub host: HeaderValue,
+    host: HeaderValue,
     pub state: Arc<State>,
     connector: Connector,
     /// A pool for each I/O thread, so that a call never wakes another thread.
-    pools: ThreadLocal<Client<Connector, Full<Bytes>>>,
+    pools: ThreadLocal<Arc<Pool>>,
 }
 
 /// What outlives a reload of the configuration.
@@ -82,22 +78,13 @@ impl Upstream {
     }
 
     /// Follows no redirect, and has no timeout but on connecting.
-    pub fn send(&self, mut request: http::Request<Full<Bytes>>) -> ResponseFuture {
+    pub fn send(
+        &self,
+        mut request: http::Request<Full<Bytes>>,
+    ) -> impl Future<Output = Result<http::Response<ReplyBody>, SendError>> {
         if let Some(credentials) = self.connector.forwarding_credentials() {
             request.headers_mut().insert(http::header::PROXY_AUTHORIZATION, credentials.clone());
         }
-        // HTTP/2 names the host in its own way, and which version TLS settles on is not known yet.
-        if !self.settings.url.is_https() {
-            request.headers_mut().insert(http::header::HOST, self.host.clone());
-        }
-        let pool = self.pools.get_or(|| {
-            Client::builder(TokioExecutor::new())
-                .timer(TokioTimer::new())
-                .pool_timer(TokioTimer::new())
-                .pool_idle_timeout(IDLE_CONNECTION)
-                .http2_keep_alive_interval(PING_INTERVAL)
-                .build(self.connector.clone())
-        });
-        pool.request(request)
+        self.pools.get_or(Pool::start).send(&self.connector, &self.host, request)
     }
 }

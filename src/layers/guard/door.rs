@@ -116,13 +116,18 @@ impl Door {
 
 /// The same whichever header carries the key. Stored replies are found by it, so it must never change.
 fn scope_of<'a>(mut keys: Vec<&'a [u8]>, headers: &'a HeaderMap) -> [u8; 32] {
-    keys.extend(
-        headers.iter().filter(|(name, _)| headers::is_other_credential(name)).map(|(_, value)| value.as_bytes()),
-    );
+    let mut account = [&[][..]; 2];
+    for (name, value) in headers {
+        match name.as_str() {
+            "openai-organization" => account[0] = value.as_bytes(),
+            "openai-project" => account[1] = value.as_bytes(),
+            _ if headers::is_other_credential(name) => keys.push(value.as_bytes()),
+            _ => {}
+        }
+    }
     keys.sort_unstable();
     keys.dedup();
-    let account =
-        ["openai-organization", "openai-project"].map(|name| headers.get(name).map_or(&[][..], HeaderValue::as_bytes));
+
     let mut text = Vec::with_capacity(256);
     for part in account.into_iter().chain(keys) {
         text.extend_from_slice(part);

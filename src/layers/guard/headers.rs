@@ -39,7 +39,7 @@ pub struct Wishes {
 /// Reads what the caller asks of the gateway, and leaves in `headers` only what may go to any upstream.
 pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
     let mut wishes = Wishes::default();
-    let (mut consumed, mut sdk_patience, mut is_browser) = (Vec::new(), None, false);
+    let (mut consumed, mut sdk_patience, mut is_browser) = (Vec::with_capacity(4), None, false);
     for (name, value) in headers.iter() {
         match name.as_str() {
             "x-outrigger-priority" => {
@@ -68,7 +68,7 @@ pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
                 wishes.idempotency_key = Some((name.clone(), key));
             }
             "origin" | "sec-fetch-site" => is_browser = true,
-            "host" | "content-length" | "expect" => {}
+            "content-length" | "expect" => {}
             other if other.starts_with("x-outrigger-") || CREDENTIALS.contains(&other) => {}
             _ => continue,
         }

@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use super::{Calls, digest};
 use crate::call::{Call, Handler, Outcome, Request, Step};
-use crate::dialect::Payload;
 use crate::store::Digest;
 
 /// Past this many, a call whose caller leaves is cancelled at once.
@@ -40,9 +39,9 @@ pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, kee
         Running { origin: call.request.clone(), outcome: Box::pin(async move { inner.call(call).await }) }
     };
     let Some(keep_for) = keep_for else { return start(call).outcome.await };
-    let mut parent = Parent { calls, keep_for, payload: call.payload.clone(), running: None };
+    let mut parent = Parent { calls, keep_for, call: call.clone(), running: None };
     if calls.orphans.count.load(Ordering::Relaxed) > 0
-        && let Some(orphan) = calls.orphans.adopt(&identity(&call.request, &call.payload)).await
+        && let Some(orphan) = calls.orphans.adopt(&identity(&call)).await
     {
         let origin = orphan.origin.clone();
         origin.waiting.store(1, Ordering::Relaxed);
@@ -60,13 +59,13 @@ pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, kee
 }
 
 /// A retry has the very same bytes.
-fn identity(request: &Request, payload: &Payload) -> Digest {
-    let endpoint = &request.endpoint;
+fn identity(call: &Call) -> Digest {
+    let endpoint = &call.request.endpoint;
     digest(&[
-        &request.caller.scope,
+        &call.request.caller.scope,
         endpoint.path().as_bytes(),
         endpoint.query().unwrap_or_default().as_bytes(),
-        &payload.bytes,
+        &call.payload.bytes,
     ])
 }
 
@@ -74,7 +73,7 @@ fn identity(request: &Request, payload: &Payload) -> Digest {
 struct Parent<'a> {
     calls: &'a Arc<Calls>,
     keep_for: Duration,
-    payload: Payload,
+    call: Call,
     running: Option<Running>,
 }
 
@@ -97,7 +96,7 @@ impl Drop for Parent<'_> {
             return;
         }
         running.origin.waiting.store(0, Ordering::Relaxed);
-        let (identity, (offer, adoption)) = (identity(&running.origin, &self.payload), oneshot::channel());
+        let (identity, (offer, adoption)) = (identity(&self.call), oneshot::channel());
         orphans.count.fetch_add(1, Ordering::Relaxed);
         orphans.waiting.lock().entry(identity).or_default().push(offer);
         let (calls, until) = (self.calls.clone(), Instant::now() + self.keep_for);

@@ -96,8 +96,8 @@ impl<H: Handler> Route<H> {
     }
 
     async fn fetch_list(&self, call: &Call, upstream: &Arc<Upstream>) -> Result<Bytes, crate::call::Failure> {
-        let errand =
-            Call { upstream: upstream.clone(), ..call.errand(call.endpoint().model_list(), Payload::default()) };
+        let mut errand = call.errand(call.endpoint().model_list(), Payload::default());
+        errand.upstream = upstream.clone();
         Ok(match Box::pin(self.inner.call(errand)).await?.body {
             Body::Whole { bytes, .. } => bytes,
             Body::Flow(_) => Bytes::new(),

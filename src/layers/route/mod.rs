@@ -52,9 +52,12 @@ impl<H: Handler> Route<H> {
 
     fn direct(&self, call: &Call, asked: &str) -> Call {
         let mut routed = call.clone();
-        routed.model = self.routes.model(asked).cloned();
-        routed.upstream = self.routes.upstream(routed.model.as_deref(), call.endpoint()).clone();
-        let name = routed.model.as_ref().map_or(asked, |model| &model.name);
+        let model = self.routes.model(asked);
+        let upstream = self.routes.upstream(model.map(Arc::as_ref), call.endpoint());
+        if model.is_some() || !Arc::ptr_eq(upstream, &call.upstream) {
+            (routed.model, routed.upstream) = (model.cloned(), upstream.clone());
+        }
+        let name = model.map_or(asked, |model| &model.name);
         let corrected = self.spellings.recall(&routed, name);
         let name = corrected.as_deref().unwrap_or(name);
         if name != call.payload.model() {

@@ -16,7 +16,7 @@ pub use request::VIA;
 use crate::call::{Buffers, Call, Code, Failure, Handler, Outcome, Step};
 use crate::dialect::fault::Fault;
 use crate::spans::Span;
-use crate::upstream::Upstream;
+use crate::upstream::{SendError, Upstream};
 
 pub struct Exchange {
     pub buffers: Buffers,
@@ -54,7 +54,7 @@ impl Exchange {
         };
         match timeout_at(deadline, sent).await {
             Ok(Ok(response)) => reading::read(call, response, deadline, &self.buffers).await,
-            Ok(Err(error)) if error.is_connect() => Err(unreachable(upstream, &error)),
+            Ok(Err(error @ SendError::Connect(_))) => Err(unreachable(upstream, &error)),
             Ok(Err(error)) => {
                 Err(bad_response(upstream, &format!("closed the connection without a reply ({})", causes(&error))))
             }

@@ -9,19 +9,18 @@ use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode, header};
 use http_body::Body as _;
-use hyper::body::Incoming;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{bad_response, causes, events, timed_out};
 use crate::call::{Body, Buffers, Call, End, Failure, Flow, MAX_HELD_REPLY, Next, Outcome, Reply, Source};
 use crate::dialect::{self, Kind, Progress, Whole, sse};
 use crate::encoding::Encoding;
-use crate::upstream::Upstream;
+use crate::upstream::{ReplyBody, Upstream};
 
 /// A reply's body, with a limit on each silence.
 pub struct Download {
     pub upstream: Arc<Upstream>,
-    body: Incoming,
+    body: ReplyBody,
     /// Read already, and given again first.
     pub unread: Option<Bytes>,
     pub patience: Duration,
@@ -90,7 +89,7 @@ impl Download {
     }
 }
 
-pub async fn read(call: &Call, response: http::Response<Incoming>, deadline: Instant, buffers: &Buffers) -> Outcome {
+pub async fn read(call: &Call, response: http::Response<ReplyBody>, deadline: Instant, buffers: &Buffers) -> Outcome {
     let (mut head, body) = response.into_parts();
     crate::layers::remove_hop_by_hop(&mut head.headers);
     let (upstream, endpoint) = (call.upstream.clone(), call.endpoint());

@@ -42,7 +42,7 @@ impl Handler for Timed {
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(near)).await.unwrap();
         tokio::spawn(connection);
         let response = sender.send_request(http::Request::new(Empty::<Bytes>::new())).await.unwrap();
-        reading::read(&call, response, start + Duration::from_secs(600), &Buffers::default()).await
+        reading::read(&call, response.map(Into::into), start + Duration::from_secs(600), &Buffers::default()).await
     }
 }
 
