@@ -1,0 +1,36 @@
+//! One libFuzzer binary for the gateway's own parsers; `FUZZ_TARGET` picks one. `fuzz/run` builds and runs it.
+
+#![no_main]
+#![expect(unused, reason = "the gateway's modules are included whole")]
+
+#[path = "../../src/context/mod.rs"]
+mod context;
+#[path = "../../src/dialect/mod.rs"]
+mod dialect;
+#[path = "../../src/json/mod.rs"]
+mod json;
+#[path = "../../src/pacing/announced/headers.rs"]
+mod limit_headers;
+#[path = "../../src/schema/mod.rs"]
+mod schema;
+mod targets;
+#[path = "../../src/usage.rs"]
+mod usage;
+
+use std::sync::LazyLock;
+
+/// All that `limit_headers` needs of its parent.
+mod pacing {
+    pub type Seconds = f64;
+}
+
+static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {
+    Ok("sse") => targets::sse,
+    Ok("json") => targets::json,
+    Ok("repair") => targets::repair,
+    Ok("headers") => targets::headers,
+    Ok("context") => targets::context,
+    _ => panic!("set FUZZ_TARGET to the name of a folder in fuzz/seeds"),
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| TARGET(input));
