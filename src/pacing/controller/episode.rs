@@ -44,10 +44,24 @@ impl Controller {
             (Some(cap), _) => cap.is_on_trial(),
             (None, pace) => pace.is_some_and(|pace| pace.is_on_trial()),
         };
-        refusal.retry_after == 0.0
-            && !self.hold.is_active()
-            && self.is_news(call)
-            && self.strays.excuse(call.number, refusal.first_time, expected)
+        if refusal.retry_after > 0.0 || self.hold.is_active() || !self.is_news(call) {
+            return false;
+        }
+        self.stop_slowing_if_futile(call);
+        self.strays.excuse(call.number, refusal.first_time, expected)
+    }
+
+    /// The pace is searched for again rather than dropped: if there is a limit after all, it must not meet the whole
+    /// queue at once.
+    fn stop_slowing_if_futile(&mut self, call: Sent) {
+        if let (Belief { pace: Some(pace), cap: None, .. }, Some(episode)) = (&mut self.belief, &self.episode)
+            && !self.strays.are_common()
+            && let Some(rate) = pace.estimate()
+            && let Some(per_second) = self.futility.refused(call.number, episode.next_number, rate)
+        {
+            pace.search_from(per_second);
+            self.strays.expect_many();
+        }
     }
 
     /// Keeps the lane for a call that was excused, if that is cheap. Returns whether it did.
@@ -69,6 +83,9 @@ impl Controller {
         self.hold.ask(now + refusal.retry_after, now);
 
         let is_news = self.is_news(call);
+        if refusal.retry_after == 0.0 && self.strays.are_common() {
+            self.futility.was_mistaken();
+        }
         self.strays.count(refusal.first_time, is_news && !was_held);
         if is_news {
             self.open_episode(mark, refusal.retry_after);

@@ -2,12 +2,14 @@
 //!
 //! A lane starts open. Every refusal but the `strays` stops it briefly (`episode`, `hold`). Once several calls have
 //! been refused it is paced (`rate`); if refusals keep coming at the same number of calls in flight, it is capped
-//! instead (`concurrency`); and once the limit has held nobody back for a while, it is open again.
+//! instead (`concurrency`); and once the limit has held nobody back for a while, it is open again. If
+//! slowing down ends no refusals (`futility`), they are all taken for strays and the lane speeds up.
 //!
 //! A call counts as passed from the moment it is sent until it is refused, so a slow reply delays no measurement.
 
 mod concurrency;
 mod episode;
+mod futility;
 mod hold;
 mod rate;
 mod strays;
@@ -15,6 +17,7 @@ mod strays;
 use concurrency::Cap;
 use episode::Episode;
 pub use episode::Refused;
+use futility::Futility;
 pub use hold::Backoff;
 use hold::Hold;
 use rate::Pace;
@@ -75,6 +78,7 @@ pub struct Controller {
     belief: Belief,
     episode: Option<Box<Episode>>,
     strays: Strays,
+    futility: Futility,
     /// A call of one to two seconds ago, and one of up to a second ago.
     checkpoints: [Sent; 2],
     step: Seconds,
@@ -94,6 +98,9 @@ impl Controller {
     /// When the next call may go, or never if one must end first.
     pub fn ready_at(&mut self, now: Seconds) -> Seconds {
         self.forget_if_stale(now);
+        if let Some(pace) = &mut self.belief.pace {
+            pace.ask(now);
+        }
         self.hold.ready_at().max(match (&self.belief.cap, &self.belief.pace) {
             (Some(cap), _) if !cap.allows(self.in_flight()) => NEVER,
             (None, Some(pace)) => pace.ready_at(),
@@ -123,6 +130,10 @@ impl Controller {
         self.passed_at >= moment
     }
 
+    pub fn refuses_at_random(&self) -> bool {
+        self.strays.are_common()
+    }
+
     /// Whether a long pause was given up, so that one call can test it.
     pub fn recheck(&mut self, now: Seconds) -> bool {
         self.hold.recheck(now)
@@ -137,7 +148,7 @@ impl Controller {
             _ => self.checkpoints = [call; 2],
         }
         self.sent += 1;
-        self.strays.send();
+        self.strays.send(self.in_flight());
         let was_held = self.hold.is_active();
         if let Some(probe_at) = self.hold.send(call.number, now) {
             self.passed_at = probe_at;
@@ -194,6 +205,7 @@ impl Controller {
         let at_cap = self.belief.cap.is_some_and(|cap| self.in_flight() >= cap.limit());
         if self.episode.is_some() && !at_cap && now - self.bound_at.max(self.hold.ready_at()) > FORGET_AFTER {
             (self.belief, self.episode, self.step) = (Belief::default(), None, 0.0);
+            self.futility = Futility::default();
         }
     }
 }

@@ -10,11 +10,16 @@ const FIRM: f64 = 40.0;
 const CREEP_STEPS: f64 = 4.0;
 /// Timers fire this late, and the pace may catch up by as much.
 const TIMER_SLACK: Seconds = 0.004;
+/// A call that was waiting and goes up to this late was held up by a busy machine: the lane was not idle.
+const LONGEST_STALL: Seconds = 0.5;
 /// Calls in a row that must go without a pause, and for how long, to show that the pace is what holds them back.
 const BUSY_CALLS: u32 = 8;
 const BUSY_FOR: Seconds = 0.05;
 /// The share of a hold that is left out of a measurement: a bucket saves up during it, but a window does not.
 const HOLD_DISCOUNT: f64 = 0.7;
+/// The shortest time in which a search raises the pace by a factor of e: as a rule, and where no limit is expected.
+const RISE: Seconds = 0.7;
+const QUICK_RISE: Seconds = 0.2;
 const SLOWEST: f64 = 1.0 / 120.0;
 
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +33,7 @@ pub struct Pace {
     /// Steps crept since the last refusal.
     progress: f64,
     per_second: f64,
+    rise: Seconds,
     next_at: Seconds,
     /// The calls that passed just before the first refusal, and in how long: they show the upstream's burst.
     opening: (f64, Seconds),
@@ -37,6 +43,8 @@ pub struct Pace {
     overheld: Seconds,
     /// Calls sent since the pace last had room to spare.
     busy: u32,
+    /// A call has been told to wait for `next_at`.
+    is_awaited: bool,
     /// The pace of a little while ago, which the upstream has had time to object to.
     trailing: f64,
 }
@@ -50,11 +58,13 @@ impl Pace {
             confidence: 0.0,
             progress: CREEP_STEPS,
             per_second: (0.7 * opening.0 / opening.1.max(1.0)).max(2.0),
+            rise: RISE,
             next_at: anchor.at,
             opening,
             idle: 0.0,
             overheld: 0.0,
             busy: BUSY_CALLS,
+            is_awaited: false,
             trailing: 0.0,
         }
     }
@@ -63,8 +73,17 @@ impl Pace {
         self.per_second
     }
 
+    pub fn estimate(&self) -> Option<f64> {
+        self.estimate
+    }
+
     pub fn ready_at(&self) -> Seconds {
         self.next_at
+    }
+
+    /// Notes that a call wants to go.
+    pub fn ask(&mut self, now: Seconds) {
+        self.is_awaited |= now < self.next_at;
     }
 
     /// Whether it has crept past the estimate, so that a refusal is to be expected.
@@ -83,6 +102,11 @@ impl Pace {
         (self.anchor, self.next_at, self.idle, self.overheld) = (mark, mark.at, 0.0, 0.0);
     }
 
+    /// Drops an estimate that refusals by chance had worn down.
+    pub fn search_from(&mut self, per_second: f64) {
+        *self = Self { per_second, rise: QUICK_RISE, ..Self::search(self.anchor, self.opening) };
+    }
+
     /// Takes over again from a cap that proved wrong.
     pub fn take_over(&mut self) {
         self.confidence = self.confidence.min(0.25);
@@ -95,9 +119,11 @@ impl Pace {
         let burst = self.estimate.map_or(0.0, |rate| (self.opening.0 - rate * self.opening.1).max(0.0) / 2.0);
         let late = now - self.next_at;
         let credit = TIMER_SLACK + burst * interval;
-        self.idle += (late - credit).max(0.0);
+        let stalled = std::mem::take(&mut self.is_awaited) && late < LONGEST_STALL;
+        let idle = if stalled { 0.0 } else { (late - credit).max(0.0) };
+        self.idle += idle;
         self.next_at = self.next_at.max(now - credit) + interval;
-        self.busy = if late > credit { 0 } else { self.busy.saturating_add(1) };
+        self.busy = if idle > 0.0 { 0 } else { self.busy.saturating_add(1) };
         let binds = self.busy >= BUSY_CALLS && f64::from(self.busy) * interval >= BUSY_FOR;
         self.trailing += (self.per_second - self.trailing) * (interval / (step / 3.0 + verdict)).min(0.3);
         match self.estimate {
@@ -105,7 +131,7 @@ impl Pace {
                 self.progress += (interval / step).min(1.0 / FIRM) / self.confidence;
                 self.per_second = estimate * creep(self.progress);
             }
-            _ if binds => self.per_second *= 1.0 + (interval / (4.0 * verdict).max(0.7)).min(0.1),
+            _ if binds => self.per_second *= 1.0 + (interval / (4.0 * verdict).max(self.rise)).min(0.1),
             _ => {}
         }
         binds
@@ -114,7 +140,7 @@ impl Pace {
     /// The pace after a refusal.
     pub fn measured(mut self, mark: Mark) -> Self {
         self.measure(mark);
-        Self { next_at: mark.at, overheld: 0.0, ..self }
+        Self { next_at: mark.at, overheld: 0.0, rise: RISE, ..self }
     }
 
     fn measure(&mut self, mark: Mark) {
@@ -125,7 +151,12 @@ impl Pace {
         let measured = calls / (span - HOLD_DISCOUNT * self.overheld.min(span));
         if self.idle > 0.3 * span {
             // The upstream's allowance may have sat full, so the count is only a lower bound.
-            let from = (0.7 * self.estimate.unwrap_or(self.per_second).min(self.per_second)).max(measured);
+            let from = match self.estimate {
+                // Only a faster pace was refused, which says nothing against the estimate.
+                Some(estimate) if self.per_second > estimate => estimate.max(0.5 * self.trailing),
+                _ => 0.7 * self.per_second,
+            }
+            .max(measured);
             (self.estimate, self.confidence) = (Some(from.max(SLOWEST)), 0.25);
             (self.anchor, self.idle) = (mark, 0.0);
         } else {

@@ -2,6 +2,9 @@
 
 /// The share of calls that may be refused without a limit being the cause.
 const SHARE: f64 = 0.04;
+/// The share once slowing down has proved futile, and the calls without a refusal after which that lapses.
+const COMMON_SHARE: f64 = 0.35;
+const COMMON_FOR: u32 = 400;
 /// How many refusals a lane has credit for at first, can save up for, and can owe.
 const FIRST_CREDIT: f64 = 3.0;
 const MOST_CREDIT: f64 = 16.0;
@@ -25,36 +28,66 @@ pub struct Strays {
     /// One was excused since the last refusal that counted.
     seen: bool,
     last_call: Option<u64>,
+    /// While strays are taken to be common, the calls since the last one.
+    since_common: Option<u32>,
 }
 
 impl Default for Strays {
     fn default() -> Self {
-        Self { credit: FIRST_CREDIT, least_credit: 0.0, calls: 0.0, pressure: 0.0, seen: false, last_call: None }
+        Self {
+            credit: FIRST_CREDIT,
+            least_credit: 0.0,
+            calls: 0.0,
+            pressure: 0.0,
+            seen: false,
+            last_call: None,
+            since_common: None,
+        }
     }
 }
 
 impl Strays {
-    pub fn send(&mut self) {
+    pub fn send(&mut self, in_flight: u32) {
         self.calls += 1.0;
-        self.credit = (self.credit + SHARE).min(MOST_CREDIT);
+        self.since_common =
+            self.since_common.map(|calls| calls + 1).filter(|calls| calls.saturating_sub(in_flight) < COMMON_FOR);
+        self.credit = if self.are_common() {
+            // Calls in flight have earned their credit, but their refusals are yet to be heard.
+            (self.credit + COMMON_SHARE).min(MOST_CREDIT + COMMON_SHARE * f64::from(in_flight))
+        } else {
+            (self.credit + SHARE).min(MOST_CREDIT)
+        };
         self.pressure = (self.pressure - SHARE).max(0.0);
+    }
+
+    pub fn are_common(&self) -> bool {
+        self.since_common.is_some()
+    }
+
+    /// Lasts until refusals stop, or one is not excused.
+    pub fn expect_many(&mut self) {
+        (self.since_common, self.credit, self.seen) = (Some(0), MOST_CREDIT, true);
     }
 
     /// Whether a refusal can be put down to chance. One that was `expected`, because the lane was trying for more
     /// than the limit that it knows, is believed unless there are strays about.
     pub fn excuse(&mut self, call: u64, first_time: bool, expected: bool) -> bool {
         let follows_another = self.last_call.replace(call).is_some_and(|last| last.abs_diff(call) == 1);
-        let cost = if first_time && !follows_another { 1.0 } else { REPEAT_COST };
+        let cost = if self.are_common() || (first_time && !follows_another) { 1.0 } else { REPEAT_COST };
         let excused = self.credit >= cost && (self.seen || !expected);
         if excused {
             self.charge(cost, first_time);
             self.seen = true;
+            self.since_common = self.since_common.and(Some(0));
         }
         excused
     }
 
     /// Takes in a refusal that was not excused. It `stops` the lane unless that has stopped already.
     pub fn count(&mut self, first_time: bool, stops: bool) {
+        if self.since_common.take().is_some() {
+            self.calls = 0.0;
+        }
         if stops {
             self.least_credit = (std::mem::take(&mut self.calls) * KEPT_SHARE - MOST_DEBT).min(MOST_CREDIT / 2.0);
         }

@@ -79,6 +79,8 @@ impl Scheduler {
             Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
         let Some(Lane { controller, .. }) = self.keyring.lane(grant.key, &grant.model, now) else { return };
         record.singled_out |= record.refusals >= 2 && controller.passed_since(record.refused_at);
+        // Chance then picks some calls again and again, and every refusal must count for a limit to be noticed.
+        record.singled_out &= !controller.refuses_at_random();
         let is_stray = !record.singled_out && controller.excuses(grant.sent, refusal);
         let delay = backoff.delay(record.refusals, &mut self.random).max(retry_after);
         let lane_waits = is_stray && waiting > 0 && controller.wait_for_stray(delay, now);

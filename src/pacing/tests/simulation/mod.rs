@@ -33,7 +33,10 @@ fn steady(limit: Limit, reply: Seconds) -> Scenario {
         reply,
         network: 0.02,
         demand: 0.0,
+        clump: 1,
         volley: 0,
+        volley_every: NEVER,
+        stall: 0.0,
         rival: 0.0,
         noise: 0.0,
         stray_at: NEVER,
@@ -193,5 +196,52 @@ fn refusals_unrelated_to_load_do_not_throttle() {
         let tally = scenario.run(0);
         assert_eq!(tally.learned, (None, None));
         assert!(tally.accepted > 0.99 * tally.arrived && tally.waited < 0.005 * tally.accepted, "{tally:?}");
+    }
+}
+
+#[test]
+fn many_refusals_unrelated_to_load_are_put_up_with_once_slowing_down_has_not_helped() {
+    for (demand, clump) in [(2.0, 1), (20.0, 1), (20.0, 64), (200.0, 1)] {
+        for noise in [0.05, 0.1, 0.2] {
+            let (from, length) = (3000.0 / demand, 2000.0 / demand);
+            let tally = Scenario { clump, measured: (from, from + length), ..noisy(demand, noise, 0.0) }.run(0);
+            assert!(tally.accepted > 0.99 * tally.arrived && tally.waited < 0.2 * tally.accepted, "{tally:?}");
+        }
+    }
+}
+
+#[test]
+fn a_limit_that_appears_among_random_refusals_is_found() {
+    let change = (100.0, Limit::bucket(10.0));
+    let tally = Scenario { change, measured: (100.0, 200.0), ..noisy(20.0, 0.1, 0.0) }.run(0);
+    assert!(tally.refused < 0.5 * tally.accepted, "{tally:?}");
+}
+
+#[test]
+fn a_volley_on_a_busy_machine_is_neither_slow_nor_often_refused() {
+    for (per_second, burst) in [(20.0, 20.0), (40.0, 80.0)] {
+        for (network, stall) in [(0.001, 0.0), (0.002, 0.05), (0.01, 0.15), (0.1, 0.1)] {
+            let limit = Limit::Bucket { per_second, burst };
+            for seed in 0..10 {
+                let tally = Scenario { volley: 200, network, stall, ..steady(limit, 0.05) }.run(seed);
+                let first_wave = 200.0 - burst;
+                assert!(tally.accepted == 200.0 && tally.refused <= first_wave + 30.0, "{tally:?}");
+                assert!(tally.longest_wait < first_wave / per_second + 2.0, "{tally:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_lane_that_is_idle_between_batches_keeps_its_pace() {
+    let batches =
+        Scenario { volley: 24, volley_every: 25.0, ..steady(Limit::Bucket { per_second: 5.0, burst: 10.0 }, SHORT) };
+    for demand in [0.0, 0.7] {
+        for seed in 0..3 {
+            let tally = Scenario { demand, measured: (300.0, 900.0), ..batches }.run(seed);
+            // At best a batch takes 2.8 s, and its calls wait 0.9 s on average.
+            assert!(tally.waited < 1.5 * tally.accepted && tally.longest_wait < 10.0, "{tally:?}");
+            assert!(tally.refused < 0.2 * tally.accepted, "{tally:?}");
+        }
     }
 }

@@ -32,7 +32,7 @@ fn scaled(limit: Limit, factor: f64) -> Limit {
 }
 
 #[test]
-#[ignore = "takes minutes; prints the tables in docs/rate-limits.md"]
+#[ignore = "takes minutes; prints a table in docs/rate-limits.md"]
 fn print() {
     let limits = [
         ("Bucket, 60 a minute, burst 1", Limit::bucket(1.0)),
@@ -70,13 +70,21 @@ fn print() {
         ];
         println!("| {name} | {} |", cells.map(cell).join(" | "));
     }
+}
 
-    println!("\n| Calls a second | Refused at random | Served | Mean wait |\n|---|---|---|---|");
-    for (demand, noise) in [(3800.0, 0.01), (3800.0, 0.02), (20.0, 0.02), (20.0, 0.1)] {
-        let tallies = runs(noisy(demand, noise, (6000.0 / demand).max(60.0)));
-        let sum = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
-        let served = 100.0 * sum(|tally| tally.accepted) / sum(|tally| tally.arrived);
-        let wait = 1000.0 * sum(|tally| tally.waited) / sum(|tally| tally.accepted);
-        println!("| {demand} | {} % | {served:.0} % | {wait:.0} ms |", 100.0 * noise);
+#[test]
+#[ignore = "prints a table in docs/rate-limits.md"]
+fn print_random_refusals() {
+    println!("| Calls a second | Arriving | 2 % refused | 5 % | 10 % | 20 % |\n|{}", "---|".repeat(6));
+    for demand in [2.0, 20.0, 200.0, 3800.0] {
+        for (arriving, clump) in [("singly", 1), ("64 at once", 64)] {
+            let cells = [0.02, 0.05, 0.1, 0.2].map(|noise| {
+                let tallies = runs(Scenario { clump, ..noisy(demand, noise, (6000.0 / demand).max(60.0)) });
+                let sum = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
+                let served = 100.0 * sum(|tally| tally.accepted) / sum(|tally| tally.arrived);
+                format!("{served:.1} / {:.2}", sum(|tally| tally.waited) / sum(|tally| tally.accepted))
+            });
+            println!("| {demand} | {arriving} | {} |", cells.join(" | "));
+        }
     }
 }

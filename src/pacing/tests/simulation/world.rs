@@ -15,6 +15,7 @@ use crate::pacing::tests::unlimited;
 use crate::pacing::{Answer, Estimate, NEVER, Priority, Seconds, Ticket};
 
 const CHOICE: Choice = Choice::Own([1; 16]);
+const STALL_EVERY: Seconds = 0.37;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scenario {
@@ -28,8 +29,13 @@ pub struct Scenario {
     pub network: Seconds,
     /// Calls a second, at random moments.
     pub demand: f64,
-    /// Calls at the very start.
+    /// How many of them arrive together.
+    pub clump: u32,
+    /// Calls at the very start, and how often they come again.
     pub volley: usize,
+    pub volley_every: Seconds,
+    /// A busy machine stands still for this long, about three times a second.
+    pub stall: Seconds,
     /// Calls a second from another program, which takes no notice of refusals.
     pub rival: f64,
     /// The share of calls refused for no reason.
@@ -56,6 +62,7 @@ pub struct Tally {
 
 enum Event {
     Arrive,
+    Volley,
     Return(Ticket),
     Alarm(Ticket),
     Reach(Ticket, Box<Grant>),
@@ -118,8 +125,8 @@ impl Scenario {
 impl World {
     fn run(mut self) -> Tally {
         let (from, until) = self.scenario.measured;
-        (0..self.scenario.volley).for_each(|_| self.arrive());
-        self.plan_at_random(self.scenario.demand, Event::Arrive);
+        self.handle(Event::Volley);
+        self.plan_arrival();
         self.plan_at_random(self.scenario.rival, Event::RivalArrives);
         while let Some(((at, _), event)) = self.events.pop_first().filter(|((at, _), _)| *at < until.to_bits()) {
             if self.now < from && f64::from_bits(at) >= from {
@@ -136,6 +143,7 @@ impl World {
     }
 
     fn plan(&mut self, at: Seconds, event: Event) {
+        let at = at + (self.scenario.stall - at % STALL_EVERY).max(0.0);
         self.planned += 1;
         self.events.insert((at.to_bits(), self.planned), event);
     }
@@ -143,6 +151,10 @@ impl World {
     fn plan_at_random(&mut self, per_second: f64, event: Event) {
         let gap = -(1.0 - self.random.f64()).ln() / per_second;
         self.plan(self.now + gap, event);
+    }
+
+    fn plan_arrival(&mut self) {
+        self.plan_at_random(self.scenario.demand / f64::from(self.scenario.clump), Event::Arrive);
     }
 
     /// Timers fire on the next whole millisecond, as tokio's do.
@@ -157,12 +169,15 @@ impl World {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Arrive => {
-                self.plan_at_random(self.scenario.demand, Event::Arrive);
-                self.tally.arrived += 1.0;
-                // A longer queue would change nothing but the time that the run takes.
-                if (self.callers.len() as f64) < (200.0 + self.scenario.demand).min(5000.0) {
-                    self.arrive();
+                self.plan_arrival();
+                self.tally.arrived += f64::from(self.scenario.clump);
+                if (self.callers.len() as f64) < self.most_callers() {
+                    (0..self.scenario.clump).for_each(|_| self.arrive());
                 }
+            }
+            Event::Volley => {
+                self.plan(self.now + self.scenario.volley_every, Event::Volley);
+                (0..self.scenario.volley).for_each(|_| self.arrive());
             }
             Event::Return(ticket) => self.enter(ticket),
             Event::Alarm(ticket) => self.poll(ticket),
@@ -180,6 +195,14 @@ impl World {
                 self.tally.rival_accepted += f64::from(u8::from(self.serve().is_ok()));
             }
             Event::ProviderFinishes => self.provider.serving -= 1,
+        }
+    }
+
+    /// Within `max_queue`. Under a limit, a long queue would change nothing but the time that the run takes.
+    fn most_callers(&self) -> f64 {
+        match self.scenario.limit {
+            Limit::None => 9000.0,
+            _ => (200.0 + self.scenario.demand).min(5000.0),
         }
     }
 
