@@ -110,17 +110,6 @@ impl Failure {
         self
     }
 
-    /// Some relays quote the key that they refuse, which may be the gateway's and none of the caller's business.
-    pub fn redact(&mut self, keys: &[Secret]) {
-        // Anything shorter is a placeholder for a local server, and may well be an ordinary word.
-        const SHORTEST_KEY: usize = 8;
-        for key in keys.iter().map(Secret::expose).filter(|key| key.len() >= SHORTEST_KEY) {
-            if memchr::memmem::find(&self.body, key.as_bytes()).is_some() {
-                self.body = String::from_utf8_lossy(&self.body).replace(key, "[redacted]").into();
-            }
-        }
-    }
-
     /// A word for logs and metrics.
     pub fn label(&self) -> &'static str {
         self.own.as_ref().map_or(self.fault.label(), |(code, _)| code.0)
@@ -145,5 +134,16 @@ impl Failure {
             }
         }
         Reply::whole(status, headers, body)
+    }
+}
+
+/// Some relays quote the key that they refuse, which may be the gateway's and none of the caller's business.
+pub fn redact(error: &mut Bytes, keys: &[Secret]) {
+    // Anything shorter is a placeholder for a local server, and may well be an ordinary word.
+    const SHORTEST_KEY: usize = 8;
+    for key in keys.iter().map(Secret::expose).filter(|key| key.len() >= SHORTEST_KEY) {
+        if memchr::memmem::find(error, key.as_bytes()).is_some() {
+            *error = String::from_utf8_lossy(error).replace(key, "[redacted]").into();
+        }
     }
 }

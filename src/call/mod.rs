@@ -14,7 +14,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tokio::time::Instant;
 
 pub use buffers::Buffers;
-pub use failure::{Code, Failure};
+pub use failure::{Code, Failure, redact};
 pub use flow::{End, Ending, Flow, Next, Source, Stage};
 pub use trace::{Record, Step, Trace};
 

@@ -94,9 +94,7 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     let direct = Direct { upstream: &upstream, key: sources.variable(&arguments.key_env), anthropic: false };
     let model = match arguments.model {
         Some(model) => model,
-        None => first_model(direct)
-            .await
-            .map_err(|problem| Stop::Failed(format!("{problem}\nhint: name a model with `--model`")))?,
+        None => first_model(direct, &arguments.key_env).await.map_err(Stop::Failed)?,
     };
     let caller =
         Caller { direct, model: &model, max_tokens: arguments.max_tokens, uses_new_name: AtomicBool::new(false) };
@@ -119,10 +117,14 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     Ok(if report.succeeded > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn first_model(direct: Direct<'_>) -> Result<String, String> {
+async fn first_model(direct: Direct<'_>, key_env: &str) -> Result<String, String> {
     let (status, list) = direct.model_list().await?;
     let first = models::names(&list).next().map(String::from);
-    first.ok_or_else(|| format!("the endpoint lists no model ({status}: {})", direct.quote(&list)))
+    let hint = match status.as_u16() {
+        401 | 403 => format!("put its key in `{key_env}`, or name another variable with `--key-env`"),
+        _ => "name a model with `--model`".into(),
+    };
+    first.ok_or_else(|| format!("the endpoint lists no model ({status}: {})\nhint: {hint}", direct.quote(&list)))
 }
 
 struct Caller<'a> {

@@ -23,6 +23,8 @@ Examples:
   OUTRIGGER_UPSTREAM_KEY=sk-... outrigger check --upstream https://relay.example/v1 --model gpt-4.1
   outrigger check --offline";
 
+const NEEDS_KEY: &str = "hint: set `OUTRIGGER_UPSTREAM_KEY` to the key that your app uses";
+
 /// Validate the configuration, then each upstream's URL, keys and model names; nothing is billed
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -47,7 +49,8 @@ pub async fn run(arguments: &Arguments, sources: &Sources) -> Exit {
         let bar = progress_bar(routes.upstreams.len(), "Asking the upstreams");
         let checks = routes.upstreams.iter().map(async |upstream| {
             let wanted = wanted_models(&config, &routes, upstream, &arguments.model);
-            let findings = check_upstream(upstream, callers_key(&config, upstream, sources), wanted).await;
+            let findings =
+                check_upstream(upstream, callers_key(&config, upstream, sources), wanted, &arguments.model).await;
             bar.inc(1);
             findings
         });
@@ -92,7 +95,12 @@ fn wanted_models<'a>(
         .collect()
 }
 
-async fn check_upstream(upstream: &Upstream, callers_key: Option<&str>, wanted: BTreeSet<&str>) -> Vec<Finding> {
+async fn check_upstream(
+    upstream: &Upstream,
+    callers_key: Option<&str>,
+    wanted: BTreeSet<&str>,
+    named: &[String],
+) -> Vec<Finding> {
     let mut keys: Vec<_> = upstream.settings.api_keys.iter().map(|key| Some(key.expose())).collect();
     if keys.is_empty() {
         keys.push(callers_key);
@@ -106,16 +114,17 @@ async fn check_upstream(upstream: &Upstream, callers_key: Option<&str>, wanted: 
                 offered.extend(names);
                 format!("lists {count} {}", if count == 1 { "model" } else { "models" })
             }
-            None => "answers; callers bring their own keys, so no key or model name was checked".into(),
+            None => format!("answers; callers bring their own keys, so no key or model name was checked\n{NEEDS_KEY}"),
         });
         findings.push(Finding(format!("upstream `{}` ({}){which}", upstream.name, upstream.settings.url), result));
     }
     // Ollama lists `name:latest` and Gemini `models/name`, and both take the name alone.
     let bare = |name: &String| name.trim_start_matches("models/").trim_end_matches(":latest").to_owned();
     offered.extend(offered.iter().map(bare).collect::<Vec<_>>());
-    for name in wanted.into_iter().filter(|_| !offered.is_empty()) {
+    for name in wanted.into_iter().filter(|name| !offered.is_empty() || named.iter().any(|other| other == name)) {
         let nearest = printable(config::nearest(name, offered.iter().map(String::as_str)).unwrap_or_default());
         let result = match offered.iter().find(|other| other.eq_ignore_ascii_case(name)) {
+            _ if offered.is_empty() => Err(format!("cannot be checked without the list of `{}`", upstream.name)),
             _ if offered.contains(name) => Ok(format!("listed by `{}`", upstream.name)),
             Some(spelling) => Ok(format!("listed by `{}` as `{spelling}`, which the gateway will find", upstream.name)),
             None => Err(format!(

@@ -23,7 +23,8 @@ const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal:
 /// Run a program through the gateway, unchanged, and end with a summary
 ///
 /// The program gets OPENAI_BASE_URL and ANTHROPIC_BASE_URL; their old values become the upstreams unless one is
-/// configured. A configuration file is read only if --config or OUTRIGGER_CONFIG names it.
+/// configured. The gateway takes a free port unless --listen is given, and a configuration file is read
+/// only if --config or OUTRIGGER_CONFIG names it.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

@@ -25,10 +25,10 @@ pub struct Arguments {
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
     /// The first day to include, as 2026-12-01
-    #[arg(long, value_name = "DATE")]
+    #[arg(long, value_name = "DATE", value_parser = date)]
     from: Option<Date>,
     /// The last day to include
-    #[arg(long, value_name = "DATE")]
+    #[arg(long, value_name = "DATE", value_parser = date)]
     to: Option<Date>,
 }
 
@@ -37,6 +37,10 @@ enum Format {
     Table,
     Json,
     Csv,
+}
+
+fn date(text: &str) -> Result<Date, &'static str> {
+    text.parse().map_err(|_| "write a date as 2026-12-01")
 }
 
 pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {

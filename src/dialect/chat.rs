@@ -177,9 +177,12 @@ impl Dialect for Chat {
 #[derive(Default)]
 struct Assembly<'a> {
     found: Calls<'a>,
-    /// By choice and index: the latest call, and its id.
-    open: HashMap<(u64, Option<u64>), (usize, &'a [u8])>,
+    /// The latest call in each slot, and its id.
+    open: HashMap<Slot, (usize, &'a [u8])>,
 }
+
+/// A choice, and a call's index in it.
+type Slot = (u64, Option<u64>);
 
 impl<'a> Assembly<'a> {
     fn take(&mut self, choice: u64, index: Option<u64>, id: Node<'a>, function: Node<'a>, streamed: bool) {

@@ -91,6 +91,8 @@ struct Said<'a> {
     error: Node<'a>,
     codes: String,
     message: String,
+    /// The message is a structure, such as a validation report, and may hold the request's own words.
+    may_echo: bool,
 }
 
 impl<'a> Said<'a> {
@@ -107,8 +109,9 @@ impl<'a> Said<'a> {
         };
         let codes = [code, kind, status, details.get("error_code")].map(lower).join(" ");
         // OpenRouter wraps the provider's own words in its metadata.
-        let message = [message.or(detail).or(brief).or(error), metadata.get("raw")].map(lower).join(" ");
-        Self { error, codes, message }
+        let words = message.or(detail).or(brief).or(error);
+        let message = [words, metadata.get("raw")].map(lower).join(" ");
+        Self { error, codes, message, may_echo: words.is_array() || words.is_object() }
     }
 
     fn coded(&self, codes: &[&str]) -> bool {
@@ -119,7 +122,6 @@ impl<'a> Said<'a> {
         phrases.iter().any(|phrase| self.message.contains(phrase))
     }
 
-    /// The status that an error inside a 200 stands for.
     fn implied_status(&self) -> u16 {
         let numeric = self.codes.split(' ').filter_map(|code| code.parse().ok()).find(|code| (400..600).contains(code));
         numeric.unwrap_or(match () {
@@ -136,7 +138,8 @@ impl<'a> Said<'a> {
 pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
     let said = Said::read(body);
     let status = if status.is_success() { said.implied_status() } else { status.as_u16() };
-    if status == 402 || said.coded(&NO_CREDIT_CODES) || said.says(&NO_CREDIT_WORDS) {
+    if status == 402 || said.coded(&NO_CREDIT_CODES) || (said.says(&NO_CREDIT_WORDS) && !said.may_echo && status != 422)
+    {
         return Fault::NoCredit;
     }
     if said.coded(&["chunk_too_large"]) {
@@ -163,6 +166,11 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
         _ if advice == Some(b"true") => Fault::ServerError,
         _ => Fault::Rejected,
     }
+}
+
+/// The status that an error inside a 200 stands for.
+pub fn implied_status(body: &[u8]) -> StatusCode {
+    StatusCode::from_u16(Said::read(body).implied_status()).unwrap_or(StatusCode::BAD_GATEWAY)
 }
 
 /// An error's own words, in lower case.
@@ -210,6 +218,12 @@ pub fn retry_after(headers: &HeaderMap, body: &[u8]) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_echo_of_the_prompt_is_no_lack_of_credit() {
+        let body = r#"{"detail":[{"msg":"Field required","input":"为什么提示余额不足"}]}"#;
+        assert_eq!(classify(StatusCode::BAD_REQUEST, &HeaderMap::new(), body.as_bytes()), Fault::Rejected);
+    }
 
     #[test]
     fn tells_what_waiting_cures_from_what_it_cannot() {

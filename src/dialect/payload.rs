@@ -104,9 +104,11 @@ impl Payload {
     pub fn names_stored_state(&self) -> bool {
         let named = |name: &str| {
             memmem::find_iter(&self.bytes, name).any(|at| {
-                // In a tool's schema the name is followed by an object or by nothing, and refers to no file.
+                // A tool's schema or arguments may use the same name for something else.
                 let value = self.bytes[at + name.len()..].trim_ascii_start().strip_prefix(b":");
-                value.is_some_and(|value| matches!(value.trim_ascii_start().first(), Some(b'"' | b'[')))
+                let value = value.unwrap_or_default().trim_ascii_start();
+                let id = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start();
+                [r#""file"#, r#""vs_"#, r#""assistant-"#].iter().any(|start| id.starts_with(start.as_bytes()))
             })
         };
         if [r#""file_id""#, r#""file_ids""#, r#""vector_store_ids""#].into_iter().any(named) {
@@ -174,6 +176,7 @@ mod tests {
     fn a_tool_parameter_named_file_id_is_not_stored_state() {
         assert!(!scan(r#"{"tools":[{"properties":{"file_id": {"type":"string"}}}]}"#).names_stored_state());
         assert!(!scan(r#"{"tools":[{"required":["file_id"]}]}"#).names_stored_state());
+        assert!(!scan(r#"{"messages":[{"input":{"file_id":"42"}}]}"#).names_stored_state());
         assert!(scan(r#"{"messages":[{"file":{"file_id": "file-1"}}]}"#).names_stored_state());
     }
 

@@ -34,8 +34,12 @@ impl<H> Budget<H> {
         if call.endpoint().kind.is_metered() {
             let model = self.routes.real_name(call.payload.model());
             let price = self.prices.of(model).ok_or_else(|| price_unknown(model))?;
+            let fallbacks = self.routes.model(model).into_iter().flat_map(|model| &model.fallbacks);
+            let prices = fallbacks.filter_map(|name| self.prices.of(self.routes.real_name(name))).chain([price]);
             let tokens = super::limit::estimate(call);
-            estimate = price.cost(&Usage { input: tokens.input, output: tokens.output, ..Usage::default() });
+            let usage = Usage { input: tokens.input, output: tokens.output, ..Usage::default() };
+            // In an outage every call goes to a fallback, which may be the dearer model.
+            estimate = prices.map(|price| price.cost(&usage)).max().unwrap_or_default();
         }
         let caller = &call.request.caller;
         self.ledger.reserve(&caller.agent, caller.client.as_deref(), estimate).await.map_err(|error| match error {

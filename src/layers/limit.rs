@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
+use crate::call::{Call, Code, Failure, Handler, Outcome, Step, redact};
 use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
 use crate::pacing::{self, Answer, Estimate, KeyId, Keys, Next, Permit, Refusal};
@@ -26,7 +26,9 @@ impl<H: Handler> Handler for Limit<H> {
         let mut keys_left = call.upstream.key_ids.len();
         loop {
             let (mut permit, shared_tokens) = self.admit(&call).await?;
-            call.key = call.upstream.key_ids.iter().position(|id| *id == permit.key());
+            if let Some(key) = call.upstream.key_ids.iter().position(|id| *id == permit.key()) {
+                call.key = Some(key);
+            }
             let mut failure = match self.inner.call(call.clone()).await {
                 Ok(mut reply) => {
                     permit.answered(Answer::Accepted, &reply.headers);
@@ -61,7 +63,7 @@ impl<H: Handler> Handler for Limit<H> {
             }
             keys_left = keys_left.saturating_sub(1);
             if next == Next::Done || keys_left == 0 {
-                failure.redact(&call.upstream.settings.api_keys);
+                redact(&mut failure.body, &call.upstream.settings.api_keys);
                 return Err(failure);
             }
             self.telemetry.metrics.retries.with_label_values(&[&*call.upstream.name, failure.label()]).inc();

@@ -25,6 +25,9 @@ const SWEEP_EVERY: Duration = Duration::from_secs(25);
 const PING_EVERY: Duration = Duration::from_secs(30);
 /// The least that HTTP/2 asks a server to allow.
 const STREAMS_PER_CONNECTION: usize = 100;
+const STREAM_WINDOW: u32 = 1 << 20;
+/// Of a request that HTTP/2 turns away unread.
+const MAX_RESENDS: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
@@ -65,6 +68,7 @@ impl Pool {
         mut request: Request<Full<Bytes>>,
     ) -> Result<Response<ReplyBody>, SendError> {
         let url = std::mem::take(request.uri_mut());
+        let mut resends = 0..MAX_RESENDS;
         loop {
             let (mut connection, is_reused) = match self.take() {
                 Some(connection) => (connection, true),
@@ -80,7 +84,10 @@ impl Pool {
                 Connection::Http2 { sender, .. } => {
                     *request.uri_mut() = url.clone();
                     request.headers_mut().remove(header::HOST);
-                    sender.try_send_request(request).await
+                    match sender.try_send_request(request.clone()).await {
+                        Err(error) if was_turned_away(error.error()) && resends.next().is_some() => continue,
+                        sent => sent,
+                    }
                 }
             };
             request = match sent {
@@ -121,8 +128,10 @@ impl Pool {
             return Ok(Connection::Http1 { sender, is_forwarded: link.is_forwarded });
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
-        let (sender, driver) =
-            builder.timer(TokioTimer::new()).keep_alive_interval(PING_EVERY).handshake(link.io).await?;
+        builder.timer(TokioTimer::new()).keep_alive_interval(PING_EVERY).initial_stream_window_size(STREAM_WINDOW);
+        // Room for every stream's window, or callers who stop reading would stop the others too.
+        builder.initial_connection_window_size(STREAM_WINDOW * STREAMS_PER_CONNECTION as u32);
+        let (sender, driver) = builder.handshake(link.io).await?;
         tokio::spawn(driver);
         let streams = Arc::new(());
         self.put(Connection::Http2 { sender: sender.clone(), streams: streams.clone() });
@@ -140,6 +149,15 @@ impl Pool {
             pool.0.lock().retain_mut(|idle| !std::mem::replace(&mut idle.was_swept, true));
         }
     }
+}
+
+/// A server that retires a connection, as nginx does after every 1,000 calls, vouches that it never read the later ones.
+fn was_turned_away(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
+        Some(h2::Reason::NO_ERROR) => cause.is_go_away(),
+        reason => reason == Some(h2::Reason::REFUSED_STREAM),
+    })
 }
 
 /// A reply's body. Dropped, it gives its connection back, if that can be used again.

@@ -145,12 +145,15 @@ async fn a_spent_budget_refuses_new_calls_but_not_replays_and_survives_a_restart
 
 #[tokio::test]
 async fn calls_at_once_cannot_overshoot_a_budget() {
-    let (gateway, provider) = start(&format!("{PRICE}\n[agents.a]\nmonthly_budget_usd = 1")).await;
+    let cheap = "[models.cheap]\nprice = { input = 0.01 }\nfallbacks = ['m']";
+    let (gateway, provider) = start(&format!("{PRICE}\n{cheap}\n[agents.a]\nmonthly_budget_usd = 1")).await;
     let latch = Latch::default();
     let held = latch.clone();
     provider.always(move |seen| seen.usual_reply().held(0, &held));
-    // Each reserves a little over $0.50.
-    let calls: Vec<_> = (0..50).map(|_| gateway.chat().agent("a").with(json!({"max_tokens": 100})).spawn()).collect();
+    // Each reserves a little over $0.50, the cheap model for its fallback's sake.
+    let call =
+        |at: usize| gateway.chat().agent("a").with(json!({"model": (["m", "cheap"][at % 2]), "max_tokens": 100}));
+    let calls: Vec<_> = (0..50).map(|at| call(at).spawn()).collect();
     gateway.until_metric("requests_total status=402", 48).await;
     latch.open();
     assert_eq!(join_all(calls).await.into_iter().filter(|reply| reply.as_ref().unwrap().status == 200).count(), 2);

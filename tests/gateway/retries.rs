@@ -198,3 +198,10 @@ async fn a_wait_that_is_named_only_in_the_errors_body_counts_too() {
         assert_eq!(gateway.chat().model(&format!("m{at}")).await.status, 429, "{error}");
     }
 }
+
+#[tokio::test]
+async fn an_error_inside_a_200_is_handed_over_under_the_status_that_it_implies() {
+    let (gateway, provider) = start("").await;
+    provider.always(|_| plain(200, "application/json", r#"{"error":{"message":"busy","code":"overloaded"}}"#));
+    assert_eq!(gateway.chat().await.error(), "529 overloaded");
+}

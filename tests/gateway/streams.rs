@@ -243,3 +243,13 @@ async fn a_stream_of_nothing_but_its_end_marker_is_retried() {
         assert_eq!(ask(&gateway, Chat).await.attempts(), 2);
     }
 }
+
+#[tokio::test]
+async fn a_pool_key_that_an_error_event_quotes_is_hidden() {
+    let (gateway, provider) = start("api_keys = ['upstream-key']").await;
+    provider.then(stream([
+        "data: {\"choices\":[{\"delta\":{\"content\":\"hi\"}}]}\n\n",
+        "data: {\"error\":{\"message\":\"upstream-key is spent\"}}\n\n",
+    ]));
+    assert_has(gateway.chat().streamed(true).await.text(), &["hi", "[redacted] is spent"]);
+}

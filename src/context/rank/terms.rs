@@ -81,7 +81,7 @@ pub fn scan(text: &str, terms: &mut Vec<Term>) {
     });
 }
 
-/// Reads words joined as in `10.2.0.7` or `order_77`, which count as a whole too if there is a digit among them.
+/// Reads words joined as in `10.2.0.7` or `order_77`, which count as a whole too if a digit or `_` is among them.
 fn compound(text: &str, stems: &mut [Stem], terms: &mut Vec<Term>) -> usize {
     let (mut start, mut has_digit) = (0, false);
     loop {
@@ -97,7 +97,7 @@ fn compound(text: &str, stems: &mut [Stem], terms: &mut Vec<Term>) -> usize {
         }
         let next = end + text[end..].bytes().take(2).take_while(|byte| matches!(byte, b'.' | b'_' | b'-')).count();
         if next == end || !text[next..].starts_with(|sign| script(sign) == Script::Spaced) {
-            if has_digit && start > 0 {
+            if start > 0 && (has_digit || text[..start].contains('_')) {
                 terms.push(strong(hash(&text[..end])));
             }
             return end;

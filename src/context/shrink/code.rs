@@ -108,13 +108,17 @@ pub fn outline_source(text: &str, least: usize, out: &mut Builder) {
 }
 
 pub fn outline_diff(text: &str, least: usize, out: &mut Builder) {
-    let (mut file, mut hunk, mut is_joinable) = (None, None, false);
+    let (mut commit, mut file, mut hunk, mut is_joinable) = (None, None, None, false);
     for span in segments::lines(text, least) {
         let line = &text[span.clone()];
         let has_no_command = line.starts_with("--- ") && text[span.end..].starts_with("+++ ");
-        if line.starts_with("diff ") || (has_no_command && (hunk.is_some() || file.is_none())) {
+        if begins_commit(line) {
             out.start_section();
-            (file, hunk) = (Some(push_line(text, span, None, FILE_MERIT, out)), None);
+            (commit, file, hunk) = (Some(push_line(text, span, None, FILE_MERIT, out)), None, None);
+            is_joinable = true;
+        } else if line.starts_with("diff ") || (has_no_command && (hunk.is_some() || file.is_none())) {
+            out.start_section();
+            (file, hunk) = (Some(push_line(text, span, commit, FILE_MERIT, out)), None);
             is_joinable = has_no_command;
         } else if line.starts_with("@@") {
             out.start_block();
@@ -122,7 +126,7 @@ pub fn outline_diff(text: &str, least: usize, out: &mut Builder) {
         } else if !(is_joinable && out.extend(span.end, 2 * MAX_SEGMENT)) {
             // Every file's first hunk comes before any file's tenth.
             let distance = out.passages.len() as f32 - file.unwrap_or(0) as f32;
-            push_line(text, span, hunk.or(file), if hunk.is_some() { 0.1 / distance } else { 0.0 }, out);
+            push_line(text, span, hunk.or(file).or(commit), if hunk.is_some() { 0.1 / distance } else { 0.0 }, out);
             is_joinable = true;
         }
     }
@@ -142,6 +146,12 @@ pub fn outline_search(text: &str, least: usize, out: &mut Builder) {
 }
 
 /// Returns the number of the line's first passage.
+/// As `git log -p` and `git format-patch` write it.
+fn begins_commit(line: &str) -> bool {
+    let hash = line.strip_prefix("commit ").or(line.strip_prefix("From ")).and_then(|rest| rest.as_bytes().get(..7));
+    hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_hexdigit))
+}
+
 fn push_line(text: &str, span: Range<usize>, parent: Option<u32>, merit: f32, out: &mut Builder) -> u32 {
     let first = out.passages.len() as u32;
     for (number, part) in segments::parts(text, span).enumerate() {

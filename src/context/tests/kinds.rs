@@ -162,3 +162,15 @@ fn a_table_deep_in_small_arrays_gets_the_room() {
     let rows = json!((0..2000).map(|n| json!({"n": n})).collect::<Vec<_>>());
     assert!(count(&shrunk(&format!("{}{rows}{}", "[1,".repeat(10), "]".repeat(10)), 1000, "")) > 900);
 }
+
+#[test]
+fn a_hunk_stays_under_its_own_commit_and_a_name_matches_whole() {
+    let commit = |n: usize| {
+        let name = if n == 25 { "trial_at" } else { "trial at" };
+        let lines: String = (0..12).map(|line| format!("+    // {name} step {line}\n")).collect();
+        format!("commit {n:040x}\n\n    Edit\n\ndiff --git a/f b/f\n--- a/f\n+++ b/f\n@@ -1,0 +1,12 @@\n{lines}\n")
+    };
+    let kept = shrunk(&(0..40).map(commit).collect::<String>(), 400, "Where is trial_at set?");
+    let (before, _) = kept.split_once("trial_at").expect(&kept);
+    assert!(before.rsplit("commit ").next().unwrap().starts_with(&format!("{:040x}", 25)), "{kept}");
+}

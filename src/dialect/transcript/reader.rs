@@ -70,6 +70,8 @@ impl<'a> Reader<'a> {
         let is_media = ["image", "audio", "video", "file", "document"].iter().any(|media| kind.contains(media));
         if kind == "document" && source.get("type").is("text") {
             self.text(source.get("data"), true);
+        } else if kind == "search_result" {
+            part.get("content").items().for_each(|block| self.text(block.get("text"), true));
         } else if is_media {
             let is_small = detail.or(image.get("detail")).is("low");
             self.turn().opaque_tokens += if is_small { TOKENS_PER_SMALL_IMAGE } else { TOKENS_PER_MEDIA };

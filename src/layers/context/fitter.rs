@@ -32,8 +32,8 @@ pub struct Fitted {
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the tool definitions, instructions and latest question alone need {needed} tokens, and there is room for \
-     {budget}; shorten them, lower `max_tokens`, or raise `context_window` or `max_input_tokens`"
+    "the tool definitions, instructions, latest question and last tool call alone need {needed} tokens, and there \
+     is room for {budget}; shorten them, lower `max_tokens`, or raise `context_window` or `max_input_tokens`"
 )]
 pub struct Unfit {
     needed: usize,

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::bad_response;
 use super::reading::{Download, judge};
-use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source};
+use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source, redact};
 use crate::dialect::sse::{self, Framer};
 use crate::dialect::{self, Dialect, Pattern, Progress, Signal};
 use crate::json::{self, Node};
@@ -156,10 +156,14 @@ impl Events {
             }
             offset += event.raw.len();
         }
+        let mut shown = shown.map_or(whole, Bytes::from);
+        if self.progress.failed {
+            redact(&mut shown, &self.download.upstream.settings.api_keys);
+        }
         if self.progress.closed || self.progress.failed {
             self.download.patience = self.download.patience.min(CLOSING_TIME);
         }
-        shown.map_or(whole, Bytes::from)
+        shown
     }
 }
 

@@ -118,18 +118,19 @@ pub fn unreachable(upstream: &Upstream, error: &(dyn Error + 'static)) -> Failur
         );
     }
     let causes = causes(error);
-    let is_untrusted = causes.contains("certificate");
-    let fix = if is_untrusted {
-        "if it has a private authority, name that in `SSL_CERT_FILE`"
-    } else {
-        "check its `url` and `proxy`"
+    let (fault, fix) = match () {
+        () if causes.contains("certificate") => {
+            (Fault::Misconfigured, "if it has a private authority, name that in `SSL_CERT_FILE`")
+        }
+        () if causes.contains("InvalidContentType") => {
+            (Fault::Misconfigured, "it does not speak TLS, so start its `url` with `http://`")
+        }
+        () => (Fault::Unreachable, "check its `url` and `proxy`"),
     };
     let message =
         format!("cannot connect to upstream `{}` at {} ({causes}); {fix}", upstream.name, upstream.settings.url);
     let mut failure = Failure::own(Code::UPSTREAM_UNREACHABLE, message);
-    if is_untrusted {
-        failure.fault = Fault::Misconfigured;
-    }
+    failure.fault = fault;
     failure
 }
 

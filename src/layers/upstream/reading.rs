@@ -142,7 +142,10 @@ pub fn judge(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
     let is_page = start == Some(&b'<') || (start != Some(&b'{') && content_type_is(&head.headers, "text/html"));
     match whole {
         _ if !head.status.is_success() => Err(Failure::upstream(head.status, head.headers, bytes.clone(), &bytes)),
-        Whole::Error => Err(Failure::upstream(head.status, head.headers, bytes.clone(), &bytes)),
+        // Under a 200, an SDK would hand the error to its app as an answer.
+        Whole::Error => {
+            Err(Failure::upstream(dialect::fault::implied_status(&bytes), head.headers, bytes.clone(), &bytes))
+        }
         _ if is_page => Err(web_page(&call.upstream)),
         Whole::Broken if head.status == StatusCode::OK => {
             Err(bad_response(&call.upstream, "sent a reply that is empty, cut off or not JSON"))
