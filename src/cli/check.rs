@@ -152,11 +152,14 @@ async fn list_models(direct: Direct<'_>) -> Result<Option<Vec<String>>, String> 
         Direct { anthropic: true, ..direct }.model_list().await.ok().filter(|(status, _)| status.is_success());
     let url = &direct.upstream.settings.url;
     if let Some((_, body)) = as_anthropic.filter(|(_, body)| models::is_list(body)) {
-        // Anthropic's conventions also add a missing `/v1`, which an OpenAI-style upstream needs in its URL.
-        if status != StatusCode::NOT_FOUND || models::is_anthropic_list(&body) {
+        // Any other kind of upstream may have listed its models only because it saw no key to refuse.
+        if models::is_anthropic_list(&body) {
             return Ok(names(&body));
         }
-        return Err(format!("has no model list at that URL\nhint: set `url = \"{url}/v1\"`"));
+        // Anthropic's conventions also add a missing `/v1`, which an OpenAI-style upstream needs in its URL.
+        if status == StatusCode::NOT_FOUND {
+            return Err(format!("has no model list at that URL\nhint: set `url = \"{url}/v1\"`"));
+        }
     }
     let said = direct.quote(&body);
     Err(match fault::classify(status, &http::HeaderMap::new(), &body) {

@@ -86,6 +86,12 @@ async fn check_finds_a_wrong_key_url_or_model_and_says_what_to_do() {
     let report = home.run(&["check"]).await.exits(1).out;
     assert_has(&report, &["api_keys[1]: the key was refused"]);
     assert_lacks(&report, &["right-key", "wrong-key"]);
+    // Some relays list their models to anyone who brings no bearer key.
+    provider.always(|seen| match seen.header("authorization") {
+        "" => plain(200, "application/json", r#"{"data":[{"id":"m"}]}"#),
+        _ => refusal(401, "invalid_api_key"),
+    });
+    assert_has(&home.run(&["check"]).await.exits(1).out, &["api_keys[0]: the key was refused"]);
     assert!(provider.seen().iter().all(|seen| seen.line.starts_with("GET ")));
 }
 
