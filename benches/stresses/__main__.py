@@ -8,6 +8,7 @@ import traceback
 import uvloop
 
 from harness import install, report
+from harness.process import MIB
 from stresses import descriptors, growth, manual, neighbours, peak, refusals
 from stresses.trial import Trial
 
@@ -26,12 +27,17 @@ def arguments() -> argparse.Namespace:
     )
     parser.add_argument("--short", action="store_true", help="small sizes, the debug binary, and no checks on speed")
     parser.add_argument("--seconds", type=int, help="the length of the peak; default: 300, or 5 with --short")
+    parser.add_argument(
+        "--memory-cap", type=int, default=512, metavar="MIB", help="kill a gateway that holds more; default: 512"
+    )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part named {min(unknown)}; choose from {', '.join(PARTS)}")
     if options.seconds is not None and options.seconds < 5:
         parser.error("--seconds must be at least 5")
+    if options.memory_cap < 1:
+        parser.error("--memory-cap must be at least 1")
     return options
 
 
@@ -50,7 +56,7 @@ def main() -> int:
     options = arguments()
     install.build_outrigger(release=not options.short)
     print(f"{report.machine()}.\n")
-    trial = Trial(options.short, options.seconds or (5 if options.short else 300))
+    trial = Trial(options.short, options.seconds or (5 if options.short else 300), options.memory_cap * MIB)
     uvloop.run(run(trial, options.parts or list(PARTS)))
     print(f"{trial.checked - len(trial.broken)} of {trial.checked} checks held.")
     for failure in trial.broken:

@@ -12,9 +12,9 @@ from harness.client import Client, Reply, eventually
 from harness.gateway import Gateway, outrigger
 from harness.mock import Mock, mock_upstream
 from harness.process import MIB
+from stresses.memory_cap import memory_cap
 
 GAUGES = ("outrigger_queued", "outrigger_in_flight", "outrigger_buffered_bytes")
-MEMORY_CAP = 512 * MIB
 FITTED_TOKENS = 8000
 FITTING = f"[context]\nmax_input_tokens = {FITTED_TOKENS}"
 
@@ -23,6 +23,7 @@ FITTING = f"[context]\nmax_input_tokens = {FITTED_TOKENS}"
 class Trial:
     short: bool
     peak_seconds: int
+    most_memory: int
     part: str = ""
     checked: int = 0
     broken: list[str] = field(default_factory=list)
@@ -46,7 +47,11 @@ class Trial:
     @asynccontextmanager
     async def serving(self, config: str = "") -> AsyncIterator[tuple[Gateway, Mock]]:
         """A fresh gateway that has answered once. Whatever it is put through, it must come out sound."""
-        async with mock_upstream() as mock, outrigger(mock.port, config) as gateway:
+        async with (
+            mock_upstream() as mock,
+            outrigger(mock.port, config) as gateway,
+            memory_cap(gateway.process, self.most_memory),
+        ):
             self.check_answered([await gateway.client.post(wire.SMALL_REQUEST)], "the first request")
             yield gateway, mock
             await self._check_sound(gateway)
@@ -56,8 +61,9 @@ class Trial:
         process.ensure_running()
         gateway.client.hang_up()
         self.check(not gateway.client.stray_replies, "a reply was not HTTP, or came twice")
-        peak = process.peak_resident()
-        self.check(peak <= MEMORY_CAP, f"memory reached {peak // MIB} MiB, over the cap of {MEMORY_CAP // MIB}")
+        # The kernel's own record, for a spike too short for the watchdog to see.
+        peak, cap = process.peak_resident(), self.most_memory
+        self.check(peak <= cap, f"memory reached {peak // MIB} MiB, over the cap of {cap // MIB}")
         deadline = time.monotonic() + 20
         while True:
             gauges = {name: sum((await scrape(gateway, name)).values()) for name in GAUGES}
