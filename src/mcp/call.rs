@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::catalog::{Entry, Freshness};
 use super::client::Client;
-use super::fault::{Fault, clip, without_page};
+use super::fault::{Fault, MAX_NAME_BYTES, clip, within, without_page};
 use super::hub::Hub;
 use super::idempotency::{Key, from_stored, to_stored};
 use super::journal::Execution;
 use super::link::decode;
-use super::route::{Route, admit};
+use super::route::Route;
 use super::server::Server;
 use super::shrink;
 use crate::store::Claim;
@@ -26,7 +26,6 @@ const MAX_ATTEMPTS: u32 = 3;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// A call waits for a free slot this long, or as long as the server's timeout if that is longer.
 const MIN_QUEUE_PATIENCE: Duration = Duration::from_secs(60);
-const MAX_NAME_BYTES: usize = 128;
 
 type Answer = Result<CallToolResponse, ErrorData>;
 
@@ -78,7 +77,7 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
     request.name = tool.to_owned().into();
     let arguments = Value::Object(request.arguments.take().unwrap_or_default());
     let mut call = Call { hub, route, server, client, request, arguments, record };
-    let running = admit(server);
+    let running = server.admit();
     let end = match &running {
         _ if hub.closing.is_cancelled() => call.unsent(Fault::Unavailable("is shutting down".into())),
         Ok(_) => call.run().await.unwrap_or_else(|end| *end),
@@ -89,6 +88,7 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
 }
 
 impl Call<'_> {
+    /// Here and below, `Err` is an end before the tool was sent.
     async fn run(&mut self) -> Result<End, Box<End>> {
         let tool = self.wait(self.server.settings.timeout, self.validate()).await??;
         let key = Key::of(self.client, self.server.name(), &self.request.name, &self.arguments);
@@ -181,36 +181,29 @@ impl Call<'_> {
 
         // A keyed call that changes things runs to its end, so that the client's retry finds its result.
         let is_cancellable = key.is_none() || tool.is_safe_to_repeat();
-        let (limit, mut is_sent) = (server.settings.timeout, false);
         let answer = tokio::select! {
-            answer = timeout(limit, self.attempts(tool, key, &mut is_sent)) => {
-                answer.unwrap_or(Err(Fault::TimedOut(limit)))
-            }
+            answer = within(server.settings.timeout, self.attempts(tool, key)) => answer,
             () = client.context.ct.cancelled(), if is_cancellable => Err(Fault::Cancelled),
         };
         drop(slot);
         Ok(match answer {
             Ok(CallToolResponse::Complete(result)) => self.finish(tool, result).await,
             Ok(question) => End { outcome: "input_required", answer: Ok(question), is_final: false },
-            Err(fault) if is_sent => self.failed(tool, fault),
+            Err(fault) if self.record.attempts > 0 => self.failed(tool, fault),
             Err(fault) => self.unsent(fault),
         })
     }
 
-    async fn attempts(
-        &mut self,
-        tool: &Entry,
-        key: Option<&Key>,
-        is_sent: &mut bool,
-    ) -> Result<CallToolResponse, Fault> {
+    async fn attempts(&mut self, tool: &Entry, key: Option<&Key>) -> Result<CallToolResponse, Fault> {
         let began = Instant::now();
         loop {
             let link = self.server.link().await?;
             let (mut request, mut meta) = (self.request.clone(), self.client.meta_for_server(link.is_stateless()));
             request.arguments = self.arguments.as_object().cloned();
-            key.inspect(|key| key.disguise(&mut meta));
+            if let Some(key) = key {
+                key.disguise(&mut meta);
+            }
             self.record.attempts += 1;
-            *is_sent = true;
             let answer = link.request(CallToolRequest::new(request).into(), Some((self.client, meta))).await;
             let fault = match answer.and_then(read_response) {
                 Err(fault) if fault.is_transient() && tool.is_safe_to_repeat() => fault,

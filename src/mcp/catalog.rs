@@ -1,26 +1,26 @@
 //! What a server offers: its tools with their schemas, and the resources that it was seen to list.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use rmcp::model::{JsonObject, Tool};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::fault::Fault;
+use super::fault::{Fault, within};
 use super::link::Link;
 use crate::schema::Schema;
 
 /// A server that is busy with a long call may not list meanwhile; past this, its last list is used.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Catalog {
     tools: Mutex<Option<Arc<Tools>>>,
     /// Held while tools are fetched, so that one fetch serves all who wait.
-    fetching: tokio::sync::Mutex<()>,
+    fetching: Arc<tokio::sync::Mutex<()>>,
     pub resources: Mutex<HashSet<String>>,
     /// The fixed start of each URI template.
     pub template_prefixes: Mutex<HashSet<String>>,
@@ -58,35 +58,38 @@ impl Catalog {
 }
 
 impl Link {
-    pub async fn tools(&self, freshness: Freshness) -> Result<Arc<Tools>, Fault> {
+    pub async fn tools(self: &Arc<Self>, freshness: Freshness) -> Result<Arc<Tools>, Fault> {
         let arrived = Instant::now();
         let usable = || {
             self.catalog.known_tools().filter(|tools| {
-                tools.version == self.tools_version() && (freshness == Freshness::Known || tools.asked_at > arrived)
+                tools.version == self.switchboard.tools_version()
+                    && (freshness == Freshness::Known || tools.asked_at > arrived)
             })
         };
         if let Some(tools) = usable() {
             return Ok(tools);
         }
         let fetch = async {
-            let _turn = self.catalog.fetching.lock().await;
-            match usable() {
-                Some(tools) => Ok(tools),
-                None => self.fetch_tools().await,
+            let turn = self.catalog.fetching.clone().lock_owned().await;
+            if let Some(tools) = usable() {
+                return Ok(tools);
             }
+            // The fetch outlasts those who wait for it, or a slow server's list would never be renewed.
+            let link = self.clone();
+            let task = tokio::spawn(async move {
+                let _turn = turn;
+                within(FETCH_TIMEOUT, link.fetch_tools()).await
+            });
+            task.await.unwrap_or_else(|_| Err(Fault::disconnected()))
         };
-        match self.catalog.known_tools() {
-            Some(last) => Ok(timeout(REFRESH_TIMEOUT, fetch).await.ok().and_then(Result::ok).unwrap_or(last)),
-            None => fetch.await,
+        if self.catalog.known_tools().is_none() {
+            return fetch.await;
         }
-    }
-
-    fn tools_version(&self) -> u64 {
-        self.switchboard.tools_version.load(Ordering::Relaxed)
+        within(REFRESH_TIMEOUT, fetch).await.or_else(|fault| self.catalog.known_tools().ok_or(fault))
     }
 
     async fn fetch_tools(&self) -> Result<Arc<Tools>, Fault> {
-        let (asked_at, version) = (Instant::now(), self.tools_version());
+        let (asked_at, version) = (Instant::now(), self.switchboard.tools_version());
         let listed = match self.list::<Tool>("tools/list", "tools").await {
             Err(Fault::Answered(_)) if self.about.capabilities.tools.is_none() => Vec::new(),
             listed => listed?,

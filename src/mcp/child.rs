@@ -11,22 +11,20 @@ use std::time::Duration;
 use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
-use tokio::time::{Instant, timeout};
+use tokio::io::DuplexStream;
+use tokio::process::{ChildStdin, Command};
+use tokio::time::timeout;
 
 use super::fault::{Fault, MAX_MESSAGE_BYTES};
+use super::secrets::Secrets;
+use super::{stderr, task_tools};
 
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
 const INHERITED: [&str; 10] = ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 /// How long a child gets to exit once its input is closed, and again after SIGTERM.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
-const MAX_LOG_LINE_BYTES: u64 = 4096;
-const MAX_LOG_LINES_PER_SECOND: u32 = 100;
-/// Shorter values are not secrets, and hiding every `1` would garble the log.
-const MIN_SECRET_BYTES: usize = 8;
 
-pub type Pipes = AsyncRwTransport<RoleClient, ChildStdout, ChildStdin>;
+pub type Pipes = AsyncRwTransport<RoleClient, DuplexStream, ChildStdin>;
 
 pub struct Child {
     process: tokio::process::Child,
@@ -41,6 +39,7 @@ impl Child {
         line: &[String],
         env: &BTreeMap<String, String>,
         cwd: Option<&Path>,
+        secrets: Secrets,
     ) -> Result<(Self, Pipes), Fault> {
         let cannot = |what: String| Fault::Unavailable(format!("could not be started: {what}"));
         let (program, arguments) = line.split_first().ok_or_else(|| cannot("its `command` is empty".into()))?;
@@ -62,8 +61,9 @@ impl Child {
         else {
             return Err(cannot("its pipes did not open".into()));
         };
-        tokio::spawn(log(server.into(), errors, secrets(arguments, env)));
-        let pipes = AsyncRwTransport::new(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
+        tokio::spawn(stderr::log(server.into(), errors, secrets));
+        let pipes =
+            AsyncRwTransport::new(task_tools::filter_lines(output), input).with_max_line_length(MAX_MESSAGE_BYTES);
         Ok((Self { process, watchdog, group }, pipes))
     }
 
@@ -98,45 +98,6 @@ fn basics() -> impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)> {
         .filter(|(name, _)| name.to_str().is_some_and(|name| INHERITED.contains(&name) || name.starts_with("LC_")))
 }
 
-/// What the configuration gave the child, apart from flags and paths. Longest first, as one may contain another.
-fn secrets(arguments: &[String], env: &BTreeMap<String, String>) -> Vec<String> {
-    let given = arguments.iter().chain(env.values());
-    let parts = given.flat_map(|value| value.lines().chain(value.split([' ', '='])));
-    let hidden = parts.filter(|part| part.len() >= MIN_SECRET_BYTES && !part.starts_with("--"));
-    let mut secrets: Vec<_> = hidden.filter(|part| !Path::new(part).exists()).map(String::from).collect();
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-    secrets
-}
-
-fn redact(line: &[u8], secrets: &[String]) -> String {
-    let line = String::from_utf8_lossy(line).trim_end().to_owned();
-    secrets.iter().fold(line, |line, secret| line.replace(secret, "[hidden]")).replace(char::is_control, " ")
-}
-
-/// Reads the child's standard error to its end, so that a full pipe never stalls it.
-async fn log(server: String, errors: ChildStderr, secrets: Vec<String>) {
-    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-    let (mut second, mut lines, mut overlong) = (Instant::now(), 0, false);
-    while (&mut errors).take(MAX_LOG_LINE_BYTES).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
-        if second.elapsed() >= Duration::from_secs(1) {
-            (second, lines) = (Instant::now(), 0);
-        }
-        // No part of a cut line is shown: half a secret would not be recognised.
-        let cut = line.len() as u64 == MAX_LOG_LINE_BYTES && !line.ends_with(b"\n");
-        if !std::mem::replace(&mut overlong, cut) {
-            lines += 1;
-            if lines == MAX_LOG_LINES_PER_SECOND {
-                tracing::info!(server, "MCP server: [the rest of this second's output omitted]");
-            } else if lines < MAX_LOG_LINES_PER_SECOND && cut {
-                tracing::info!(server, "MCP server: [a line of over {MAX_LOG_LINE_BYTES} bytes omitted]");
-            } else if lines < MAX_LOG_LINES_PER_SECOND {
-                tracing::info!(server, "MCP server: {}", redact(&line, &secrets));
-            }
-        }
-        line.clear();
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,7 +109,7 @@ mod tests {
         assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
         let line = ["sh", "-c", &format!("exec 3>pipe; {script}")].map(String::from);
         let env = [("GIVEN".into(), "yes".into())].into();
-        let (child, pipes) = Child::spawn("test", &line, &env, Some(home.path())).unwrap();
+        let (child, pipes) = Child::spawn("test", &line, &env, Some(home.path()), Secrets::default()).unwrap();
         let opened = std::fs::File::open(pipe).unwrap();
         (child, pipes, tokio::task::spawn_blocking(|| std::io::read_to_string(opened).unwrap()), home)
     }
@@ -179,12 +140,5 @@ mod tests {
         let (mut child, _pipes, written, _home) = holding_a_pipe(STUBBORN);
         drop(child.watchdog.stdin.take());
         timeout(Duration::from_secs(30), written).await.unwrap().unwrap();
-    }
-
-    #[test]
-    fn configured_values_are_hidden_in_the_log() {
-        let env = [("AUTH".into(), "Bearer sk-123456789".into()), ("DEBUG".into(), "1".into())].into();
-        let secrets = secrets(&["--token=abcdefgh1".into()], &env);
-        assert_eq!(redact(b"1: bad sk-123456789\x1b and abcdefgh1\n", &secrets), "1: bad [hidden]  and [hidden]");
     }
 }

@@ -1,6 +1,7 @@
 //! The client behind one request: who it is, and how to reach it while the request runs.
 #![expect(deprecated, reason = "logging and sampling are deprecated in the newest revision, and in use in the others")]
 
+use http::HeaderValue;
 use rmcp::model::{
     ClientResult, CustomResult, JsonObject, LoggingLevel, RequestMetaObject, ServerNotification, ServerRequest,
 };
@@ -8,6 +9,9 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServiceError};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
+
+/// Where a `traceparent` holds its trace id.
+const TRACE_ID: std::ops::Range<usize> = 3..35;
 
 pub type Question = (ServerRequest, oneshot::Sender<Value>);
 
@@ -39,20 +43,15 @@ impl Client {
         let parts = context.extensions.get::<http::request::Parts>();
         let caller = parts.and_then(|parts| parts.extensions.get::<Caller>()).cloned();
         let caller = caller.ok_or_else(|| ErrorData::internal_error("the request has no caller", None))?;
-        let given = [context.meta.get_traceparent(), header(&context, "traceparent")];
-        let traceparent = given
-            .into_iter()
-            .flatten()
-            .find(|given| is_traceparent(given))
-            .map_or_else(|| format!("00-{:032x}-{:016x}-01", fastrand::u128(1..), fastrand::u64(1..)), String::from);
-        let trace_id = traceparent[3..35].to_owned();
+        let traceparent = traceparent(&context);
+        let trace_id = traceparent[TRACE_ID].to_owned();
         context.meta.set_traceparent(traceparent);
         let log_level = if is_stateless(&context) { context.meta.log_level() } else { Some(session_log_level) };
         Ok(Self { context, caller, session, log_level, trace_id, questions: None })
     }
 
     pub fn header(&self, name: &str) -> Option<&[u8]> {
-        Some(self.context.extensions.get::<http::request::Parts>()?.headers.get(name)?.as_bytes())
+        header(&self.context, name).map(HeaderValue::as_bytes)
     }
 
     /// The `_meta` to send on: the client's own, less what describes its connection to the gateway.
@@ -118,12 +117,21 @@ fn is_stateless(context: &RequestContext<RoleServer>) -> bool {
     context.protocol_version().is_some_and(|version| !version.has_initialize())
 }
 
-fn header<'a>(context: &'a RequestContext<RoleServer>, name: &str) -> Option<&'a str> {
-    context.extensions.get::<http::request::Parts>()?.headers.get(name)?.to_str().ok()
+fn header<'a>(context: &'a RequestContext<RoleServer>, name: &str) -> Option<&'a HeaderValue> {
+    context.extensions.get::<http::request::Parts>()?.headers.get(name)
+}
+
+/// The one in `_meta`, else the one in the headers, else a new one.
+fn traceparent(context: &RequestContext<RoleServer>) -> String {
+    let in_header = header(context, "traceparent").and_then(|value| value.to_str().ok());
+    match [context.meta.get_traceparent(), in_header].into_iter().flatten().find(|given| is_traceparent(given)) {
+        Some(given) => given.into(),
+        None => format!("00-{:032x}-{:016x}-01", fastrand::u128(1..), fastrand::u64(1..)),
+    }
 }
 
 fn is_traceparent(text: &str) -> bool {
     text.split('-').map(str::len).eq([2, 32, 16, 2])
         && text.bytes().all(|byte| matches!(byte, b'-' | b'0'..=b'9' | b'a'..=b'f'))
-        && text[3..35].bytes().any(|digit| digit != b'0')
+        && text[TRACE_ID].bytes().any(|digit| digit != b'0')
 }

@@ -7,6 +7,8 @@ use rmcp::{ErrorData, ServiceError};
 
 /// The largest message accepted from a server.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// How much of a name that a client sent is quoted or recorded.
+pub const MAX_NAME_BYTES: usize = 128;
 const MAX_ERROR_BYTES: usize = 4000;
 
 /// Each text completes the sentence "The server …".
@@ -100,6 +102,10 @@ impl From<ServiceError> for Fault {
             _ => Self::disconnected(),
         }
     }
+}
+
+pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    tokio::time::timeout(limit, work).await.unwrap_or(Err(Fault::TimedOut(limit)))
 }
 
 /// An error text that ends in a whole HTML page, with the page cut down to its title.

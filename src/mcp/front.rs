@@ -4,7 +4,6 @@
     reason = "logging and subscribing are deprecated in the newest revision, and in use in the others"
 )]
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
@@ -15,14 +14,12 @@ use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::CancellationToken;
 
 use super::client::Client;
 use super::hub::Hub;
 use super::link::decode;
-use super::notices::{Notice, Watch, all_lists_changed};
+use super::notices::{News, Watched};
 use super::route::{Route, no_such_resource, pass};
 use super::{call, questions};
 
@@ -32,7 +29,6 @@ const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 type Context = RequestContext<RoleServer>;
 type Answer<T> = Result<T, ErrorData>;
-type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 
 pub struct Front {
     hub: Arc<Hub>,
@@ -92,33 +88,6 @@ impl Front {
 impl Drop for Front {
     fn drop(&mut self) {
         self.ended.cancel();
-    }
-}
-
-/// The notices that concern one client.
-struct News {
-    notices: Receiver<Notice>,
-    server: Option<Arc<str>>,
-    watched: Watched,
-}
-
-impl News {
-    async fn next(&mut self) -> Option<Vec<ServerNotification>> {
-        let Notice { server, notification } = match self.notices.recv().await {
-            Ok(notice) => notice,
-            Err(RecvError::Lagged(_)) => return Some(all_lists_changed().into()),
-            Err(RecvError::Closed) => return None,
-        };
-        let wanted = match &notification {
-            _ if self.server.as_ref().is_some_and(|own| *own != server) => false,
-            // An update may name a part of the resource that is watched.
-            ServerNotification::ResourceUpdatedNotification(update) => self.watched.lock().keys().any(|uri| {
-                let rest = update.params.uri.strip_prefix(uri.trim_end_matches('/'));
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '#', '?']))
-            }),
-            _ => true,
-        };
-        Some(wanted.then_some(notification).into_iter().collect())
     }
 }
 

@@ -103,18 +103,29 @@ impl Link {
 
     /// Every page of a list. An entry that is not valid MCP is left out, so that it does not hide the others.
     pub async fn list<T: DeserializeOwned>(&self, method: &str, field: &str) -> Result<Vec<T>, Fault> {
+        let (mut entries, mut first_error) = (Vec::new(), None);
+        for entry in self.all_pages(method, field).await? {
+            match serde_json::from_value(entry) {
+                Ok(entry) => entries.push(entry),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
+        }
+        if let Some(error) = first_error {
+            tracing::warn!(method, %error, "an MCP server listed entries that are not valid");
+        }
+        Ok(entries)
+    }
+
+    async fn all_pages(&self, method: &str, field: &str) -> Result<Vec<Value>, Fault> {
         let (mut entries, mut params) = (Vec::new(), json!({}));
         for _ in 0..MAX_PAGES {
             let mut page: serde_json::Map<_, _> = decode(self.send(method, params.clone(), None).await?)?;
             let Some(Value::Array(listed)) = page.swap_remove(field) else { return Err(Fault::unreadable()) };
-            for entry in listed {
-                match serde_json::from_value(entry) {
-                    Ok(entry) => entries.push(entry),
-                    Err(error) => tracing::warn!(method, %error, "an MCP server listed an entry that is not valid"),
-                }
+            if entries.len() + listed.len() > MAX_LISTED {
+                break;
             }
+            entries.extend(listed);
             match page.swap_remove("nextCursor") {
-                _ if entries.len() > MAX_LISTED => break,
                 Some(Value::String(cursor)) if !cursor.is_empty() && params["cursor"] != cursor => {
                     params = json!({"cursor": cursor});
                 }

@@ -1,13 +1,14 @@
 //! The MCP gateway: offers the configured servers at `/mcp/NAME` and `/mcp`, and guards each tool call.
 //!
-//! Towards clients, `hub` takes the HTTP request, `front` speaks the protocol and `route` picks the server. Towards
-//! servers, `server` keeps one `link` alive, to a `child` or a `remote`, which all clients share. A tool call runs
-//! through `call`.
+//! Towards clients, `endpoint` takes the HTTP request, `front` speaks the protocol and `route` picks a server of the
+//! `hub`. Towards servers, `server` keeps one `link` alive, to a `child` or a `remote`, which all clients share. A tool
+//! call runs through `call`.
 
 mod call;
 mod catalog;
 mod child;
 mod client;
+mod endpoint;
 mod fault;
 mod front;
 mod hub;
@@ -18,13 +19,17 @@ mod notices;
 mod questions;
 mod remote;
 mod route;
+mod secrets;
 mod server;
 mod sessions;
 mod settings;
 mod shrink;
+mod stderr;
 mod switchboard;
+mod task_tools;
 #[cfg(test)]
 mod tests;
+mod watchlist;
 
 pub use client::Caller;
 pub use hub::Hub;

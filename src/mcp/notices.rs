@@ -1,24 +1,22 @@
 //! News that belongs to no request: a list changed, or a resource that a client watches did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
-use rmcp::model::{GetMeta, ServerNotification, SubscriptionFilter};
-use serde_json::json;
-use tokio::sync::{Notify, broadcast, watch};
-use tokio::time::{sleep, timeout};
+use parking_lot::Mutex;
+use rmcp::model::{GetMeta, ServerNotification};
+use tokio::sync::broadcast;
+use tokio::sync::broadcast::error::RecvError;
 
-use super::link::Link;
+use super::watchlist::Watch;
 
-const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
-const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
+/// The resources that one client watches, by URI.
+pub type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 
 #[derive(Clone)]
 pub struct Notice {
-    pub server: Arc<str>,
-    pub notification: ServerNotification,
+    server: Arc<str>,
+    notification: ServerNotification,
 }
 
 /// Tells every listening client about one server.
@@ -47,7 +45,7 @@ impl Announcer {
     }
 }
 
-pub fn all_lists_changed() -> [ServerNotification; 3] {
+fn all_lists_changed() -> [ServerNotification; 3] {
     [
         ServerNotification::ToolListChangedNotification(Default::default()),
         ServerNotification::PromptListChangedNotification(Default::default()),
@@ -55,80 +53,37 @@ pub fn all_lists_changed() -> [ServerNotification; 3] {
     ]
 }
 
-/// How many clients watch each resource of a server. It outlasts the server's restarts.
-#[derive(Clone, Default)]
-pub struct Watchlist(watch::Sender<BTreeMap<String, usize>>);
-
-/// One client's interest in one resource, until dropped.
-pub struct Watch {
-    list: Watchlist,
-    uri: String,
+/// The notices that concern one client.
+pub struct News {
+    pub notices: broadcast::Receiver<Notice>,
+    /// `None` at `/mcp`.
+    pub server: Option<Arc<str>>,
+    pub watched: Watched,
 }
 
-impl Watchlist {
-    pub fn add(&self, uri: &str) -> Watch {
-        self.0.send_if_modified(|counts| {
-            let count = counts.entry(uri.into()).or_default();
-            *count += 1;
-            *count == 1
-        });
-        Watch { list: self.clone(), uri: uri.into() }
-    }
-
-    /// Keeps the server's subscriptions in step with the list, for as long as it is polled.
-    pub async fn maintain(&self, link: &Link, renewed: &Notify) {
-        let mut changes = self.0.subscribe();
-        let mut subscribed = BTreeSet::new();
-        let mut is_new_session = true;
+impl News {
+    pub async fn next(&mut self) -> Option<Vec<ServerNotification>> {
         loop {
-            let wanted: BTreeSet<_> = changes.borrow_and_update().keys().cloned().collect();
-            if link.is_stateless() {
-                tokio::select! {
-                    () = listen(link, wanted) => {}
-                    _ = changes.changed() => {}
-                }
-                continue;
+            match self.notices.recv().await {
+                Ok(notice) if self.wants(&notice) => return Some(vec![notice.notification]),
+                Ok(_) => {}
+                Err(RecvError::Lagged(_)) => return Some(all_lists_changed().into()),
+                Err(RecvError::Closed) => return None,
             }
-            // Within a session a client's own request subscribes, so that it sees the server's answer.
-            let missing = wanted.iter().filter(|_| is_new_session).map(|uri| ("resources/subscribe", uri));
-            let unwanted = subscribed.difference(&wanted).map(|uri| ("resources/unsubscribe", uri));
-            for (method, uri) in missing.chain(unwanted).collect::<Vec<_>>() {
-                let _ = timeout(SUBSCRIBE_TIMEOUT, link.send(method, json!({"uri": uri}), None)).await;
-            }
-            subscribed = wanted;
-            is_new_session = tokio::select! {
-                () = renewed.notified() => true,
-                _ = changes.changed() => false,
-            };
-            link.switchboard.tools_version.fetch_add(is_new_session.into(), Ordering::Relaxed);
         }
     }
+
+    fn wants(&self, notice: &Notice) -> bool {
+        if self.server.as_ref().is_some_and(|own| *own != notice.server) {
+            return false;
+        }
+        let ServerNotification::ResourceUpdatedNotification(update) = &notice.notification else { return true };
+        self.watched.lock().keys().any(|watched| is_within(&update.params.uri, watched))
+    }
 }
 
-/// A stateless server sends news only to those who listen. The switchboard sees it arrive.
-async fn listen(link: &Link, uris: BTreeSet<String>) {
-    let mut filter = SubscriptionFilter::default();
-    filter.tools_list_changed = Some(true);
-    filter.prompts_list_changed = Some(true);
-    filter.resources_list_changed = Some(true);
-    filter.resource_subscriptions = (!uris.is_empty()).then(|| uris.into_iter().collect());
-    let filter = filter.supported_by(&link.about.capabilities);
-    if filter == SubscriptionFilter::default() {
-        return std::future::pending().await;
-    }
-    if let Ok(mut subscription) = link.peer.listen(filter).await {
-        while let Ok(Some(_)) = subscription.next().await {}
-        link.switchboard.tools_version.fetch_add(1, Ordering::Relaxed);
-    }
-    sleep(LISTEN_AGAIN_AFTER).await;
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.list.0.send_if_modified(|counts| {
-            let Some(count) = counts.get_mut(&self.uri) else { return false };
-            *count -= 1;
-            *count == 0 && counts.remove(&self.uri).is_some()
-        });
-    }
+/// An update may name a part of the resource that is watched.
+fn is_within(uri: &str, watched: &str) -> bool {
+    let rest = uri.strip_prefix(watched.trim_end_matches('/'));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '#', '?']))
 }

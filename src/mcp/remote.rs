@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::stream::BoxStream;
-use http::{HeaderName, HeaderValue};
-use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage};
+use futures_util::{StreamExt, TryStreamExt};
+use http::{HeaderName, HeaderValue, header};
+use http_body_util::{BodyExt, Limited};
+use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage, ServerResult};
 use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{
     SseError, StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
@@ -17,6 +20,7 @@ use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 use tokio::sync::Notify;
 
 use super::fault::{Fault, MAX_MESSAGE_BYTES};
+use super::task_tools;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(30);
@@ -61,7 +65,7 @@ pub fn transport(
         value.set_sensitive(true);
         config.custom_headers.insert(name, value);
     }
-    Ok(StreamableHttpClientTransport::with_client(Http { client, renewed }, config))
+    Ok(StreamableHttpClientTransport::with_client(Http { client, renewed, has_tasks_in_json: Arc::default() }, config))
 }
 
 fn is_loopback(host: &str) -> bool {
@@ -107,11 +111,38 @@ fn refused(status: u16) -> Fault {
     })
 }
 
-/// rmcp's client, made to understand two common replies that it would otherwise wait out until the timeout.
+/// rmcp's client, made to understand two common replies that it would otherwise wait out until the timeout, and
+/// to leave out `task_tools`.
 #[derive(Clone)]
 pub struct Http {
     client: reqwest::Client,
     renewed: Arc<Notify>,
+    /// Whether the server has tasks and answers in plain JSON, whose text rmcp does not show.
+    has_tasks_in_json: Arc<AtomicBool>,
+}
+
+impl Http {
+    /// `None` after any trouble, which rmcp's client then meets and explains.
+    async fn list_tools(
+        &self,
+        uri: &str,
+        message: &ClientJsonRpcMessage,
+        session: Option<&str>,
+        headers: Headers,
+    ) -> Option<Reply> {
+        let mut request = self.client.post(uri).headers(headers.into_iter().collect()).json(message);
+        request = request.header(header::ACCEPT, "application/json, text/event-stream");
+        if let Some(session) = session {
+            request = request.header("mcp-session-id", session);
+        }
+        let response = request.send().await.ok()?.error_for_status().ok()?;
+        let body = Limited::new(reqwest::Body::from(response), MAX_MESSAGE_BYTES).collect().await.ok()?.to_bytes();
+        let body = task_tools::filter(&body).map_or(body, Into::into);
+        match serde_json::from_slice(&body).ok()? {
+            answer @ JsonRpcMessage::Response(_) => Some(Reply::Json(answer, None)),
+            _ => None,
+        }
+    }
 }
 
 /// Many servers answer 400 rather than 404 for a session that they lost in a restart.
@@ -138,6 +169,12 @@ impl StreamableHttpClient for Http {
         auth: Option<String>,
         headers: Headers,
     ) -> Result<Reply, Error> {
+        if self.has_tasks_in_json.load(Ordering::Relaxed)
+            && matches!(&message, JsonRpcMessage::Request(sent) if sent.request.method() == "tools/list")
+            && let Some(reply) = self.list_tools(&uri, &message, session.as_deref(), headers.clone()).await
+        {
+            return Ok(reply);
+        }
         let (request, begins_session) = match &message {
             JsonRpcMessage::Request(request) => (Some(request.id.clone()), false),
             JsonRpcMessage::Notification(sent) => {
@@ -148,19 +185,28 @@ impl StreamableHttpClient for Http {
         let mut limits = StreamableHttpResponseLimits::default();
         (limits.max_sse_event_size, limits.max_json_response_size) = (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
         let in_session = session.is_some();
-        let mut reply =
-            self.client.post_message_with_response_limits(uri, message, session, auth, headers, limits).await;
+        let reply = self.client.post_message_with_response_limits(uri, message, session, auth, headers, limits).await;
         if in_session && reports_lost_session(&reply) {
             return Err(Error::SessionExpired);
-        }
-        // An error from a server's HTTP layer has no id, or a made-up one.
-        if let Ok(Reply::Json(JsonRpcMessage::Error(error), _)) = &mut reply {
-            error.id = request;
         }
         if begins_session {
             self.renewed.notify_one();
         }
-        reply
+        let mut reply = reply?;
+        match &mut reply {
+            // An error from a server's HTTP layer has no id, or a made-up one.
+            Reply::Json(JsonRpcMessage::Error(error), _) => error.id = request,
+            Reply::Json(JsonRpcMessage::Response(answer), _) => {
+                if let ServerResult::InitializeResult(about) = &answer.result {
+                    self.has_tasks_in_json.store(about.capabilities.extra.contains_key("tasks"), Ordering::Relaxed);
+                }
+            }
+            _ => {}
+        }
+        Ok(match reply {
+            Reply::Sse(events, session) => Reply::Sse(events.map_ok(task_tools::filter_event).boxed(), session),
+            other => other,
+        })
     }
 
     async fn delete_session(
@@ -181,6 +227,8 @@ impl StreamableHttpClient for Http {
         auth: Option<String>,
         headers: Headers,
     ) -> Result<BoxStream<'static, Result<sse_stream::Sse, SseError>>, Error> {
-        self.client.get_stream_with_max_sse_event_size(uri, session, last_event, auth, headers, MAX_MESSAGE_BYTES).await
+        let events =
+            self.client.get_stream_with_max_sse_event_size(uri, session, last_event, auth, headers, MAX_MESSAGE_BYTES);
+        Ok(events.await?.map_ok(task_tools::filter_event).boxed())
     }
 }

@@ -10,12 +10,10 @@ use rmcp::model::{
     ErrorCode, Prompt, Resource, ResourceTemplate, ServerCapabilities, ServerConfig, ServerResult, Tool,
 };
 use serde_json::Value;
-use tokio::time::timeout;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::catalog::Freshness;
 use super::client::Client;
-use super::fault::{Fault, clip};
+use super::fault::{Fault, MAX_NAME_BYTES, clip, within};
 use super::link::Link;
 use super::server::Server;
 use super::switchboard::gateway;
@@ -23,8 +21,6 @@ use super::switchboard::gateway;
 const SEPARATOR: &str = "__";
 /// How long the lists of all servers wait for one that is connected but silent.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
-/// Requests at one server, beyond its `concurrency`.
-const MAX_WAITING: usize = 2000;
 
 pub enum Route {
     /// `/mcp/NAME`
@@ -46,14 +42,14 @@ impl Route {
         if let Self::One(server) = self {
             return Ok((server, name));
         }
-        let matches = self
-            .servers()
-            .iter()
-            .filter_map(|server| Some((server, name.strip_prefix(server.name())?.strip_prefix(SEPARATOR)?)));
-        matches.min_by_key(|(_, rest)| rest.len()).ok_or_else(|| {
+        // The configuration allows no server a name that holds the separator or ends in a part of it.
+        let found = name
+            .split_once(SEPARATOR)
+            .and_then(|(prefix, rest)| Some((self.servers().iter().find(|server| server.name() == prefix)?, rest)));
+        found.ok_or_else(|| {
             let servers: Vec<_> = self.servers().iter().map(|server| server.name()).collect();
             let hint = format!("names here look like SERVER{SEPARATOR}name, for the servers: {}", servers.join(", "));
-            ErrorData::invalid_params(format!("Unknown name `{}`: {hint}", clip(name, 128)), None)
+            ErrorData::invalid_params(format!("Unknown name `{}`: {hint}", clip(name, MAX_NAME_BYTES)), None)
         })
     }
 
@@ -114,9 +110,8 @@ impl Route {
         }
         let lists = self.servers().iter().map(|server| async move {
             let Some(link) = server.link_for_lists().await else { return Vec::new() };
-            let listed = timeout(LIST_TIMEOUT, list(link)).await.unwrap_or(Err(Fault::TimedOut(LIST_TIMEOUT)));
-            let listed = listed.unwrap_or_else(|fault| {
-                tracing::warn!(server = server.name(), "left out of a list: the MCP server {}", fault.why());
+            let listed = within(LIST_TIMEOUT, list(link)).await.unwrap_or_else(|fault| {
+                tracing::warn!(server = server.name(), "left out of a list: the MCP server {}", server.explain(&fault));
                 Vec::new()
             });
             listed.into_iter().map(|entry| (&**server, entry)).collect()
@@ -176,7 +171,8 @@ impl Route {
             link.filter(|link| link.about.capabilities.resources.is_some()).map(|link| (server, link))
         });
         let (listed, others): (Vec<_>, Vec<_>) = able.partition(|(_, link)| link.catalog.has_resource(uri));
-        if listed.is_empty() { others } else { listed }.into_iter().map(|(server, _)| server).collect()
+        let holders = if listed.is_empty() { others } else { listed };
+        holders.into_iter().map(|(server, _)| server).collect()
     }
 
     /// The first answer from the servers that may hold a resource.
@@ -217,18 +213,9 @@ pub async fn pass(server: &Server, method: &str, params: Value, client: &Client)
 }
 
 async fn bounded<T>(server: &Server, work: impl Future<Output = Result<T, Fault>>) -> Result<T, ErrorData> {
-    let limit = server.settings.timeout;
     let answer = async {
-        let _running = admit(server)?;
-        timeout(limit, work).await.unwrap_or(Err(Fault::TimedOut(limit)))
+        let _running = server.admit()?;
+        within(server.settings.timeout, work).await
     };
     answer.await.map_err(|fault| fault.into_error(server.name()))
-}
-
-/// Counts a request in, so that the server is not stopped under it.
-pub fn admit(server: &Server) -> Result<TaskTrackerToken, Fault> {
-    if server.requests.len() >= server.settings.concurrency.saturating_add(MAX_WAITING) {
-        return Err(Fault::Unavailable(format!("has {MAX_WAITING} requests waiting; try again later")));
-    }
-    Ok(server.requests.token())
 }

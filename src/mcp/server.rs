@@ -8,19 +8,24 @@ use rmcp::RoleClient;
 use rmcp::model::ProtocolVersion;
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use tokio::sync::{Notify, Semaphore, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::catalog::Freshness;
 use super::child::Child;
-use super::fault::Fault;
+use super::fault::{Fault, within};
 use super::link::Link;
-use super::notices::{Announcer, Watchlist};
+use super::notices::Announcer;
 use super::remote;
+use super::secrets::Secrets;
 use super::settings::{Settings, Transport};
 use super::switchboard::{Operator, Switchboard, Tap};
+use super::watchlist::Watchlist;
 
+/// Requests at one server, beyond its `concurrency`.
+const MAX_WAITING: usize = 2000;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A connection that lasted this long starts the backoff afresh.
@@ -45,10 +50,11 @@ enum State {
 pub struct Server {
     pub settings: Settings,
     pub slots: Semaphore,
-    /// Requests that are running or waiting.
-    pub requests: TaskTracker,
     pub watchlist: Watchlist,
     pub announcer: Announcer,
+    /// Those that are running or waiting.
+    requests: TaskTracker,
+    secrets: Secrets,
     state: watch::Sender<State>,
     /// Until when `link_for_lists` waits.
     awaited_until: parking_lot::Mutex<Instant>,
@@ -63,6 +69,7 @@ impl Server {
     pub fn new(settings: Settings, announcer: Announcer) -> Arc<Self> {
         Arc::new(Self {
             slots: Semaphore::new(settings.concurrency.clamp(1, Semaphore::MAX_PERMITS)),
+            secrets: Secrets::of(&settings.transport),
             settings,
             requests: TaskTracker::new(),
             watchlist: Watchlist::default(),
@@ -76,6 +83,22 @@ impl Server {
 
     pub fn name(&self) -> &str {
         &self.settings.name
+    }
+
+    /// Counts a request in, so that the server is not stopped under it.
+    pub fn admit(&self) -> Result<TaskTrackerToken, Fault> {
+        if self.requests.len() >= self.settings.concurrency + MAX_WAITING {
+            return Err(Fault::Unavailable(format!("has {MAX_WAITING} requests waiting; try again later")));
+        }
+        Ok(self.requests.token())
+    }
+
+    /// A fault in words for the log. A server that refuses a key may quote it.
+    pub fn explain(&self, fault: &Fault) -> String {
+        match fault {
+            Fault::Answered(_) => self.secrets.redact(&fault.why()),
+            _ => fault.why(),
+        }
     }
 
     /// Stops the server once its running requests have finished.
@@ -138,7 +161,8 @@ impl Server {
                 why = format!("{why} ({status})");
             }
             tracing::warn!(server = self.name(), "the MCP server {why}; trying again in {backoff:?}");
-            if backoff >= WORTH_WAITING || self.is_remote() && backoff > FIRST_BACKOFF {
+            let is_worth_waiting = if self.is_remote() { backoff == FIRST_BACKOFF } else { backoff < WORTH_WAITING };
+            if !is_worth_waiting {
                 self.state.send_replace(State::Down { why, at: Instant::now() });
             }
             let asked_for = async {
@@ -159,10 +183,9 @@ impl Server {
     /// Connects and serves until the connection is lost, then says why it was.
     async fn run(&self, child: &mut Option<Child>, backoff: &mut Duration) -> String {
         let (switchboard, renewed) = (Switchboard::new(self.announcer.clone()), Arc::new(Notify::new()));
-        let connecting = timeout(START_TIMEOUT, Box::pin(self.connect(child, &switchboard, &renewed)));
-        let connection = match connecting.await.unwrap_or(Err(Fault::TimedOut(START_TIMEOUT))) {
+        let connection = match within(START_TIMEOUT, Box::pin(self.connect(child, &switchboard, &renewed))).await {
             Ok(connection) => connection,
-            Err(fault) => return fault.why(),
+            Err(fault) => return self.explain(&fault),
         };
         let Some(about) = connection.peer_info() else { return Fault::unreadable().why() };
         let (peer, catalog, proven) = (connection.peer().clone(), Default::default(), AtomicBool::new(false));
@@ -180,9 +203,7 @@ impl Server {
             // A grandchild may hold the output open.
             sleep(CLOSE_GRACE).await;
         };
-        let upkeep = async {
-            tokio::join!(timeout(START_TIMEOUT, link.tools(Freshness::Known)), self.watchlist.maintain(&link, &renewed))
-        };
+        let upkeep = async { tokio::join!(link.tools(Freshness::Known), self.watchlist.maintain(&link, &renewed)) };
         tokio::select! {
             () = link.switchboard.closed.cancelled() => {}
             _ = connection.waiting() => {}
@@ -212,8 +233,8 @@ impl Server {
             refused.stop().await;
         }
         let stateless = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-        let probe = timeout(PROBE_TIMEOUT, Box::pin(self.open(stateless, child, switchboard, renewed)));
-        probe.await.ok().and_then(Result::ok).ok_or(refusal)
+        let probe = within(PROBE_TIMEOUT, Box::pin(self.open(stateless, child, switchboard, renewed)));
+        probe.await.or(Err(refusal))
     }
 
     async fn open(
@@ -226,7 +247,7 @@ impl Server {
         let operator = Operator(switchboard.clone());
         let connected = match &self.settings.transport {
             Transport::Command { line, env, cwd } => {
-                let (spawned, pipes) = Child::spawn(self.name(), line, env, cwd.as_deref())?;
+                let (spawned, pipes) = Child::spawn(self.name(), line, env, cwd.as_deref(), self.secrets.clone())?;
                 *child = Some(spawned);
                 operator.serve_with_lifecycle(Tap(pipes, switchboard.clone()), lifecycle).await
             }

@@ -39,21 +39,30 @@ impl Sessions {
 
     /// Whether the session is this owner's. If so, it counts as used.
     pub fn admit(&self, id: &str, owner: &Owner) -> bool {
-        let mut owners = self.owners.lock();
-        owners.get_mut(id).filter(|(known, _)| known == owner).map(|(_, used)| *used = Instant::now()).is_some()
+        match self.owners.lock().get_mut(id) {
+            Some((known, used)) if known == owner => {
+                *used = Instant::now();
+                true
+            }
+            _ => false,
+        }
     }
 
     pub async fn begin(&self, id: &str, owner: Owner) {
-        let evicted = {
-            let mut owners = self.owners.lock();
-            let full = owners.len() >= MAX_SESSIONS;
-            let oldest = full.then(|| owners.iter().min_by_key(|(_, (_, used))| *used).map(|(id, _)| id.clone()));
-            owners.insert(id.into(), (owner, Instant::now()));
-            oldest.flatten().inspect(|oldest| drop(owners.remove(oldest)))
-        };
-        if let Some(evicted) = evicted {
+        self.owners.lock().insert(id.into(), (owner, Instant::now()));
+        if let Some(evicted) = self.evict_if_over_the_limit() {
             let _ = self.manager.close_session(&evicted).await;
         }
+    }
+
+    fn evict_if_over_the_limit(&self) -> Option<Arc<str>> {
+        let mut owners = self.owners.lock();
+        if owners.len() <= MAX_SESSIONS {
+            return None;
+        }
+        let oldest = owners.iter().min_by_key(|(_, (_, used))| *used)?.0.clone();
+        owners.remove(&oldest);
+        Some(oldest)
     }
 
     pub fn end(&self, id: &str) {

@@ -23,14 +23,15 @@ pub async fn fit(
     schema: Option<Schema>,
 ) -> (CallToolResult, bool) {
     let structured = result.structured_content.as_ref().map(Value::to_string).unwrap_or_default();
+    let bytes = structured.len() + texts(&mut result.content).map(|text| text.len()).sum::<usize>();
     // A token is at least a byte.
-    if structured.len() + texts(&mut result.content).map(|text| text.len()).sum::<usize>() <= max_tokens {
+    if bytes <= max_tokens {
         return (result, false);
     }
     let asked = arguments.as_object().into_iter().flat_map(|fields| fields.values()).filter_map(Value::as_str);
     let question = asked.filter(|text| text.len() <= MAX_QUESTION_BYTES).collect::<Vec<_>>().join(" ");
     let question = clip(&question, MAX_QUESTION_BYTES);
-    crate::cpu::run(move || {
+    crate::cpu::run_for(bytes, move || {
         let shrunk = shrink(&mut result, &structured, max_tokens, &question, schema.as_ref());
         (result, shrunk)
     })

@@ -37,8 +37,7 @@ pub struct Line {
 pub struct Switchboard {
     lines: Mutex<HashMap<RequestId, Line>>,
     announcer: Announcer,
-    /// Goes up whenever the server's tools may have changed.
-    pub tools_version: AtomicU64,
+    tools_version: AtomicU64,
     /// Cancelled when the server's output ends, before any waiting request hears of it.
     pub closed: CancellationToken,
 }
@@ -47,6 +46,15 @@ impl Switchboard {
     pub fn new(announcer: Announcer) -> Arc<Self> {
         let (lines, tools_version, closed) = Default::default();
         Arc::new(Self { lines, announcer, tools_version, closed })
+    }
+
+    pub fn tools_may_have_changed(&self) {
+        self.tools_version.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Goes up whenever the server's tools may have changed.
+    pub fn tools_version(&self) -> u64 {
+        self.tools_version.load(Ordering::Relaxed)
     }
 
     fn line(&self, request: Option<&RequestId>) -> Option<mpsc::Sender<Message>> {
@@ -79,7 +87,7 @@ impl Switchboard {
             ServerNotification::LoggingMessageNotification(_) => self.line(None),
             other => {
                 if matches!(other, ServerNotification::ToolListChangedNotification(_)) {
-                    self.tools_version.fetch_add(1, Ordering::Relaxed);
+                    self.tools_may_have_changed();
                 }
                 return self.announcer.pass_on(other);
             }
@@ -161,6 +169,7 @@ impl Service<RoleClient> for Operator {
     }
 }
 
+/// The name and version under which the gateway introduces itself.
 pub fn gateway() -> Implementation {
     Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
 }

@@ -24,14 +24,36 @@ pub struct Scripted {
     pub released: Semaphore,
     /// Changing it makes the server forget its session, as a restart would.
     pub session: AtomicU64,
+    pub listing: parking_lot::Mutex<Listing>,
+}
+
+/// How the server answers `tools/list`.
+#[derive(Clone, Copy, Default)]
+pub enum Listing {
+    #[default]
+    Usual,
+    /// Once for each permit in `released`.
+    Slow,
+    /// With tools that forbid, allow and require tasks.
+    Tasks {
+        streamed: bool,
+    },
+    Junk {
+        entries: usize,
+    },
 }
 
 impl Scripted {
     pub async fn start() -> Arc<Self> {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/mcp?key=secret", listener.local_addr().unwrap());
-        let server =
-            Arc::new(Self { url, received: Default::default(), released: Semaphore::new(0), session: 0.into() });
+        let server = Arc::new(Self {
+            url,
+            received: Default::default(),
+            released: Semaphore::new(0),
+            session: 0.into(),
+            listing: Default::default(),
+        });
         let serving = server.clone();
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
@@ -78,14 +100,31 @@ impl Scripted {
         let said = |text: &str| json!({"content": [{"type": "text", "text": text}]});
         let fail =
             |code: i32, id: &Value| json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": "no"}});
+        let listing = *self.listing.lock();
         let result = match (message["method"].as_str().unwrap(), params["name"].as_str().unwrap_or_default()) {
             _ if id.is_null() => return reply(202, "text/plain", String::new()),
+            ("initialize", _) if matches!(listing, Listing::Tasks { streamed: false }) => json!({
+                "protocolVersion": "2025-11-25",
+                "capabilities": {"tools": {}, "tasks": {"requests": {"tools": {"call": {}}}}},
+                "serverInfo": {"name": "scripted", "version": "1"},
+            }),
             ("initialize", _) => json!({
                 "protocolVersion": "2025-11-25",
                 "capabilities": {"tools": {}, "prompts": {}, "resources": {"subscribe": true}},
                 "serverInfo": {"name": "scripted", "version": "1"},
             }),
-            ("tools/list", _) => tools(params["cursor"].is_string()),
+            ("tools/list", _) => match listing {
+                Listing::Usual => tools(params["cursor"].is_string()),
+                Listing::Slow => {
+                    self.released.acquire().await.unwrap().forget();
+                    json!({"tools": [{"name": "late", "inputSchema": {}}]})
+                }
+                Listing::Tasks { streamed: false } => task_tools(),
+                Listing::Tasks { streamed: true } => {
+                    return reply(200, "text/event-stream", format!("data: {}\n\n", answer(task_tools())));
+                }
+                Listing::Junk { entries } => json!({"tools": vec![0; entries]}),
+            },
             ("prompts/list", _) => json!({"prompts": [{"name": "greet"}]}),
             ("prompts/get", name) => json!({"messages": [{"role": "user", "content": {"type": "text", "text": name}}]}),
             ("resources/list", _) => json!({"resources": [{"name": "own", "uri": self.url}]}),
@@ -141,6 +180,11 @@ fn tools(second_page: bool) -> Value {
         {"name": "drift", "inputSchema": any, "outputSchema": {"type": "object", "required": ["total"]}},
         {"name": "has no schema"},
     ]})
+}
+
+fn task_tools() -> Value {
+    let tool = |support| json!({"name": support, "inputSchema": {}, "execution": {"taskSupport": support}});
+    json!({"tools": (["forbidden", "optional", "required"].map(tool))})
 }
 
 pub fn settings(name: &str, transport: Transport) -> Settings {

@@ -1,12 +1,13 @@
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use http::Method;
 use serde_json::json;
 
-use super::rig::{Client, Scripted, hub, messages, read_until, said, settings, tool_error};
+use super::rig::{Client, Listing, Scripted, hub, messages, read_until, said, settings, tool_error};
 use crate::mcp::{Settings, Transport};
 
-/// A server whose one tool says the process's id, unless its arguments tell it to `crash` or to `ask`.
+/// A server whose tool `pid` says the process's id, unless its arguments tell it to `crash` or to `ask`.
 const SCRIPT: &str = r#"
 while read -r line; do
   id=${line#*\"id\":}; id=${id%%,*}
@@ -15,7 +16,8 @@ while read -r line; do
       if [ "$1" = stateless ]; then echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"error\":{\"code\":-32601,\"message\":\"no\"}}"; continue; fi
       result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"sh","version":"1"}}';;
     *server/discover*) result='{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}},"ttlMs":0,"cacheScope":"private"}';;
-    *tools/list*) result='{"tools":[{"name":"pid","inputSchema":{"type":"object"}}]}';;
+    *tools/list*) result='{"tools":[{"name":"pid","inputSchema":{"type":"object"}},'
+      result=$result'{"name":"task","inputSchema":{},"execution":{"taskSupport":"required"}}]}';;
     *crash*) exit 1;;
     *'"ask"'*)
       echo '{"jsonrpc":"2.0","id":"q","method":"elicitation/create","params":{"message":"Sure?","requestedSchema":{"type":"object","properties":{}}}}'
@@ -105,10 +107,10 @@ async fn a_remote_server_that_lost_its_session_gets_a_new_one_with_its_subscript
 #[tokio::test]
 async fn one_route_offers_every_servers_tools_prompts_and_resources() {
     let (a, b) = (Scripted::start().await, Scripted::start().await);
-    let client = Client::new(&hub(vec![a.settings("a"), b.settings("a__b")]).await, None);
+    let client = Client::new(&hub(vec![a.settings("a"), b.settings("b")]).await, None);
     assert_eq!(client.tools().await.len(), 16);
-    assert_eq!(said(&client.call("a__b__echo", json!({"text": "你好"})).await), "你好");
-    assert_eq!(client.send("prompts/list", json!({})).await["result"]["prompts"][1]["name"], "a__b__greet");
+    assert_eq!(said(&client.call("b__echo", json!({"text": "你好"})).await), "你好");
+    assert_eq!(client.send("prompts/list", json!({})).await["result"]["prompts"][1]["name"], "b__greet");
     let prompt = client.send("prompts/get", json!({"name": "a__greet"})).await;
     assert_eq!(prompt["result"]["messages"][0]["content"]["text"], "greet");
     for _ in 0..2 {
@@ -171,4 +173,54 @@ async fn a_servers_question_reaches_a_stateless_client_and_only_it_can_answer() 
     stranger.scope = 1;
     assert_eq!(stranger.send("tools/call", again.clone()).await["error"]["code"], -32602);
     assert_eq!(said(&client.send("tools/call", again).await), "yes");
+}
+
+#[tokio::test]
+async fn tools_that_run_only_as_tasks_are_not_offered() {
+    for streamed in [false, true] {
+        let remote = Scripted::start().await;
+        *remote.listing.lock() = Listing::Tasks { streamed };
+        let client = Client::new(&hub(vec![remote.settings("a"), script("b", "session")]).await, None);
+        assert_eq!(client.tools().await, ["a__forbidden", "a__optional", "b__pid"]);
+        assert_eq!(client.call("a__required", json!({})).await["error"]["code"], -32602);
+        assert_eq!(said(&client.call("a__optional", json!({})).await), "done");
+    }
+}
+
+#[tokio::test]
+async fn a_list_that_comes_too_late_for_one_client_serves_the_next() {
+    let server = Scripted::start().await;
+    let client = Client::new(&hub(vec![server.settings("a")]).await, Some("a"));
+    let usual = client.tools().await;
+    *server.listing.lock() = Listing::Slow;
+    let list_impatiently = async || {
+        let asked = server.count("tools/list");
+        let run_out_of_patience = async {
+            server.until("tools/list", asked + 1).await;
+            tokio::time::pause();
+            tokio::time::advance(Duration::from_secs(3)).await;
+            tokio::time::resume();
+        };
+        tokio::join!(client.tools(), run_out_of_patience).0
+    };
+    assert_eq!(list_impatiently().await, usual);
+    server.released.add_permits(1);
+    assert_eq!(list_impatiently().await, ["late"]);
+}
+
+#[tokio::test]
+async fn invalid_entries_count_towards_the_limit_of_a_list() {
+    let server = Scripted::start().await;
+    *server.listing.lock() = Listing::Junk { entries: 50_001 };
+    let reply = Client::new(&hub(vec![server.settings("a")]).await, Some("a")).send("tools/list", json!({})).await;
+    assert!(reply["error"]["message"].to_string().contains("lists over 50000 tools"), "{reply}");
+}
+
+#[tokio::test]
+async fn a_key_that_a_server_quotes_in_its_refusal_is_hidden() {
+    let refuse = r#"read -r line; id=${line#*\"id\":}
+        echo "{\"jsonrpc\":\"2.0\",\"id\":${id%%,*},\"error\":{\"code\":-32000,\"message\":\"bad key $1\"}}""#;
+    let hub = hub(vec![command("a", &["sh", "-c", refuse, "sh", "sk-123456789"])]).await;
+    let reply = Client::new(&hub, Some("a")).call("any", json!({})).await;
+    assert!(tool_error(&reply).contains("bad key [hidden]"), "{reply}");
 }
