@@ -87,6 +87,7 @@ impl Bookkeeper {
             }
         }
         self.prepare(&rows, holds);
+        // The last posting goes in the same step as the reading.
         self.send_all_but(1).await?;
 
         let today = Hour::at(self.shared.store.clock().now(), zone).date;
@@ -100,6 +101,7 @@ impl Bookkeeper {
         Ok(Balances { standings, held_here, today })
     }
 
+    /// Queues the postings for these rows and holds.
     fn prepare(&mut self, rows: &[(Date, UsageRow)], holds: Holds) {
         if rows.is_empty() && holds.is_empty() && !self.has_posted_holds {
             return;
@@ -127,6 +129,7 @@ impl Bookkeeper {
         Ok(())
     }
 
+    /// Sends the oldest unconfirmed posting, if there is one, and reads the watched accounts.
     async fn send(&mut self, watch: Arc<Watch>) -> Result<Vec<Standing>, StoreError> {
         let standings = self.shared.store.exchange(self.unconfirmed.front().cloned(), watch).await?;
         self.unconfirmed.pop_front();
@@ -169,11 +172,14 @@ impl Bookkeeper {
     }
 
     fn log(&mut self, failure: Option<&StoreError>) {
-        match (std::mem::replace(&mut self.is_failing, failure.is_some()), failure) {
-            (false, Some(error)) => tracing::warn!(%error, "usage is kept in memory until the ledger can be written"),
-            (true, None) => tracing::info!("the ledger is up to date again"),
+        match failure {
+            Some(error) if !self.is_failing => {
+                tracing::warn!(%error, "usage is kept in memory until the ledger can be written")
+            }
+            None if self.is_failing => tracing::info!("the ledger is up to date again"),
             _ => {}
         }
+        self.is_failing = failure.is_some();
     }
 }
 

@@ -43,7 +43,7 @@ pub struct BudgetState {
     pub spent_usd: Money,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Agent,
@@ -66,8 +66,9 @@ impl Kind {
 
 /// An agent or a client that has a budget.
 pub struct Account {
-    pub kind: Kind,
-    pub name: String,
+    kind: Kind,
+    name: String,
+    /// What the store calls it.
     pub key: String,
     budget: Budget,
 }

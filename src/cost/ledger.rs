@@ -96,14 +96,13 @@ impl Ledger {
 
     /// Refuses once what earlier calls have spent or reserved, in any process, reaches a budget. Safe to cancel.
     pub async fn reserve(
-        self: &Arc<Self>,
+        &self,
         agent: &str,
         client: Option<&str>,
         estimate: Money,
     ) -> Result<Reservation, BudgetError> {
-        let accounts: Vec<_> = (self.shared.rules.load().budgets_of(agent, client))
-            .map(|(kind, name, budget)| Account::new(kind, name, budget))
-            .collect();
+        let account = |(kind, name, budget)| Account::new(kind, name, budget);
+        let accounts: Vec<_> = self.shared.rules.load().budgets_of(agent, client).map(account).collect();
         if accounts.is_empty() {
             return Ok(self.shared.reserved.add(Vec::new(), estimate));
         }
@@ -132,6 +131,7 @@ impl Ledger {
         self.ask(|answer| Request::Read { accounts, answer }).await?
     }
 
+    /// A request for no accounts makes the bookkeeper write what has been recorded.
     async fn post(&self) -> Result<(), StoreError> {
         self.ask(|answer| Request::Read { accounts: Vec::new(), answer }).await?.map(drop)
     }

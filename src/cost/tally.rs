@@ -72,6 +72,7 @@ pub struct Tally {
     changed: Vec<usize>,
     /// The unwritten rows of earlier hours.
     backlog: Vec<(Date, UsageRow)>,
+    /// Reused by `find`, so that a look-up never allocates.
     key: Vec<u8>,
 }
 
@@ -140,6 +141,7 @@ impl Tally {
         self.positions.get(self.key.as_slice()).copied()
     }
 
+    /// Follows a `find` of the same names, whose key it uses.
     fn insert(&mut self, names: [&str; 3]) -> usize {
         let [agent, client, model] = names.map(str::to_owned);
         let position = self.rows.len();

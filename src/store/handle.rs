@@ -1,9 +1,7 @@
 //! The store as the rest of the gateway sees it.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,7 +14,10 @@ use super::memory::Memory;
 use super::record::Record;
 use super::redis::Redis;
 use super::sqlite::Sqlite;
-use super::{Clock, Digest, Lease, Pace, Paced, Posting, Standing, StoreError, StoredReply, UsageRow, Watch, lease};
+use super::{
+    Clock, Digest, Lease, Location, Pace, Paced, Posting, Settings, Standing, StoreError, StoredReply, UsageRow, Watch,
+    lease,
+};
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
@@ -24,42 +25,6 @@ const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 /// Larger replies are copied and hashed off the I/O threads.
 const INLINE_BYTES: usize = 128 * 1024;
-
-#[derive(Clone, PartialEq)]
-pub enum Location {
-    Memory,
-    /// The data directory.
-    Sqlite(PathBuf),
-    /// The URL, which may hold a password.
-    Redis(String),
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Memory => formatter.write_str("memory"),
-            Self::Sqlite(directory) => write!(formatter, "SQLite in `{}`", directory.display()),
-            Self::Redis(url) => match super::redis::client(url) {
-                Ok(client) => write!(formatter, "Redis at {}", client.get_connection_info().addr()),
-                Err(_) => formatter.write_str("Redis"),
-            },
-        }
-    }
-}
-
-impl fmt::Debug for Location {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, formatter)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
-    pub location: Location,
-    pub ttl: Duration,
-    pub max_memory: u64,
-    pub max_size: u64,
-}
 
 pub enum Claim {
     Won(Lease),

@@ -12,6 +12,7 @@ mod lease;
 mod memory;
 mod record;
 mod redis;
+mod settings;
 mod sqlite;
 #[cfg(test)]
 pub mod testing;
@@ -22,8 +23,9 @@ pub use self::redis::{Pace, Paced};
 pub use books::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch};
 pub use clock::Clock;
 pub use error::StoreError;
-pub use handle::{Claim, Location, Settings, Store};
+pub use handle::{Claim, Store};
 pub use lease::{Lease, new_token};
 pub use record::StoredReply;
+pub use settings::{Location, Settings};
 
 pub type Digest = [u8; 32];

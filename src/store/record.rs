@@ -10,8 +10,11 @@ use crate::cost::Money;
 
 const CHECKSUM: usize = 16;
 
+/// From the status to the number of headers.
+const FIXED_FIELDS: usize = 2 + 1 + 8 + 4;
+
 /// Counted for each record on top of its bytes: its key, fingerprint and index entries.
-pub const OVERHEAD: u64 = 200;
+const OVERHEAD: u64 = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StoredReply {
@@ -28,7 +31,7 @@ pub struct Record(pub Bytes);
 impl Record {
     pub fn encode(reply: &StoredReply) -> Self {
         let parts = || reply.headers.iter().flat_map(|(name, value)| [name.as_str().as_bytes(), value.as_bytes()]);
-        let size = CHECKSUM + 15 + parts().map(|part| 4 + part.len()).sum::<usize>() + reply.body.len();
+        let size = CHECKSUM + FIXED_FIELDS + parts().map(|part| 4 + part.len()).sum::<usize>() + reply.body.len();
         let mut bytes = Vec::with_capacity(size);
         bytes.put_bytes(0, CHECKSUM);
         bytes.put_u16(reply.status);

@@ -16,7 +16,7 @@ fn rules(daily: f64, monthly: f64) -> Rules {
     Rules { agents: [("loop".into(), budget)].into(), clients: [("bot".into(), budget)].into(), ..Rules::default() }
 }
 
-async fn refusal(ledger: &std::sync::Arc<Ledger>, agent: &str, client: Option<&str>) -> Option<String> {
+async fn refusal(ledger: &Ledger, agent: &str, client: Option<&str>) -> Option<String> {
     match ledger.reserve(agent, client, usd(0.0)).await {
         Ok(_) => None,
         Err(BudgetError::Exceeded(message)) => Some(message),

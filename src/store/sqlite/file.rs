@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -24,19 +25,12 @@ const LOCK_STEPS: i32 = 5_000;
 
 /// Makes sure that the file exists and is private. SQLite gives its side files the same permissions.
 pub fn prepare(directory: &Path) -> Result<PathBuf, StoreError> {
-    let mut builder = DirBuilder::new();
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    }
-    builder.recursive(true).create(directory).map_err(|error| io_error(directory, &error))?;
+    DirBuilder::new().mode(0o700).recursive(true).create(directory).map_err(|error| io_error(directory, &error))?;
     // SQLite would read a relative path that starts with `file:` as a URI.
     let path = std::path::absolute(directory.join(FILE_NAME)).map_err(|error| io_error(directory, &error))?;
     check_log(&path)?;
     // An existing file is never opened here: closing it would drop the locks that this process has on it.
-    match options.write(true).create_new(true).open(&path) {
+    match OpenOptions::new().mode(0o600).write(true).create_new(true).open(&path) {
         Ok(_) => {}
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => make_private(&path),
         Err(error) => return Err(io_error(&path, &error)),
@@ -62,9 +56,7 @@ fn check_log(path: &Path) -> Result<(), StoreError> {
 }
 
 /// A copy or a restored backup often has wider permissions than the original.
-#[cfg(unix)]
 fn make_private(path: &Path) {
-    use std::os::unix::fs::PermissionsExt;
     for file in ["db", "db-wal", "db-shm"].map(|extension| path.with_extension(extension)) {
         if let Ok(metadata) = fs::metadata(&file)
             && metadata.permissions().mode() & 0o077 != 0
@@ -75,9 +67,6 @@ fn make_private(path: &Path) {
         }
     }
 }
-
-#[cfg(not(unix))]
-fn make_private(_: &Path) {}
 
 /// Writes nothing to a file that it refuses.
 pub fn connect(path: &Path) -> Result<Connection, StoreError> {

@@ -1,0 +1,29 @@
+//! The store that keeps nothing past the process.
+
+mod books;
+mod replies;
+
+use std::future::ready;
+
+use parking_lot::Mutex;
+
+use self::books::Ledger;
+use self::replies::Keys;
+use super::Clock;
+use super::backend::Answer;
+
+pub struct Memory {
+    clock: Clock,
+    keys: Mutex<Keys>,
+    ledger: Mutex<Ledger>,
+}
+
+impl Memory {
+    pub fn new(clock: Clock) -> Self {
+        Self { clock, keys: Mutex::default(), ledger: Mutex::default() }
+    }
+}
+
+fn done<'a, T: Send + 'a>(value: T) -> Answer<'a, T> {
+    Box::pin(ready(Ok(value)))
+}
