@@ -1,7 +1,7 @@
 //! Unwraps values that were sent as strings where the schema wants what the string holds: `"5"`, `"[1]"`.
 
 use std::collections::BTreeMap;
-use std::ops::{Bound, Range};
+use std::ops::Bound;
 
 use jsonschema::error::ValidationErrorKind;
 use jsonschema::{JsonType, ValidationError};
@@ -16,13 +16,14 @@ type Edits = BTreeMap<String, String>;
 /// `json` with every such string replaced and all other bytes kept, if that answers each of the errors.
 pub fn unwrap_strings(json: &str, errors: &[ValidationError]) -> Option<String> {
     let edits = edits_for(errors)?;
-    let mut spans = Vec::new();
-    locate(json, json.trim(), "", &edits, &mut spans)?;
-    spans.sort_by_key(|(span, _)| span.start);
+    let mut found = Vec::new();
+    locate(json.trim(), edits.iter().map(|(pointer, text)| (pointer.as_str(), text.as_str())).collect(), &mut found)?;
+    found.sort_by_key(|(part, _)| part.as_ptr());
     let (mut repaired, mut copied) = (String::with_capacity(json.len()), 0);
-    for (span, replacement) in spans {
-        repaired.extend([&json[copied..span.start], replacement]);
-        copied = span.end;
+    for (part, replacement) in found {
+        let start = part.as_ptr().addr() - json.as_ptr().addr();
+        repaired.extend([&json[copied..start], replacement]);
+        copied = start + part.len();
     }
     (copied > 0).then(|| repaired + &json[copied..])
 }
@@ -71,25 +72,26 @@ fn touches(edits: &Edits, pointer: &str) -> bool {
     edits.contains_key(pointer) || later.next().is_some_and(|(first, _)| first.starts_with(&below))
 }
 
-/// Finds the bytes of `json` that each edit replaces, within its slice `part`.
-fn locate<'e>(
-    json: &str,
-    part: &str,
-    pointer: &str,
-    edits: &'e Edits,
-    spans: &mut Vec<(Range<usize>, &'e str)>,
-) -> Option<()> {
-    if let Some(replacement) = edits.get(pointer) {
-        let start = part.as_ptr().addr() - json.as_ptr().addr();
-        spans.push((start..start + part.len(), replacement));
-    } else if touches(edits, pointer) && part.starts_with('[') {
-        for (index, item) in serde_json::from_str::<Vec<&RawValue>>(part).ok()?.into_iter().enumerate() {
-            locate(json, item.get(), &format!("{pointer}/{index}"), edits, spans)?;
+/// Pairs each replacement with the slice of `json` that it replaces. `edits` holds pointers that start from `json`.
+fn locate<'a>(json: &'a str, edits: Vec<(&str, &'a str)>, found: &mut Vec<(&'a str, &'a str)>) -> Option<()> {
+    let mut by_child = BTreeMap::<_, Vec<_>>::new();
+    for (pointer, replacement) in edits {
+        let Some(pointer) = pointer.strip_prefix('/') else {
+            found.push((json, replacement));
+            return Some(());
+        };
+        let (child, rest) = pointer.split_at(pointer.find('/').unwrap_or(pointer.len()));
+        by_child.entry(child).or_default().push((rest, replacement));
+    }
+    if json.starts_with('[') {
+        let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+        for (index, edits) in by_child {
+            locate(items.get(index.parse::<usize>().ok()?)?.get(), edits, found)?;
         }
-    } else if touches(edits, pointer) {
-        for (key, field) in serde_json::from_str::<BTreeMap<String, &RawValue>>(part).ok()? {
-            let pointer = format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"));
-            locate(json, field.get(), &pointer, edits, spans)?;
+    } else {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+        for (key, edits) in by_child {
+            locate(fields.get(&key.replace("~1", "/").replace("~0", "~"))?.get(), edits, found)?;
         }
     }
     Some(())

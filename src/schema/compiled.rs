@@ -64,7 +64,7 @@ impl Schema {
 fn build(json: &[u8]) -> Option<Compiled> {
     let translation = translate(&serde_json::from_slice(json).ok()?)?;
     let validator = translation.options.build(&translation.schema).ok()?;
-    let memory = json.len() * 8 + translation.plan.nodes.len() * 1024 + translation.patterns * (128 << 10);
+    let memory = translation.size * 128 + translation.plan.nodes.len() * 1024 + translation.patterns * (128 << 10);
     Some(Compiled { validator, plan: translation.plan, memory })
 }
 

@@ -11,7 +11,9 @@ use serde_json::Value;
 const MAX_STEPS: usize = 1_000_000;
 /// Schemas applied one inside another, which is what uses the validator's stack.
 const MAX_DEPTH: usize = 160;
-const BYTES_PER_STEP: usize = 64;
+pub const BYTES_PER_STEP: usize = 64;
+/// The errors that one subschema can raise, without their paths.
+const STEPS_FOR_ERRORS: usize = 8;
 
 /// The shape of a schema. The first node is its root.
 #[derive(Default)]
@@ -42,13 +44,13 @@ pub struct Node {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Decide,
-    /// Costs more: each error under an `anyOf` holds its own copy of the value.
+    /// Costs more: each error holds its own copy of its path and, under an `anyOf`, of the value.
     Explain,
 }
 
 impl Plan {
     pub fn affords(&self, value: &Value, purpose: Purpose) -> bool {
-        Walk { plan: self, purpose, steps_left: MAX_STEPS }.visit(0, value, 0, false).is_some()
+        Walk { plan: self, purpose, steps_left: MAX_STEPS }.visit(0, value, Place::default()).is_some()
     }
 }
 
@@ -58,38 +60,53 @@ struct Walk<'a> {
     steps_left: usize,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Place {
+    depth: usize,
+    /// Of the keys that lead to the value.
+    path_bytes: usize,
+    /// Whether an error here would copy the value.
+    copies: bool,
+}
+
 impl Walk<'_> {
-    fn visit(&mut self, node: usize, value: &Value, depth: usize, copying: bool) -> Option<()> {
-        let node = self.plan.nodes.get(node).filter(|_| depth < MAX_DEPTH)?;
-        let depth = depth + 1;
-        self.spend(1 + node.steps)?;
-        if copying || node.reads_whole_value {
-            self.read(value, depth, if copying { 1 + node.steps } else { 1 })?;
+    fn visit(&mut self, node: usize, value: &Value, place: Place) -> Option<()> {
+        let node = self.plan.nodes.get(node).filter(|_| place.depth < MAX_DEPTH)?;
+        let place = Place { depth: place.depth + 1, ..place };
+        let (steps, explains) = (1 + node.steps, self.purpose == Purpose::Explain);
+        self.spend(steps)?;
+        if explains {
+            self.spend(STEPS_FOR_ERRORS)?;
+            self.spend(steps.saturating_mul(place.path_bytes / BYTES_PER_STEP))?;
+        }
+        if place.copies || node.reads_whole_value {
+            self.read(value, place.depth, if place.copies { steps } else { 1 })?;
         }
         for &next in &node.in_place {
-            self.visit(next, value, depth, copying)?;
+            self.visit(next, value, place)?;
         }
         for &next in &node.alternatives {
-            self.visit(next, value, depth, self.purpose == Purpose::Explain)?;
+            self.visit(next, value, Place { copies: explains, ..place })?;
         }
         match value {
             Value::String(text) => self.scan(text, node.string_passes)?,
             Value::Array(items) => {
                 for (&next, item) in node.leading_items.iter().zip(items) {
-                    self.visit(next, item, depth, copying)?;
+                    self.visit(next, item, place)?;
                 }
                 for &next in &node.every_item {
-                    items.iter().try_for_each(|item| self.visit(next, item, depth, copying))?;
+                    items.iter().try_for_each(|item| self.visit(next, item, place))?;
                 }
             }
             Value::Object(fields) => {
                 for (key, field) in fields {
                     self.scan(key, 1 + node.key_passes)?;
+                    let inside = Place { path_bytes: place.path_bytes + key.len(), ..place };
                     for &next in node.properties.get(key).into_iter().chain(&node.every_property) {
-                        self.visit(next, field, depth, copying)?;
+                        self.visit(next, field, inside)?;
                     }
                     for &next in &node.every_key {
-                        self.visit(next, &Value::from(key.as_str()), depth, copying)?;
+                        self.visit(next, &Value::from(key.as_str()), inside)?;
                     }
                 }
             }

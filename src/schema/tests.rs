@@ -161,6 +161,8 @@ fn a_schema_that_is_unclear_or_unbounded_validates_nothing() {
         json!({"type": "null", "patternProperties": {"(?=a)": {}}}),
         chain(60, |next| json!({"anyOf": [next, next]})),
         chain(5000, |next| next),
+        json!({"type": "null", "properties": {"k".repeat(100_000): {"allOf": vec![json!({"type": "null"}); 200]}}}),
+        nested(30, json!({"enum": vec![0; 20_000]}), |inner| json!({"not": inner})),
         nested(60, json!({"type": "null"}), |inner| json!({"allOf": [inner]})),
     ] {
         assert_eq!(compile(&schema).check(&json!(1)), Ok(()), "{:.200}", schema.to_string());
@@ -173,6 +175,31 @@ fn a_value_too_costly_to_check_passes() {
     assert!(compile(&branching).check(&json!([[1]])).is_err());
     assert_eq!(compile(&branching).check(&nested(40, json!(1), |inner| json!([inner]))), Ok(()));
     assert_eq!(compile(&json!({"pattern": "a.{500}c"})).check(&json!("ab".repeat(500_000))), Ok(()));
+    let excluding = compile(&json!({"items": {"not": {"properties": {"a": {"enum": vec![0; 2000]}}}}}));
+    assert!(excluding.check(&json!([1])).is_err());
+    assert_eq!(excluding.check(&json!(vec![1; 1000])), Ok(()));
+}
+
+#[test]
+fn errors_that_would_take_too_much_memory_are_not_listed() {
+    let lists = compile(&json!({"additionalProperties": {"items": {"type": "integer"}}}));
+    for value in [json!({"k".repeat(100_000): vec![true; 1000]}), json!({"k": vec![true; 200_000]})] {
+        assert_eq!(lists.check(&value).unwrap_err(), "the value does not match the schema");
+    }
+}
+
+#[test]
+fn a_target_is_translated_once_however_its_pointer_is_spelled() {
+    let spellings = ["~~", "~0~", "~~0", "~0~0", "%7E~"].map(|name| json!({"$ref": format!("#/$defs/{name}")}));
+    let schema = json!({"allOf": spellings, "$defs": {"~~": {"enum": vec![0; 1000]}}});
+    assert!(super::translate::translate(&schema).unwrap().size < 1100);
+}
+
+#[test]
+fn a_repair_under_a_long_key_finds_its_place() {
+    let schema = compile(&json!({"additionalProperties": {"prefixItems": [true, {"type": "integer"}]}}));
+    let with = |second: Value| json!({"~/".repeat(50_000): ["1", second, "3"], "": [0, second]}).to_string();
+    assert_eq!(judge(&with(json!("2")), Some(&schema)), Verdict::Repaired(with(json!(2))));
 }
 
 #[test]

@@ -9,10 +9,12 @@ use jsonschema::{Draft, PatternCache, PatternOptions, ValidationOptions};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
-use super::effort::{Node, Plan};
+use super::effort::{BYTES_PER_STEP, Node, Plan};
 
 const MAX_NODES: usize = 10_000;
 const MAX_NESTING: usize = 32;
+/// Of all that the validator keeps, by [`size`]. A short schema can have one part copied many times.
+const MAX_SIZE: usize = 300_000;
 const MAX_PATTERNS: usize = 64;
 const MAX_PATTERN_BYTES: usize = 1024;
 const MAX_REGEX_BYTES: usize = 256 << 10;
@@ -27,6 +29,7 @@ pub struct Translation {
     /// To build the validator with; they hold the patterns already compiled.
     pub options: ValidationOptions<'static>,
     pub patterns: usize,
+    pub size: usize,
 }
 
 /// `None` if the schema is malformed, past a limit, or refers to anything but a JSON pointer into itself.
@@ -42,15 +45,18 @@ pub fn translate(root: &Value) -> Option<Translation> {
         pending: Vec::new(),
         patterns: HashMap::new(),
         loosened: 0,
+        size: 0,
     };
     let entry = translator.target("#")?;
     let mut definitions = Object::new();
     while let Some((node, source)) = translator.pending.pop() {
-        definitions.insert(node.to_string(), translator.fill(node, source, 0)?);
+        let definition = translator.fill(node, source, 0)?;
+        translator.grow(size(&definition))?;
+        definitions.insert(node.to_string(), definition);
     }
     let schema = json!({"$ref": reference(entry), "$defs": definitions});
-    let Translator { plan, options, patterns, .. } = translator;
-    Some(Translation { schema, plan, options, patterns: patterns.len() })
+    let Translator { plan, options, patterns, size, .. } = translator;
+    Some(Translation { schema, plan, options, patterns: patterns.len(), size })
 }
 
 struct Translator<'a> {
@@ -59,13 +65,14 @@ struct Translator<'a> {
     ref_stands_alone: bool,
     options: ValidationOptions<'static>,
     plan: Plan,
-    /// The node of each JSON pointer that a `$ref` names, and those not yet translated.
-    targets: HashMap<String, usize>,
+    /// The node of each subschema that a `$ref` names, however it is spelled, and those not yet translated.
+    targets: HashMap<*const Value, usize>,
     pending: Vec<(usize, &'a Value)>,
     /// Whether each pattern seen can be matched in linear time.
     patterns: HashMap<&'a str, bool>,
     /// Counts the places that may accept more than the original. Under `not` or `if` that would reject more.
     loosened: usize,
+    size: usize,
 }
 
 impl<'a> Translator<'a> {
@@ -75,14 +82,20 @@ impl<'a> Translator<'a> {
         (index < MAX_NODES).then_some(index)
     }
 
+    fn grow(&mut self, size: usize) -> Option<()> {
+        self.size += size;
+        (self.size <= MAX_SIZE).then_some(())
+    }
+
     fn target(&mut self, reference: &str) -> Option<usize> {
         let pointer = percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
-        if let Some(&node) = self.targets.get(pointer.as_ref()) {
+        let source = self.root.pointer(&pointer)?;
+        if let Some(&node) = self.targets.get(&std::ptr::from_ref(source)) {
             return Some(node);
         }
         let node = self.reserve()?;
-        self.pending.push((node, self.root.pointer(&pointer)?));
-        self.targets.insert(pointer.into_owned(), node);
+        self.pending.push((node, source));
+        self.targets.insert(source, node);
         Some(node)
     }
 
@@ -157,7 +170,10 @@ impl<'a> Translator<'a> {
             "uniqueItems" => node.reads_whole_value = true,
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" | "multipleOf" => {}
             "minItems" | "maxItems" | "minProperties" | "maxProperties" | "minContains" => {}
-            "pattern" if self.is_linear(value.as_str()?) => node.string_passes += passes(value.as_str()?),
+            "pattern" if self.is_linear(value.as_str()?) => {
+                node.steps += value.as_str()?.len() / BYTES_PER_STEP;
+                node.string_passes += passes(value.as_str()?);
+            }
             "pattern" | "format" | "maxContains" | "unevaluatedProperties" | "unevaluatedItems" => {
                 self.loosened += 1;
                 return Some(());
@@ -198,6 +214,13 @@ impl<'a> Translator<'a> {
                 ("anyOf", self.children(value, depth, &mut node.alternatives)?)
             }
             "not" | "if" => match self.exact_child(value, depth, &mut node.in_place) {
+                Some(translated) if keyword == "not" => {
+                    // The validator keeps a copy of it, and so does each of its errors.
+                    let copy = size(&translated);
+                    self.grow(copy)?;
+                    node.steps += copy;
+                    (keyword, translated)
+                }
                 Some(translated) => (keyword, translated),
                 None => {
                     self.loosened += 1;
@@ -280,13 +303,19 @@ fn lower_case(types: &Value) -> Value {
     }
 }
 
+/// One for each value, and more for long strings and long paths: the validator keeps the path of every keyword.
 fn size(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(size).sum::<usize>(),
-        Value::Object(fields) => 1 + fields.values().map(size).sum::<usize>(),
-        Value::String(text) => 1 + text.len() / 64,
-        _ => 1,
-    }
+    size_under(value, 0)
+}
+
+fn size_under(value: &Value, path_bytes: usize) -> usize {
+    let contents = match value {
+        Value::Array(items) => items.iter().map(|item| size_under(item, path_bytes)).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, field)| size_under(field, path_bytes + key.len())).sum(),
+        Value::String(text) => text.len() / BYTES_PER_STEP,
+        _ => 0,
+    };
+    1 + path_bytes / BYTES_PER_STEP + contents
 }
 
 /// At worst a match visits every state at every byte, and counted repeats multiply the states.
