@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use futures_util::future::join_all;
 use http::StatusCode;
 
+use super::Exit;
 use super::direct::Direct;
-use super::{Exit, print, printable, progress_bar};
+use super::terminal::{print, printable, progress_bar};
 use crate::config::{self, Config, Sources};
 use crate::cost::{By, Ledger, Query};
 use crate::dialect::fault::{self, Fault};
@@ -37,13 +38,16 @@ pub struct Arguments {
     model: Vec<String>,
 }
 
-/// What was checked, and what was found or what to do about it.
-struct Finding(String, Result<String, String>);
+struct Finding {
+    subject: String,
+    /// What was found, or what is wrong and what to do about it.
+    result: Result<String, String>,
+}
 
 pub async fn run(arguments: &Arguments, sources: &Sources) -> Exit {
     let config = config::load(sources)?;
     let origin = config.file.as_ref().map_or("flags and defaults".into(), |file| format!("`{}`", file.display()));
-    let mut findings = vec![Finding("configuration".into(), Ok(format!("read from {origin}")))];
+    let mut findings = vec![Finding { subject: "configuration".into(), result: Ok(format!("read from {origin}")) }];
     if !arguments.offline {
         let routes = Routes::new(&config, None);
         let bar = progress_bar(routes.upstreams.len(), "Asking the upstreams");
@@ -58,7 +62,7 @@ pub async fn run(arguments: &Arguments, sources: &Sources) -> Exit {
         findings.extend(check_redis(&config).await);
     }
     let mut report = String::new();
-    for Finding(subject, result) in &findings {
+    for Finding { subject, result } in &findings {
         let (word, detail) = result.as_ref().map_or_else(|problem| ("FAILED", problem), |detail| ("ok", detail));
         let _ = writeln!(report, "{word:7} {subject}: {}", detail.replace('\n', "\n        "));
     }
@@ -66,7 +70,7 @@ pub async fn run(arguments: &Arguments, sources: &Sources) -> Exit {
         let _ = writeln!(report, "warning {warning}");
     }
     print(report.as_bytes())?;
-    Ok(if findings.iter().all(|finding| finding.1.is_ok()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if findings.iter().all(|finding| finding.result.is_ok()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// The key that a program here would bring. It is tried only on the provider that it is named for.
@@ -116,25 +120,32 @@ async fn check_upstream(
             }
             None => format!("answers; callers bring their own keys, so no key or model name was checked\n{NEEDS_KEY}"),
         });
-        findings.push(Finding(format!("upstream `{}` ({}){which}", upstream.name, upstream.settings.url), result));
+        let subject = format!("upstream `{}` ({}){which}", upstream.name, upstream.settings.url);
+        findings.push(Finding { subject, result });
     }
     // Ollama lists `name:latest` and Gemini `models/name`, and both take the name alone.
     let bare = |name: &String| name.trim_start_matches("models/").trim_end_matches(":latest").to_owned();
     offered.extend(offered.iter().map(bare).collect::<Vec<_>>());
+    // With no list, only the models that were asked about are reported as unchecked.
     for name in wanted.into_iter().filter(|name| !offered.is_empty() || named.iter().any(|other| other == name)) {
-        let nearest = printable(config::nearest(name, offered.iter().map(String::as_str)).unwrap_or_default());
-        let result = match offered.iter().find(|other| other.eq_ignore_ascii_case(name)) {
-            _ if offered.is_empty() => Err(format!("cannot be checked without the list of `{}`", upstream.name)),
-            _ if offered.contains(name) => Ok(format!("listed by `{}`", upstream.name)),
-            Some(spelling) => Ok(format!("listed by `{}` as `{spelling}`, which the gateway will find", upstream.name)),
-            None => Err(format!(
-                "not in the list of `{}`\nhint: did you mean `{nearest}`? Or set the model's `upstream`",
-                upstream.name
-            )),
-        };
-        findings.push(Finding(format!("model `{name}`"), result));
+        findings.push(Finding { subject: format!("model `{name}`"), result: look_up(name, &offered, &upstream.name) });
     }
     findings
+}
+
+fn look_up(model: &str, offered: &BTreeSet<String>, upstream: &str) -> Result<String, String> {
+    if offered.contains(model) {
+        return Ok(format!("listed by `{upstream}`"));
+    }
+    if let Some(spelling) = offered.iter().find(|other| other.eq_ignore_ascii_case(model)) {
+        return Ok(format!("listed by `{upstream}` as `{spelling}`, which the gateway will find"));
+    }
+    Err(match config::nearest(model, offered.iter().map(String::as_str)).map(printable) {
+        Some(nearest) => {
+            format!("not in the list of `{upstream}`\nhint: did you mean `{nearest}`? Or set the model's `upstream`")
+        }
+        None => format!("cannot be checked without the list of `{upstream}`"),
+    })
 }
 
 /// `None` if the upstream wants a key and there is none to try.
@@ -171,7 +182,8 @@ async fn list_models(direct: Direct<'_>) -> Result<Option<Vec<String>>, String> 
         Fault::NoCredit => format!("the account is out of credit ({said})\nhint: add credit, or use another key"),
         fault if is_refused || fault == Fault::BadKey => {
             format!(
-                "the key was refused ({status}: {said})\nhint: check that it is whole, current and this provider's; Azure needs `auth = \"api-key\"`"
+                "the key was refused ({status}: {said})\nhint: check that it is whole, current and this provider's; \
+                 Azure needs `auth = \"api-key\"`"
             )
         }
         _ if status.is_redirection() => {
@@ -179,7 +191,8 @@ async fn list_models(direct: Direct<'_>) -> Result<Option<Vec<String>>, String> 
         }
         _ if status.is_success() || status == StatusCode::NOT_FOUND => {
             format!(
-                "has no model list at that URL ({status})\nhint: set `url` to what your app had as `base_url`, which usually ends in `/v1`"
+                "has no model list at that URL ({status})\nhint: set `url` to what your app had as `base_url`, \
+                 which usually ends in `/v1`"
             )
         }
         _ => format!("answered {status} ({said})\nhint: the provider may be down; try again in a moment"),
@@ -192,5 +205,6 @@ async fn check_redis(config: &Config) -> Option<Finding> {
         let ledger = Ledger::start(Store::open(&config.store).await?, config.spending.clone());
         ledger.report(&Query { by: By::Day, from: Some(ledger.today()), to: None }).await
     };
-    Some(Finding("store".into(), read.await.map(|_| "Redis answers".into()).map_err(|error| error.to_string())))
+    let result = read.await.map(|_| "Redis answers".into()).map_err(|error| error.to_string());
+    Some(Finding { subject: "store".into(), result })
 }

@@ -8,6 +8,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use tokio::time::timeout;
 
 use super::Stop;
+use super::terminal::printable;
 use crate::config::{self, Auth};
 use crate::layers::upstream::unreachable;
 use crate::upstream::{ReplyBody, Upstream};
@@ -79,9 +80,11 @@ impl Direct<'_> {
     /// An error's words, fit to print.
     pub fn quote(self, body: &[u8]) -> String {
         let message = crate::dialect::fault::message(body);
-        super::printable(
-            &self.key.map_or_else(|| message.clone(), |key| message.replace(&key.to_lowercase(), "[redacted]")),
-        )
+        match self.key {
+            // The message has been put in lower case.
+            Some(key) => printable(&message.replace(&key.to_lowercase(), "[redacted]")),
+            None => printable(&message),
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::{Exit, Stop, print, tell};
+use super::terminal::{print, tell};
+use super::{Exit, Stop};
 use crate::config::{self, Sources};
 use crate::context::Indexes;
 use crate::dialect::{self, ANTHROPIC, CHAT, Payload, RESPONSES};
@@ -38,6 +39,7 @@ enum DialectName {
 }
 
 pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
+    // Nothing is stored, so there need be no home directory.
     let mut config = config::load(&Sources { data_dir: Some(PathBuf::new()), ..sources.clone() })?;
     config.context.max_input_tokens =
         arguments.max_input_tokens.map(|most| most as usize).or(config.context.max_input_tokens);
@@ -50,7 +52,8 @@ pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
     };
     let count = |payload: &Payload| dialect.transcript(&payload.bytes).map_or(0, |transcript| transcript.size().0);
     if dialect.transcript(&payload.bytes).is_none() {
-        let hint = "hint: save the whole body of a request, with its `messages` or `input`; history that is stored upstream cannot be fitted";
+        let hint = "hint: save the whole body of a request, with its `messages` or `input`; \
+                    history that is stored upstream cannot be fitted";
         return Err(Stop::Misused(format!("`{}` holds no conversation\n{hint}", arguments.file.display())));
     }
     let model = Routes::new(&config, None).model(payload.model()).cloned();

@@ -6,13 +6,14 @@ mod demo;
 mod direct;
 mod fit;
 mod health;
+mod help;
 #[cfg(test)]
 mod reference;
 mod run;
 mod serve;
+mod terminal;
 mod usage;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -35,7 +36,7 @@ Examples:
 /// With no command it serves. It waits out rate limits, retries failures, fits conversations that are too long, repairs
 /// tool calls, never pays twice for one request, and shows what each agent costs.
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES)]
+#[command(version, after_help = EXAMPLES, mut_subcommands = help::tailor)]
 struct Cli {
     #[command(flatten)]
     serving: Serving,
@@ -134,24 +135,12 @@ pub fn main() -> ExitCode {
     let Serving { config, listen, upstream, data_dir, .. } = serving;
     let sources =
         Sources { config, listen, upstream, data_dir, environment: environment.collect(), wraps_program: false };
-    let exit =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Stop::failed).and_then(|runtime| {
-            let exit = runtime.block_on(async {
-                match command {
-                    None => serve::run(sources).await,
-                    Some(Command::Run(arguments)) => run::run(arguments, sources).await,
-                    Some(Command::Check(arguments)) => check::run(&arguments, &sources).await,
-                    Some(Command::Demo) => demo::run(&sources).await,
-                    Some(Command::Bench(arguments)) => bench::run(arguments, &sources).await,
-                    Some(Command::Health) => health::run(&sources).await,
-                    Some(Command::Completions { shell }) => completions(shell),
-                    Some(Command::Fit(arguments)) => fit::run(&arguments, &sources),
-                    Some(Command::Usage(arguments)) => usage::run(arguments, &sources).await,
-                }
-            });
-            runtime.shutdown_background();
-            exit
-        });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let exit = runtime.map_err(Stop::failed).and_then(|runtime| {
+        let exit = runtime.block_on(dispatch(command, sources));
+        runtime.shutdown_background();
+        exit
+    });
     spans::finish();
     log::flush();
     exit.unwrap_or_else(|stop| {
@@ -159,46 +148,27 @@ pub fn main() -> ExitCode {
             Stop::Misused(message) => (2, message),
             Stop::Failed(message) => (1, message),
         };
-        tell(&format!("{} {message}", paint("1;31", "error:")));
+        terminal::tell_error(&message);
         ExitCode::from(code)
     })
+}
+
+async fn dispatch(command: Option<Command>, sources: Sources) -> Exit {
+    match command {
+        None => serve::run(sources).await,
+        Some(Command::Run(arguments)) => run::run(arguments, sources).await,
+        Some(Command::Check(arguments)) => check::run(&arguments, &sources).await,
+        Some(Command::Demo) => demo::run(&sources).await,
+        Some(Command::Fit(arguments)) => fit::run(&arguments, &sources),
+        Some(Command::Usage(arguments)) => usage::run(arguments, &sources).await,
+        Some(Command::Bench(arguments)) => bench::run(arguments, &sources).await,
+        Some(Command::Health) => health::run(&sources).await,
+        Some(Command::Completions { shell }) => completions(shell),
+    }
 }
 
 fn completions(shell: clap_complete::Shell) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);
-    print(&script).map(|()| ExitCode::SUCCESS)
-}
-
-/// Shown on standard error, if that is a terminal.
-fn progress_bar(steps: usize, doing: &'static str) -> indicatif::ProgressBar {
-    let style = indicatif::ProgressStyle::with_template("{spinner} {msg} {wide_bar} {pos}/{len} {elapsed}");
-    let bar =
-        indicatif::ProgressBar::new(steps as u64).with_message(doing).with_finish(indicatif::ProgressFinish::AndClear);
-    style.into_iter().for_each(|style| bar.set_style(style));
-    bar.enable_steady_tick(std::time::Duration::from_millis(120));
-    bar
-}
-
-/// Text from an upstream or a caller, with nothing in it that could steer a terminal.
-fn printable(text: &str) -> String {
-    text.chars().take(300).map(|character| if character.is_control() { ' ' } else { character }).collect()
-}
-
-/// Writes data to standard output. A reader that has left, such as `head`, is no error.
-fn print(data: &[u8]) -> Result<(), Stop> {
-    match std::io::stdout().write_all(data).and_then(|()| std::io::stdout().flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Stop::failed(error)),
-        _ => Ok(()),
-    }
-}
-
-/// Writes a line for people to standard error.
-fn tell(line: &str) {
-    drop(writeln!(std::io::stderr(), "{line}"));
-}
-
-/// `text` in an ANSI style, if standard error takes colour.
-fn paint(style: &str, text: &str) -> String {
-    if log::colour_allowed() { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
+    terminal::print(&script).map(|()| ExitCode::SUCCESS)
 }

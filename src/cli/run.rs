@@ -8,8 +8,10 @@ use std::process::{ExitCode, ExitStatus};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::{Exit, Stop, paint, printable, tell};
+use super::terminal::{BOLD, paint, printable, tell, tell_error};
+use super::{Exit, Stop};
 use crate::config::{self, Sources};
 use crate::server::Server;
 use crate::telemetry::Metrics;
@@ -23,8 +25,7 @@ const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal:
 /// Run a program through the gateway, unchanged, and end with a summary
 ///
 /// The program gets OPENAI_BASE_URL and ANTHROPIC_BASE_URL; their old values become the upstreams unless one is
-/// configured. The gateway takes a free port unless --listen is given, and a configuration file is read
-/// only if --config or OUTRIGGER_CONFIG names it.
+/// configured.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -37,7 +38,7 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
     sources.wraps_program = true;
     sources.listen.get_or_insert_with(|| "127.0.0.1:0".into());
     let server = Server::start(config::load(&sources)?).await.map_err(Stop::failed)?;
-    let mut signals = listen()?;
+    let mut signals = catch_signals()?;
     let (program, rest) =
         arguments.command.split_first().ok_or_else(|| Stop::Misused("name a program to run".into()))?;
     let child = Command::new(program).args(rest).envs(environment(&server.url(), &sources)).spawn();
@@ -45,7 +46,7 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
         Ok(child) => exit_code(wait(child, &mut signals).await.map_err(Stop::failed)?),
         Err(error) => {
             server.shut_down(async {}).await;
-            tell(&format!("{} cannot run `{}`: {error}", paint("1;31", "error:"), program.display()));
+            tell_error(&format!("cannot run `{}`: {error}", program.display()));
             // As a shell would.
             return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
         }
@@ -70,8 +71,8 @@ fn environment(url: &str, sources: &Sources) -> Vec<(&'static str, String)> {
     variables
 }
 
-fn listen() -> Result<tokio::sync::mpsc::UnboundedReceiver<Signal>, Stop> {
-    let (sender, received) = tokio::sync::mpsc::unbounded_channel();
+fn catch_signals() -> Result<UnboundedReceiver<Signal>, Stop> {
+    let (sender, received) = unbounded_channel();
     for kind in PASSED_ON {
         let (mut stream, sender) = (signal(SignalKind::from_raw(kind.as_raw())).map_err(Stop::failed)?, sender.clone());
         tokio::spawn(async move { while stream.recv().await.is_some() && sender.send(kind).is_ok() {} });
@@ -79,10 +80,7 @@ fn listen() -> Result<tokio::sync::mpsc::UnboundedReceiver<Signal>, Stop> {
     Ok(received)
 }
 
-async fn wait(
-    mut child: Child,
-    signals: &mut tokio::sync::mpsc::UnboundedReceiver<Signal>,
-) -> std::io::Result<ExitStatus> {
+async fn wait(mut child: Child, signals: &mut UnboundedReceiver<Signal>) -> std::io::Result<ExitStatus> {
     let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
     loop {
         tokio::select! {
@@ -107,12 +105,12 @@ fn exit_code(status: ExitStatus) -> u8 {
 }
 
 fn summary(metrics: &Metrics) -> String {
-    let (totals, title) = (metrics.totals(), paint("1", "Outrigger:"));
+    let (totals, title) = (metrics.totals(), paint(BOLD, "Outrigger:"));
     if totals.requests == 0 {
         return format!(
             "\n{title} no call came through the gateway. The program probably sets its own `base_url`.\n\
-             hint: remove that, or have it read `OPENAI_BASE_URL` (`ANTHROPIC_BASE_URL` for Anthropic's SDKs), and pass \
-             the old value as `--upstream URL`"
+             hint: remove that, or have it read `OPENAI_BASE_URL` (`ANTHROPIC_BASE_URL` for Anthropic's SDKs), and \
+             pass the old value as `--upstream URL`"
         );
     }
     let count = |number: u64, one: &str, many: &str| format!("{number} {}", if number == 1 { one } else { many });

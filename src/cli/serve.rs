@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use super::{Exit, Stop, paint, tell};
+use super::terminal::{BOLD, paint, tell};
+use super::{Exit, Stop};
 use crate::config::{self, Sources};
 use crate::server::Server;
 use crate::telemetry::log;
@@ -46,9 +47,9 @@ impl StopSignals {
 pub fn greet(server: &Server) {
     let (url, stack) = (server.url(), server.gateway.stack.load());
     let upstreams: Vec<_> = stack.config.upstreams.iter().map(|upstream| upstream.url.to_string()).collect();
-    let (version, upstreams) = (env!("CARGO_PKG_VERSION"), upstreams.join(", "));
+    let (version, upstreams, base_url) = (env!("CARGO_PKG_VERSION"), upstreams.join(", "), format!("{url}/v1"));
     if log::format() == log::Format::Json {
-        return tracing::info!(version, listen = %server.address, base_url = format!("{url}/v1"), upstreams, "listening");
+        return tracing::info!(version, listen = %server.address, base_url, upstreams, "listening");
     }
     log::flush();
     tell(&format!(
@@ -56,6 +57,6 @@ pub fn greet(server: &Server) {
          Change one line in your app:\n\n    {}\n\n\
          Anthropic's SDKs take it without the /v1. The console is at {url}/console\n",
         server.address,
-        paint("1", &format!("base_url=\"{url}/v1\"")),
+        paint(BOLD, &format!("base_url=\"{base_url}\"")),
     ));
 }

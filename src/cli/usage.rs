@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use jiff::civil::Date;
 
-use super::{Exit, Stop, print};
+use super::terminal::print;
+use super::{Exit, Stop};
 use crate::config::{self, Sources};
 use crate::cost::{By, Ledger, Query};
 use crate::store::{Location, Store};
@@ -46,10 +47,10 @@ fn date(text: &str) -> Result<Date, &'static str> {
 pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     let Arguments { by, format, from, to } = arguments;
     let config = config::load(sources)?;
+    if from.zip(to).is_some_and(|(from, to)| from > to) {
+        return Err(Stop::Misused("`--from` is after `--to`; swap them".into()));
+    }
     match &config.store.location {
-        _ if from.zip(to).is_some_and(|(from, to)| from > to) => {
-            return Err(Stop::Misused("`--from` is after `--to`; swap them".into()));
-        }
         Location::Memory => {
             return Err(Stop::failed(
                 "the `memory` store keeps no ledger on disk\nhint: ask the running gateway, at `/admin/usage`",

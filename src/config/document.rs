@@ -46,14 +46,7 @@ impl Document {
             // The parser's own rendering quotes the line, which may hold a key.
             let at = self.text.floor_char_boundary(error.span().map_or(0, |span| span.start));
             let line = self.text.lines().nth(self.line(at) - 1).unwrap_or_default();
-            let hint = match () {
-                () if line.contains(['“', '”', '‘', '’', '＝', '，', '：', '【', '】', '［', '\u{3000}', '\u{a0}']) => {
-                    "the line has a curly quote, or a full-width or non-breaking character; retype it in plain ASCII"
-                }
-                () if line.contains('\\') => "write a Windows path in single quotes, as in 'C:\\tools'",
-                () if error.message().contains("duplicate") => "each key and table may appear once",
-                () => "the file is TOML: `key = \"value\"` under a `[table]`, with text, durations and sizes in quotes",
-            };
+            let hint = syntax_hint(line, error.message());
             ConfigError(format!("{}: {}\nhint: {hint}", self.place(at), error.message().trim()))
         })
     }
@@ -64,5 +57,17 @@ impl Document {
 
     fn line(&self, offset: usize) -> usize {
         self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
+    }
+}
+
+fn syntax_hint(line: &str, message: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’', '＝', '，', '：', '【', '】', '［', '\u{3000}', '\u{a0}']) {
+        "the line has a curly quote, or a full-width or non-breaking character; retype it in plain ASCII"
+    } else if line.contains('\\') {
+        "write a Windows path in single quotes, as in 'C:\\tools'"
+    } else if message.contains("duplicate") {
+        "each key and table may appear once"
+    } else {
+        "the file is TOML: `key = \"value\"` under a `[table]`, with text, durations and sizes in quotes"
     }
 }

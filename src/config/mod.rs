@@ -5,6 +5,7 @@ mod document;
 mod keys;
 mod read;
 mod section;
+mod sources;
 mod value;
 
 use std::collections::HashMap;
@@ -16,7 +17,8 @@ pub use base_url::{BaseUrl, is_loopback_host};
 #[cfg(test)]
 pub use keys::KEYS;
 pub use keys::nearest;
-pub use read::{Sources, from_text, listen_address, load};
+pub use read::{from_text, listen_address, load};
+pub use sources::Sources;
 
 use crate::{cost, mcp, pacing, store};
 
@@ -25,8 +27,10 @@ use crate::{cost, mcp, pacing, store};
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
+type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
 /// A key or password. It has no `Display`, and its `Debug` shows nothing.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Secret(String);
 
 impl Secret {

@@ -4,14 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::document::Document;
 use super::value::{self, Value};
-use super::{ConfigError, keys};
-
-type Result<T> = std::result::Result<T, ConfigError>;
+use super::{ConfigError, Result, keys};
 
 pub struct Section<'a> {
     document: &'a Document,
@@ -21,7 +18,16 @@ pub struct Section<'a> {
     shape: String,
     offset: usize,
     /// In the file's order.
-    entries: Vec<(&'a str, usize, &'a Spanned<DeValue<'a>>)>,
+    entries: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    /// As the user wrote it.
+    name: &'a str,
+    /// Of the name, in the file.
+    offset: usize,
+    value: &'a DeValue<'a>,
 }
 
 impl<'a> Section<'a> {
@@ -54,15 +60,12 @@ impl<'a> Section<'a> {
     /// A table of tables that the user names.
     pub fn named(&self, key: &str) -> Result<Vec<(String, Self)>> {
         let parent = self.child(key, self.find(key), key)?;
-        let child = |&(name, offset, value): &(&str, usize, &'a Spanned<DeValue<'a>>)| {
-            if !value.get_ref().is_table() {
-                return Err(parent.error_at(
-                    offset,
-                    name,
-                    format!("needs a table with a name of your choice around it, as in `[{key}.main]`"),
-                ));
+        let child = |&entry: &Entry<'a>| {
+            if !entry.value.is_table() {
+                let problem = format!("needs a table with a name of your choice around it, as in `[{key}.main]`");
+                return Err(parent.error_at(entry.offset, entry.name, problem));
             }
-            Ok((name.to_owned(), parent.child(name, Some((offset, value)), "NAME")?.with_known_keys()?))
+            Ok((entry.name.to_owned(), parent.child(entry.name, Some(entry), "NAME")?.with_known_keys()?))
         };
         parent.entries.iter().map(child).collect()
     }
@@ -70,8 +73,8 @@ impl<'a> Section<'a> {
     /// A table of strings under any names.
     pub fn strings(&self, key: &str) -> Result<BTreeMap<String, String>> {
         let table = self.child(key, self.find(key), key)?;
-        let read = |&(name, offset, value): &(&str, usize, &Spanned<DeValue>)| {
-            let text = String::read(value.get_ref(), self.environment);
+        let read = |&Entry { name, offset, value }| {
+            let text = String::read(value, self.environment);
             Ok((name.to_owned(), text.map_err(|problem| table.error_at(offset, name, problem))?))
         };
         table.entries.iter().map(read).collect()
@@ -82,8 +85,8 @@ impl<'a> Section<'a> {
     }
 
     pub fn get<T: Value>(&self, key: &str) -> Result<Option<T>> {
-        let read = |(_, value): (usize, &Spanned<DeValue>)| T::read(value.get_ref(), self.environment);
-        self.find(key).map(read).transpose().map_err(|problem| self.error(key, problem))
+        let value = self.find(key).map(|entry| T::read(entry.value, self.environment));
+        value.transpose().map_err(|problem| self.error(key, problem))
     }
 
     pub fn or<T: Value>(&self, key: &str, default: T) -> Result<T> {
@@ -118,52 +121,43 @@ impl<'a> Section<'a> {
 
     /// `problem` continues a sentence that starts with the key.
     pub fn error(&self, key: &str, problem: impl Display) -> ConfigError {
-        self.error_at(self.find(key).map_or(self.offset, |(offset, _)| offset), key, problem)
+        self.error_at(self.find(key).map_or(self.offset, |entry| entry.offset), key, problem)
     }
 
     fn error_at(&self, offset: usize, key: &str, problem: impl Display) -> ConfigError {
         ConfigError(format!("{}: `{}` {problem}", self.document.place(offset), join(&self.path, key)))
     }
 
-    fn find(&self, key: &str) -> Option<(usize, &'a Spanned<DeValue<'a>>)> {
-        self.entries.iter().find(|(name, ..)| value::normalise(name) == key).map(|&(_, offset, value)| (offset, value))
+    fn find(&self, key: &str) -> Option<Entry<'a>> {
+        self.entries.iter().find(|entry| value::normalise(entry.name) == key).copied()
     }
 
-    fn child(&self, name: &str, found: Option<(usize, &'a Spanned<DeValue<'a>>)>, shape: &str) -> Result<Self> {
+    fn child(&self, name: &str, found: Option<Entry<'a>>, shape: &str) -> Result<Self> {
         let path = join(&self.path, name);
-        let entries = match found.map(|(offset, value)| (offset, value.get_ref())) {
-            Some((_, DeValue::Table(table))) => entries(table),
-            Some((offset, _)) => return Err(self.error_at(offset, name, format!("must be a table, as in `[{path}]`"))),
+        let offset = found.map_or(self.offset, |entry| entry.offset);
+        let entries = match found.map(|entry| entry.value) {
+            Some(DeValue::Table(table)) => entries(table),
+            Some(_) => return Err(self.error_at(offset, name, format!("must be a table, as in `[{path}]`"))),
             None => Vec::new(),
         };
-        let offset = found.map_or(self.offset, |(offset, _)| offset);
-        Ok(Self {
-            document: self.document,
-            environment: self.environment,
-            path,
-            shape: join(&self.shape, shape),
-            offset,
-            entries,
-        })
+        Ok(Self { path, shape: join(&self.shape, shape), offset, entries, ..*self })
     }
 
     fn with_known_keys(self) -> Result<Self> {
         let valid = keys::of(&self.shape);
-        for &(name, offset, value) in &self.entries {
+        for &Entry { name, offset, value } in &self.entries {
             let key = value::normalise(name);
             if !valid.contains(&key.as_str()) {
                 let advice = match self.path.split_once('.') {
                     // The dot in `[models.gpt-4.1]` opens a table named `1`.
-                    Some((table, start))
-                        if value.get_ref().is_table() && self.shape.ends_with("NAME") && key != "prices" =>
-                    {
+                    Some((table, start)) if value.is_table() && self.shape.ends_with("NAME") && key != "prices" => {
                         format!("if the dot is part of a name, quote it: `[{table}.\"{start}.{name}\"]`")
                     }
                     _ => keys::advice(&self.shape, &key),
                 };
                 return Err(self.error_at(offset, name, format!("is not a setting\nhint: {advice}")));
             }
-            if self.find(&key).is_some_and(|(first, _)| first != offset) {
+            if self.find(&key).is_some_and(|first| first.offset != offset) {
                 return Err(self.error_at(offset, name, "is given twice in different spellings; keep one"));
             }
         }
@@ -171,9 +165,14 @@ impl<'a> Section<'a> {
     }
 }
 
-fn entries<'a>(table: &'a DeTable<'a>) -> Vec<(&'a str, usize, &'a Spanned<DeValue<'a>>)> {
-    let mut entries: Vec<_> = table.iter().map(|(key, value)| (&**key.get_ref(), key.span().start, value)).collect();
-    entries.sort_by_key(|(_, offset, _)| *offset);
+fn entries<'a>(table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+    let entries = table.iter().map(|(key, value)| Entry {
+        name: key.get_ref(),
+        offset: key.span().start,
+        value: value.get_ref(),
+    });
+    let mut entries: Vec<_> = entries.collect();
+    entries.sort_by_key(|entry| entry.offset);
     entries
 }
 

@@ -23,6 +23,8 @@ fn an_error_names_the_key_the_line_and_the_fix() {
         ("[upstreams.a]\nurl = 'http://localhost:8484/v1'", ["`a`", "itself", "base_url"]),
         ("[models.gpt-4.1]\nchunk_tags = true", ["line 1", "quote it", "[models.\"gpt-4.1\"]"]),
         ("[models.m]\nupstream = 'opnai'", ["line 2", "models.m.upstream", "`openai`"]),
+        ("[clients.a]\nkey = 'k'\n[clients.b]\nkey = 'k'", ["line 4", "clients.b.key", "client `a`"]),
+        ("[store]\nurl = 'sqlite://a.db'", ["line 2", "store.url", "leave it out"]),
         ("[context]\nmode = “fit”", ["line 2", "curly quote", "ASCII"]),
         ("[server]\nlisten = '0.0.0.0:1'\n[mcp.a]\ncommand = ['x']", ["0.0.0.0:1", "clients", "allow_anonymous"]),
     ];
@@ -56,7 +58,8 @@ fn a_file_reads_the_same_however_it_was_saved() {
 
 #[test]
 fn flags_beat_the_environment_which_beats_the_file() {
-    let text = "[server]\nlisten = '127.0.0.1:1'\n[upstreams.a]\nurl = 'http://a'\n[upstreams.b]\nurl = 'http://b'\ndefault = true";
+    let text = "[server]\nlisten = '127.0.0.1:1'\n[upstreams.a]\nurl = 'http://a'\n\
+                [upstreams.b]\nurl = 'http://b'\ndefault = true";
     let mut sources = sources(&[
         ("OUTRIGGER_LISTEN", "127.0.0.1:2"),
         ("OUTRIGGER_UPSTREAM", "http://env"),
@@ -79,6 +82,15 @@ fn with_nothing_set_each_provider_gets_its_own_routes() {
     let urls: Vec<_> = config.upstreams.iter().map(|upstream| upstream.url.to_string()).collect();
     assert_eq!(urls, ["https://api.openai.com/v1", "https://api.anthropic.com"]);
     assert!(config.upstream_by_route);
+}
+
+#[test]
+fn with_no_upstream_named_each_key_goes_to_its_own_provider_once() {
+    for list in ["sk-a, sk-ant-b, sk-a", "sk-ant-b,sk-a"] {
+        let config = read("", &sources(&[("OUTRIGGER_UPSTREAM_KEY", list)])).unwrap();
+        let keys = |at: usize| config.upstreams[at].api_keys.iter().map(Secret::expose).collect::<Vec<_>>();
+        assert_eq!([keys(0), keys(1)], [["sk-a"], ["sk-ant-b"]], "{list}");
+    }
 }
 
 #[test]

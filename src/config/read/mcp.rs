@@ -17,7 +17,8 @@ fn server(name: String, section: &Section) -> Result<Settings> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     if !is_plain || name.is_empty() || name.contains("__") || name.ends_with('_') {
         return Err(ConfigError(format!(
-            "{}: the name of `[mcp.{name}]` becomes part of tool names\nhint: use letters, digits, `-` and single `_` between them",
+            "{}: the name of `[mcp.{name}]` becomes part of tool names\n\
+             hint: use letters, digits, `-` and single `_` between them",
             section.place()
         )));
     }

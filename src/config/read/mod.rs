@@ -15,53 +15,12 @@ use bytesize::ByteSize;
 
 use super::document::Document;
 use super::section::Section;
-use super::value::Value;
-use super::{Client, Config, ConfigError, Context, ContextMode, GuardMode, Idempotency, Retry, Secret, Server};
+use super::{
+    Client, Config, ConfigError, Context, ContextMode, GuardMode, Idempotency, Result, Retry, Secret, Server, Sources,
+};
 use crate::store;
 
-type Result<T> = std::result::Result<T, ConfigError>;
-
-const DEFAULT_FILE: &str = "outrigger.toml";
 const TOKEN_COUNTS: RangeInclusive<usize> = 1..=1_000_000_000;
-
-/// Everything that a configuration is made from. A flag that is `None` falls back on its environment variable.
-#[derive(Clone, Default)]
-pub struct Sources {
-    pub config: Option<PathBuf>,
-    pub listen: Option<String>,
-    pub upstream: Option<String>,
-    pub data_dir: Option<PathBuf>,
-    pub environment: HashMap<String, String>,
-    /// For a wrapped program: leave `./outrigger.toml` alone, and take the program's base URLs as the upstreams.
-    pub wraps_program: bool,
-}
-
-impl Sources {
-    /// An empty variable counts as unset, as compose files leave them.
-    pub fn variable(&self, name: &str) -> Option<&str> {
-        self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-
-    pub fn setting<T: Value>(&self, flag: Option<(&str, &Option<String>)>, variable: &str) -> Result<Option<T>> {
-        let flag = flag.and_then(|(name, value)| Some((name, value.as_deref()?)));
-        let parse = |(name, text)| T::parse(text).map_err(|problem| ConfigError(format!("`{name}` {problem}")));
-        flag.or_else(|| Some((variable, self.variable(variable)?))).map(parse).transpose()
-    }
-
-    fn file(&self) -> Option<PathBuf> {
-        let default = || Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !self.wraps_program && path.exists());
-        self.config.clone().or_else(|| self.variable("OUTRIGGER_CONFIG").map(PathBuf::from)).or_else(default)
-    }
-
-    fn data_dir(&self) -> Result<PathBuf> {
-        let path = |name| self.variable(name).map(PathBuf::from);
-        let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
-        let per_user = || Some(path("XDG_DATA_HOME").or_else(|| Some(path("HOME")?.join(in_home)))?.join("outrigger"));
-        self.data_dir.clone().or_else(|| path("OUTRIGGER_DATA_DIR")).or_else(per_user).ok_or_else(|| {
-            ConfigError("there is no home directory to keep data in\nhint: pass `--data-dir DIR`, or set `store.url = \"memory\"`".into())
-        })
-    }
-}
 
 pub fn load(sources: &Sources) -> Result<Config> {
     let file = sources.file();
@@ -77,7 +36,7 @@ pub fn listen_address(sources: &Sources) -> Result<SocketAddr> {
 }
 
 fn listen(section: &Section, sources: &Sources) -> Result<SocketAddr> {
-    match sources.setting(Some(("--listen", &sources.listen)), "OUTRIGGER_LISTEN")? {
+    match sources.listen()? {
         Some(address) => Ok(address),
         None => section.or("listen", SocketAddr::from(([127, 0, 0, 1], 8484))),
     }
@@ -168,25 +127,21 @@ fn server(section: &Section, sources: &Sources) -> Result<Server> {
         max_buffered: max_buffered as usize,
         read_timeout: timeout(section, "read_timeout", 30)?,
         shutdown_grace: section.or("shutdown_grace", Duration::from_secs(60))?,
-        admin_key: sources.setting(None, "OUTRIGGER_ADMIN_KEY")?.or(section.get("admin_key")?),
+        admin_key: sources.parsed_variable("OUTRIGGER_ADMIN_KEY")?.or(section.get("admin_key")?),
         allowed_hosts: lower("allowed_hosts")?,
         allowed_origins: lower("allowed_origins")?,
     })
 }
 
 fn store(section: &Section, idempotency: &Section, sources: &Sources) -> Result<store::Settings> {
-    let url = section.get::<Secret>("url")?;
-    let scheme = url.as_ref().and_then(|url| url.expose().split("://").next()).map(str::to_ascii_lowercase);
-    let location = match (scheme.as_deref(), url) {
-        (None | Some("sqlite"), url) if url.as_ref().is_none_or(|url| !url.expose().contains("://")) => {
-            store::Location::Sqlite(sources.data_dir()?)
-        }
-        (Some("memory"), _) => store::Location::Memory,
-        (Some("redis" | "rediss" | "valkey" | "valkeys"), Some(url)) => store::Location::Redis(url.0),
+    let Secret(url) = section.or("url", Secret("sqlite".into()))?;
+    let location = match url.to_ascii_lowercase().split("://").next() {
+        Some("sqlite") if !url.contains("://") => store::Location::Sqlite(sources.data_dir()?),
+        Some("memory") => store::Location::Memory,
+        Some("redis" | "rediss" | "valkey" | "valkeys") => store::Location::Redis(url),
         _ => {
-            return Err(
-                section.error("url", "must be \"memory\", or a `redis://` or `rediss://` URL; leave it out for SQLite")
-            );
+            let problem = "must be \"memory\", or a `redis://` or `rediss://` URL; leave it out for SQLite";
+            return Err(section.error("url", problem));
         }
     };
     Ok(store::Settings {
@@ -199,14 +154,15 @@ fn store(section: &Section, idempotency: &Section, sources: &Sources) -> Result<
 
 fn clients(root: &Section, sources: &Sources) -> Result<Vec<Client>> {
     let mut clients: Vec<Client> = Vec::new();
+    let mut owners = HashMap::new();
     for (name, section) in root.named("clients")? {
-        let key = section.required("key")?;
-        if let Some(other) = clients.iter().find(|other| other.key == key) {
-            return Err(section.error("key", format!("is also the key of client `{}`; give each its own", other.name)));
+        let key: Secret = section.required("key")?;
+        if let Some(other) = owners.insert(key.clone(), name.clone()) {
+            return Err(section.error("key", format!("is also the key of client `{other}`; give each its own")));
         }
         clients.push(Client { name, key, account_routes: section.or("account_routes", false)? });
     }
-    if let Some(key) = sources.setting(None, "OUTRIGGER_CLIENT_KEY")? {
+    if let Some(key) = sources.parsed_variable("OUTRIGGER_CLIENT_KEY")? {
         if let Some(client) = clients.iter_mut().find(|client| client.name == "default" || client.key == key) {
             client.key = key;
         } else {

@@ -1,5 +1,6 @@
 //! `[upstreams.NAME]`, and the flag and variables that stand in for it.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -24,7 +25,7 @@ pub fn read(
     retry: Retry,
     warnings: &mut Vec<String>,
 ) -> Result<(Vec<Upstream>, bool)> {
-    let mut url: Option<BaseUrl> = sources.setting(Some(("--upstream", &sources.upstream)), "OUTRIGGER_UPSTREAM")?;
+    let mut url = sources.upstream()?;
     let mut sections = root.named("upstreams")?;
     put_default_first(&mut sections, warnings)?;
     let by_route = sections.is_empty() && url.is_none();
@@ -41,17 +42,22 @@ pub fn read(
         sections.push(("default".into(), blank));
     }
     for (name, section) in sections {
+        // The flag or the variable replaces the URL of the first, which is the default.
         let url = url.take().map_or_else(|| section.required("url"), Ok)?;
         upstreams.push(upstream(name, &section, url, upstreams.is_empty(), retry)?);
     }
 
     if let Some(list) = sources.variable("OUTRIGGER_UPSTREAM_KEY") {
         let keys = list.split(',').filter(|key| !key.trim().is_empty()).map(Secret::parse);
-        let keys = keys.collect::<std::result::Result<_, _>>();
-        let keys = keys.map_err(|problem| ConfigError(format!("`OUTRIGGER_UPSTREAM_KEY` {problem}")))?;
-        upstreams[usize::from(by_route && list.starts_with("sk-ant-"))].api_keys = keys;
+        let keys = keys.collect::<Result<_, _>>();
+        let mut keys = distinct(keys.map_err(|problem| ConfigError(format!("`OUTRIGGER_UPSTREAM_KEY` {problem}")))?);
+        if by_route {
+            // Neither provider may be sent the other's key.
+            upstreams[1].api_keys = keys.extract_if(.., |key| key.expose().starts_with("sk-ant-")).collect();
+        }
+        upstreams[0].api_keys = keys;
     }
-    if let Some(rpm) = sources.setting::<f64>(None, "OUTRIGGER_RPM")? {
+    if let Some(rpm) = sources.parsed_variable::<f64>("OUTRIGGER_RPM")? {
         if !RATES.contains(&rpm) {
             return Err(ConfigError("`OUTRIGGER_RPM` must be above zero; unset it to have the limit learned".into()));
         }
@@ -83,9 +89,7 @@ fn upstream(name: String, section: &Section, url: BaseUrl, is_default: bool, ret
     if section.has("rps") && section.has("rpm") {
         return Err(section.error("rpm", "and `rps` say the same thing; keep one"));
     }
-    let mut api_keys: Vec<Secret> = section.or("api_keys", Vec::new())?;
-    let mut seen = std::collections::HashSet::new();
-    api_keys.retain(|key| seen.insert(key.expose().to_owned()));
+    let api_keys = distinct(section.or("api_keys", Vec::new())?);
     if !api_keys.is_empty() && section.or("forward_key", false)? {
         return Err(section.error("forward_key", "has no effect beside `api_keys`; keep one"));
     }
@@ -112,6 +116,12 @@ fn upstream(name: String, section: &Section, url: BaseUrl, is_default: bool, ret
         idle_timeout: timeout(section, "idle_timeout", 300)?,
         stream_usage: section.or("stream_usage", true)?,
     })
+}
+
+fn distinct(mut keys: Vec<Secret>) -> Vec<Secret> {
+    let mut seen = HashSet::new();
+    keys.retain(|key| seen.insert(key.clone()));
+    keys
 }
 
 fn proxy(section: &Section) -> Result<Proxy> {

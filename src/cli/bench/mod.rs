@@ -1,19 +1,20 @@
 //! `outrigger bench`.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+mod report;
+
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use http_body_util::BodyExt;
-use serde::Serialize;
+use report::{Report, Sample};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::direct::{self, Direct};
-use super::{Exit, Stop, print, printable, progress_bar};
+use super::terminal::{print, progress_bar};
+use super::{Exit, Stop};
 use crate::config::Sources;
 use crate::dialect::{self, CHAT, Progress, Signal, Whole, models, sse};
 use crate::json::Node;
@@ -58,35 +59,6 @@ pub struct Arguments {
 enum Format {
     Table,
     Json,
-}
-
-struct Sample {
-    latency: Duration,
-    first_token: Duration,
-    output_tokens: u64,
-}
-
-#[derive(Serialize)]
-struct Report {
-    url: String,
-    model: String,
-    requests: usize,
-    succeeded: usize,
-    success_rate: f64,
-    seconds: f64,
-    /// Of the calls that succeeded, as are the other figures.
-    latency_ms: Option<Percentiles>,
-    time_to_first_token_ms: Option<Percentiles>,
-    /// Each call's output over its latency.
-    tokens_per_second: Option<Percentiles>,
-    errors: BTreeMap<String, usize>,
-}
-
-#[derive(Serialize)]
-struct Percentiles {
-    p50: f64,
-    p90: f64,
-    p99: f64,
 }
 
 pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
@@ -184,66 +156,5 @@ impl Caller<'_> {
             first_token: first_token.unwrap_or(latency),
             output_tokens: usage.map_or(pieces, |usage| usage.output),
         })
-    }
-}
-
-impl Report {
-    fn new(url: String, model: String, results: Vec<Result<Sample, String>>, took: Duration) -> Self {
-        let (requests, mut samples, mut errors) = (results.len(), Vec::new(), BTreeMap::new());
-        for result in results {
-            match result {
-                Ok(sample) => samples.push(sample),
-                Err(error) => *errors.entry(error).or_default() += 1,
-            }
-        }
-        let of = |figure: fn(&Sample) -> f64| Percentiles::of(samples.iter().map(figure).collect());
-        Self {
-            url,
-            model,
-            requests,
-            succeeded: samples.len(),
-            success_rate: samples.len() as f64 / requests as f64,
-            seconds: took.as_secs_f64(),
-            latency_ms: of(|sample| sample.latency.as_secs_f64() * 1000.0),
-            time_to_first_token_ms: of(|sample| sample.first_token.as_secs_f64() * 1000.0),
-            tokens_per_second: of(|sample| sample.output_tokens as f64 / sample.latency.as_secs_f64()),
-            errors,
-        }
-    }
-
-    fn table(&self) -> String {
-        const ERRORS_SHOWN: usize = 10;
-        let Self { url, model, requests, succeeded, success_rate, seconds, .. } = self;
-        let percent = (success_rate * 1000.0).floor() / 10.0;
-        let mut text = format!(
-            "{} at {url}\n\nSuccess rate  {percent:.1}% ({succeeded} of {requests}) in {seconds:.1} s\n",
-            printable(model)
-        );
-        if *succeeded > 0 {
-            let _ = writeln!(text, "\n{:26}{:>10}{:>10}{:>10}", "", "p50", "p90", "p99");
-        }
-        let rows = [
-            ("Latency (ms)", &self.latency_ms),
-            ("Time to first token (ms)", &self.time_to_first_token_ms),
-            ("Tokens a second", &self.tokens_per_second),
-        ];
-        for (name, figures) in rows {
-            if let Some(Percentiles { p50, p90, p99 }) = figures {
-                let _ = writeln!(text, "{name:26}{p50:10.1}{p90:10.1}{p99:10.1}");
-            }
-        }
-        for (error, count) in self.errors.iter().take(ERRORS_SHOWN) {
-            let _ = writeln!(text, "\n{count} failed: {error}");
-        }
-        text
-    }
-}
-
-impl Percentiles {
-    /// By nearest rank.
-    fn of(mut figures: Vec<f64>) -> Option<Self> {
-        figures.sort_by(f64::total_cmp);
-        let at = |percent: usize| figures.get((figures.len() * percent).div_ceil(100).checked_sub(1)?).copied();
-        Some(Self { p50: at(50)?, p90: at(90)?, p99: at(99)? })
     }
 }

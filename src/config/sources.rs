@@ -1,0 +1,66 @@
+//! The flags and the environment.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use super::value::Value;
+use super::{BaseUrl, ConfigError, Result};
+
+const DEFAULT_FILE: &str = "outrigger.toml";
+
+/// Everything that a configuration is made from. A flag that is `None` falls back on its environment variable.
+#[derive(Clone, Default)]
+pub struct Sources {
+    pub config: Option<PathBuf>,
+    pub listen: Option<String>,
+    pub upstream: Option<String>,
+    pub data_dir: Option<PathBuf>,
+    pub environment: HashMap<String, String>,
+    /// For a wrapped program: leave `./outrigger.toml` alone, and take the program's base URLs as the upstreams.
+    pub wraps_program: bool,
+}
+
+impl Sources {
+    /// An empty variable counts as unset, as compose files leave them.
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn parsed_variable<T: Value>(&self, name: &str) -> Result<Option<T>> {
+        self.variable(name).map(|text| parse(name, text)).transpose()
+    }
+
+    pub(super) fn listen(&self) -> Result<Option<SocketAddr>> {
+        match &self.listen {
+            Some(text) => parse("--listen", text).map(Some),
+            None => self.parsed_variable("OUTRIGGER_LISTEN"),
+        }
+    }
+
+    pub(super) fn upstream(&self) -> Result<Option<BaseUrl>> {
+        match &self.upstream {
+            Some(text) => parse("--upstream", text).map(Some),
+            None => self.parsed_variable("OUTRIGGER_UPSTREAM"),
+        }
+    }
+
+    pub(super) fn file(&self) -> Option<PathBuf> {
+        let default = || Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !self.wraps_program && path.exists());
+        self.config.clone().or_else(|| self.variable("OUTRIGGER_CONFIG").map(PathBuf::from)).or_else(default)
+    }
+
+    pub(super) fn data_dir(&self) -> Result<PathBuf> {
+        let path = |name| self.variable(name).map(PathBuf::from);
+        let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+        let per_user = || Some(path("XDG_DATA_HOME").or_else(|| Some(path("HOME")?.join(in_home)))?.join("outrigger"));
+        self.data_dir.clone().or_else(|| path("OUTRIGGER_DATA_DIR")).or_else(per_user).ok_or_else(|| {
+            let hint = "hint: pass `--data-dir DIR`, or set `store.url = \"memory\"`";
+            ConfigError(format!("there is no home directory to keep data in\n{hint}"))
+        })
+    }
+}
+
+fn parse<T: Value>(name: &str, text: &str) -> Result<T> {
+    T::parse(text).map_err(|problem| ConfigError(format!("`{name}` {problem}")))
+}
