@@ -28,6 +28,13 @@ pub struct Gate {
     several_keys: AtomicBool,
 }
 
+struct Entered {
+    entry: Entry,
+    choice: Choice,
+    /// Whether the call's tokens were estimated.
+    estimated: bool,
+}
+
 impl Gate {
     /// With an empty pool, callers bring their own keys.
     pub fn new(limits: Limits, pool: Vec<KeyId>) -> Arc<Self> {
@@ -54,7 +61,7 @@ impl Gate {
     pub async fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Permit, Refusal> {
         // The wait is boxed, so that the calls that never wait do not carry its timer around.
         let waiting = match self.enter(request) {
-            (Entry::Decided(verdict), choice, _) => {
+            Entered { entry: Entry::Decided(verdict), choice, .. } => {
                 return verdict.map(|grant| Permit::new(self, grant, request.ticket, choice));
             }
             entered => Box::pin(self.wait(request, entered)),
@@ -95,8 +102,7 @@ impl Gate {
         }
     }
 
-    /// Also returns the call's choice of keys, and whether its tokens were estimated.
-    fn enter(&self, request: &Request<'_>) -> (Entry, Choice, bool) {
+    fn enter(&self, request: &Request<'_>) -> Entered {
         let choice = match request.keys {
             Keys::Own(key) => Choice::Own(key),
             Keys::Pinned(number) => Choice::Pinned(number),
@@ -115,16 +121,12 @@ impl Gate {
             deadline: self.seconds(request.deadline),
         };
         let (mut scheduler, now) = self.lock();
-        (scheduler.enter(&call, now), choice, estimated)
+        Entered { entry: scheduler.enter(&call, now), choice, estimated }
     }
 
-    async fn wait(
-        self: &Arc<Self>,
-        request: &Request<'_>,
-        mut entered: (Entry, Choice, bool),
-    ) -> Result<Permit, Refusal> {
+    async fn wait(self: &Arc<Self>, request: &Request<'_>, mut entered: Entered) -> Result<Permit, Refusal> {
         loop {
-            let (entry, choice, estimated) = entered;
+            let Entered { entry, choice, estimated } = entered;
             let verdict = match entry {
                 Entry::Decided(verdict) => verdict,
                 Entry::Queued(place) => self.wait_in_queue(request, place, estimated).await,

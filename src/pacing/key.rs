@@ -59,6 +59,7 @@ impl Blocked {
     }
 }
 
+/// A pool key is left alone after the upstream called it revoked or out of credit.
 #[derive(Clone, Copy, Debug)]
 pub struct Rest {
     pub reason: &'static str,
@@ -105,20 +106,14 @@ impl Key {
         self.rate.as_ref().map_or(0.0, |rate| rate.memory())
     }
 
-    /// The name of the lane for `model`, which is created if need be.
+    /// The name of the lane for `model`, which is created if need be, and then counted in `created`.
     pub fn open_lane<'a>(&mut self, model: &'a str, created: &mut usize, now: Seconds) -> &'a str {
         if self.lanes.contains_key(model) {
             return model;
         }
         let mut model = model;
         if self.lanes.len() >= MAX_MODELS {
-            let idle = self.lanes.values().filter_map(|lane| Some((lane.idle_since()?, &lane.model)));
-            // A lane that is held counts as idle only from the end of its hold.
-            match idle
-                .filter(|(since, _)| *since <= now)
-                .min_by(|a, b| a.0.total_cmp(&b.0))
-                .map(|(_, name)| Arc::clone(name))
-            {
+            match self.longest_idle(now) {
                 Some(oldest) => drop(self.lanes.remove(&oldest)),
                 None => model = OTHER_MODELS,
             }
@@ -128,6 +123,13 @@ impl Key {
             Box::new(Lane::new(Arc::clone(name), now))
         });
         model
+    }
+
+    fn longest_idle(&self, now: Seconds) -> Option<Arc<str>> {
+        let lanes = self.lanes.values().filter_map(|lane| Some((lane.idle_since()?, &lane.model)));
+        // A lane that is held counts as idle only from the end of its hold.
+        let (_, model) = lanes.filter(|(since, _)| *since <= now).min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some(Arc::clone(model))
     }
 
     /// Takes from every limit or from none. `claimed` says that a call ahead of this one waits for the key's tokens;

@@ -4,9 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::key::{Blocked, Grant, Key};
 use super::lane::Lane;
-use super::{Estimate, KeyId, KeyState, LaneState, Limits, Seconds};
+use super::{Estimate, KeyId, KeyState, LaneState, Limits, NEVER, Seconds};
 
-/// Lanes over all keys. Past this, the longer idle half is forgotten.
+/// Lanes over all keys. Past this, only half as many idle ones are kept: the most recently used.
 pub const MAX_LANES: usize = 20_000;
 const IDLE_LIFETIME: Seconds = 600.0;
 /// Stands in for the pool where there is none.
@@ -26,6 +26,7 @@ pub struct Keyring {
     /// No fewer than the lanes that exist.
     lanes: usize,
     crowded_at: usize,
+    /// Which key is tried first while all are rested.
     rotation: usize,
     #[cfg(test)]
     pub tries: usize,
@@ -168,7 +169,8 @@ impl Keyring {
         let mut idle: Vec<Seconds> =
             self.keys.values().flat_map(|key| key.lanes.values()).filter_map(|lane| lane.idle_since()).collect();
         let mut excess = if self.is_crowded() { idle.len().saturating_sub(MAX_LANES / 2) } else { 0 };
-        let crowded_out = if excess > 0 { *idle.select_nth_unstable_by(excess - 1, f64::total_cmp).1 } else { -1.0 };
+        // Lanes idle since before this go, and as many of those idle since just then as make up the excess.
+        let crowded_out = if excess > 0 { *idle.select_nth_unstable_by(excess - 1, f64::total_cmp).1 } else { -NEVER };
         self.keys.retain(|id, key| {
             let expired = now - IDLE_LIFETIME.max(key.memory());
             key.lanes.retain(|_, lane| match lane.idle_since() {

@@ -46,6 +46,7 @@ struct Flow {
     calls: BTreeSet<(Ticket, WaiterId)>,
 }
 
+/// The calls of one priority in one line.
 #[derive(Default)]
 struct Class {
     flows: HashMap<Arc<str>, Flow>,
@@ -69,6 +70,14 @@ pub struct Queue {
     served: u64,
 }
 
+/// Orders calls of equal rank: by their agent's turn, then by their own arrival.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Standing {
+    turn: Ticket,
+    ticket: Ticket,
+    id: WaiterId,
+}
+
 impl Class {
     fn relist(&mut self, agent: &Arc<str>, turn: Ticket) {
         if let Some(flow) = self.flows.get_mut(agent) {
@@ -78,13 +87,13 @@ impl Class {
         }
     }
 
-    fn head(&mut self, agents: &HashMap<Arc<str>, Agent>) -> Option<(Ticket, Ticket, WaiterId)> {
+    fn head(&mut self, agents: &HashMap<Arc<str>, Agent>) -> Option<Standing> {
         loop {
             let (listed, agent) = self.order.first()?;
             let turn = agents.get(agent)?.turn;
             if turn == *listed {
                 let (ticket, id) = self.flows.get(agent)?.calls.first()?;
-                return Some((turn, *ticket, *id));
+                return Some(Standing { turn, ticket: *ticket, id: *id });
             }
             self.relist(&Arc::clone(agent), turn);
         }
@@ -96,7 +105,7 @@ impl Queue {
         self.waiters.is_empty()
     }
 
-    pub fn get(&mut self, id: WaiterId) -> Option<&mut Waiter> {
+    pub fn get_mut(&mut self, id: WaiterId) -> Option<&mut Waiter> {
         self.waiters.get_mut(&id)
     }
 
@@ -174,9 +183,10 @@ impl Queue {
             3 | 7 | 11 => [Priority::Normal, Priority::High, Priority::Low],
             _ => [Priority::High, Priority::Normal, Priority::Low],
         };
+        // Rank 0 is for a call that was overtaken too often; of those, the one that began to wait first leads.
         let head = |line: &mut Line| match line.hungry {
             Some((id, since)) if self.served - since >= u64::from(MAX_OVERTAKEN) => {
-                Some((0, (Ticket(since), Ticket(0), id)))
+                Some((0, Standing { turn: Ticket(since), ticket: Ticket(0), id }))
             }
             _ => (1..).zip(preference).find_map(|(rank, priority)| {
                 Some((rank, line.classes[priority as usize].head(&self.agents[priority as usize])?))
@@ -184,7 +194,7 @@ impl Queue {
         };
         let mut heads: Vec<_> = self.lines.values_mut().filter_map(head).collect();
         heads.sort_unstable();
-        heads.into_iter().map(|(_, (_, _, id))| id).collect()
+        heads.into_iter().map(|(_, standing)| standing.id).collect()
     }
 
     pub fn waits_for_tokens(&mut self, id: WaiterId) {

@@ -17,6 +17,7 @@ const TRUSTED_FOR: Seconds = 300.0;
 /// What else was sent around the call that brought a reading.
 pub struct Traffic {
     pub sent_at: Seconds,
+    /// Sent since, and so taken off the reading.
     pub since: f64,
     /// Sent earlier, but perhaps not yet counted in the reading.
     pub just_before: f64,

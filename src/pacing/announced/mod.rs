@@ -17,6 +17,7 @@ use crate::usage::Usage;
 pub struct Charge {
     cost: [f32; 4],
     spent: [f64; 4],
+    /// What was charged just before it.
     recent: [f32; 4],
 }
 

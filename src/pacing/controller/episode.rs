@@ -5,7 +5,7 @@ use super::rate::Pace;
 use super::{Backoff, Belief, Controller, Mark, Sent};
 use crate::pacing::Seconds;
 
-/// The bounds on one step of probing upward. It grows with what a refusal has been seen to cost.
+/// The bounds on one step of probing upward.
 const SHORTEST_STEP: Seconds = 3.0;
 const LONGEST_STEP: Seconds = 90.0;
 /// A longer stop is an outage or a spent quota, and says no more about the rate.
@@ -14,6 +14,7 @@ const LONGEST_WINDOW: Seconds = 60.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Refused {
     pub retry_after: Seconds,
+    /// Tells a newly refused request from one that keeps coming back.
     pub first_time: bool,
     pub backoff: Backoff,
 }
@@ -73,7 +74,7 @@ impl Controller {
         self.episode.as_ref().is_none_or(|episode| call.number >= episode.next_number)
     }
 
-    /// Ends a refused call. `first_time` tells a newly refused request from one that keeps coming back.
+    /// Ends a refused call.
     pub fn refused(&mut self, call: Sent, refusal: Refused, random: &mut fastrand::Rng, now: Seconds) {
         let mark = self.mark(call);
         self.refused += 1;
@@ -155,6 +156,7 @@ impl Controller {
         }
     }
 
+    /// Works out the belief afresh, from the one before the episode and its latest mark.
     fn revise(&mut self) {
         let Some(&Episode { mark, previous, before, unmeasured, streak, blocked_since, .. }) = self.episode.as_deref()
         else {

@@ -33,6 +33,7 @@ const EARLY_PROBES: u32 = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
     pub at: Seconds,
+    /// The calls that had been sent, been refused and finished before it.
     number: u64,
     refused: u64,
     finished: u64,
@@ -81,6 +82,7 @@ pub struct Controller {
     futility: Futility,
     /// A call of one to two seconds ago, and one of up to a second ago.
     checkpoints: [Sent; 2],
+    /// The shortest time between tries at a higher limit. It grows with what a refusal has been seen to cost.
     step: Seconds,
     /// How long a call that passes takes, on average.
     duration: Option<Seconds>,

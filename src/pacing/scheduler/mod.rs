@@ -167,7 +167,7 @@ impl Scheduler {
         let mut wake_at = now;
         if let Some(room) = self.rooms.get_mut(&place.owner) {
             wake_at = room.wake_at;
-            if let Some(waiter) = room.queue.get(place.id).filter(|waiter| waiter.deadline > now) {
+            if let Some(waiter) = room.queue.get_mut(place.id).filter(|waiter| waiter.deadline > now) {
                 waiter.waker = Some(waker.clone());
                 let alarm = if room.keeper == Some(place.id) { wake_at } else { NEVER };
                 return (Poll::Pending, waiter.deadline.min(alarm));
@@ -178,7 +178,7 @@ impl Scheduler {
     }
 
     pub fn set_tokens(&mut self, place: Place, tokens: Estimate) {
-        if let Some(waiter) = self.rooms.get_mut(&place.owner).and_then(|room| room.queue.get(place.id)) {
+        if let Some(waiter) = self.rooms.get_mut(&place.owner).and_then(|room| room.queue.get_mut(place.id)) {
             waiter.tokens = tokens;
         }
     }
@@ -217,7 +217,7 @@ impl Scheduler {
     fn serve(&mut self, owner: Owner, watched: Option<WaiterId>, now: Seconds) -> Option<Blocked> {
         let room = self.rooms.get_mut(&owner)?;
         let queue = &mut room.queue;
-        let watched = watched.and_then(|id| queue.get(id)).map(|waiter| waiter.line.clone());
+        let watched = watched.and_then(|id| queue.get_mut(id)).map(|waiter| waiter.line.clone());
         let mut decide = |id, waiter: Option<Waiter>, verdict: Result<Grant, Refusal>| {
             self.queued -= 1;
             self.in_flight += usize::from(verdict.is_ok());
@@ -228,7 +228,7 @@ impl Scheduler {
         'again: loop {
             let (mut claimed, mut wake_at, mut report) = (Vec::new(), NEVER, None);
             for id in queue.heads() {
-                let Some(&mut Waiter { choice, tokens, deadline, ref line, .. }) = queue.get(id) else { continue };
+                let Some(&mut Waiter { choice, tokens, deadline, ref line, .. }) = queue.get_mut(id) else { continue };
                 let line = line.clone();
                 let blocked = match self.keyring.acquire(choice, &line.model, tokens, &mut claimed, now) {
                     Ok(grant) => {
@@ -266,10 +266,10 @@ impl Scheduler {
         let Some(room) = self.rooms.get_mut(&owner) else { return };
         if room.queue.is_empty() {
             self.rooms.remove(&owner);
-        } else if room.keeper.and_then(|id| room.queue.get(id)).is_none() {
+        } else if room.keeper.and_then(|id| room.queue.get_mut(id)).is_none() {
             // The newest is likely to stay the longest.
             room.keeper = room.queue.newest();
-            if let Some(waker) = room.keeper.and_then(|id| room.queue.get(id)?.waker.as_ref()) {
+            if let Some(waker) = room.keeper.and_then(|id| room.queue.get_mut(id)?.waker.as_ref()) {
                 waker.wake_by_ref();
             }
         }
