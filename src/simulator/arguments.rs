@@ -6,6 +6,8 @@ use super::wire::items;
 
 /// Bounds the work on a schema that refers to itself or asks for huge lists.
 const MAX_VALUES: usize = 500;
+/// A value counts once more for each time that it is this long.
+const BYTES_PER_VALUE: usize = 1000;
 const MAX_DEPTH: usize = 12;
 const MAX_PADDING: usize = 1000;
 
@@ -30,7 +32,7 @@ impl<N: Iterator<Item = u32>> Inventor<'_, N> {
         }
         let given = [&schema["const"], &schema["default"], &schema["enum"][0], &schema["examples"][0]];
         if let Some(given) = given.into_iter().find(|given| !given.is_null()) {
-            return given.clone();
+            return self.counted(given.clone());
         }
         let referred = schema["$ref"].as_str().and_then(|path| self.root.pointer(path.strip_prefix('#')?));
         let mut branches = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|name| items(&schema[name]));
@@ -48,8 +50,13 @@ impl<N: Iterator<Item = u32>> Inventor<'_, N> {
             "integer" | "number" => self.number(schema),
             "boolean" => false.into(),
             "null" => Value::Null,
-            _ => self.string(schema).into(),
+            _ => self.counted(self.string(schema).into()),
         }
+    }
+
+    fn counted(&mut self, value: Value) -> Value {
+        self.left = self.left.saturating_sub(value.to_string().len() / BYTES_PER_VALUE);
+        value
     }
 
     /// The required members or, if none is, the first.
@@ -120,5 +127,14 @@ mod tests {
     fn a_schema_that_refers_to_itself_ends() {
         let schema = json!({"type": "array", "minItems": 1_000_000, "items": {"$ref": "#"}});
         assert!(invent(&schema, "", "").to_string().len() < 50_000);
+    }
+
+    #[test]
+    fn a_long_value_is_not_repeated_hundreds_of_times() {
+        let long = "a".repeat(100_000);
+        for items in [json!({"const": long}), json!({"type": "string"})] {
+            let schema = json!({"type": "array", "minItems": 1000, "items": items});
+            assert!(invent(&schema, &long, "").to_string().len() < 600_000);
+        }
     }
 }

@@ -69,10 +69,12 @@ pub fn answer(prompt: &Prompt) -> Answer {
 pub fn botch(call: &mut ToolCall, prompt: &Prompt, repairably: bool) {
     let schema = prompt.tools.iter().find(|tool| tool.name == call.name).map(|tool| tool.schema);
     let has_required = schema.is_some_and(|schema| items(&schema["required"]).next().is_some());
-    call.arguments = match () {
-        () if repairably => format!("```json\n{}\n```", call.arguments),
-        () if has_required => "{}".to_owned(),
-        () => opening(&call.arguments, call.arguments.chars().count() / 2).to_owned(),
+    call.arguments = if repairably {
+        format!("```json\n{}\n```", call.arguments)
+    } else if has_required {
+        "{}".to_owned()
+    } else {
+        opening(&call.arguments, call.arguments.chars().count() / 2).to_owned()
     };
 }
 
@@ -110,9 +112,11 @@ fn question_and_documents<'a>(prompt: &Prompt<'a>) -> (&'a str, Vec<&'a str>) {
 
 fn say(prompt: &Prompt, question: &str, documents: &[&str]) -> String {
     let is_long = documents.iter().map(|document| document.len()).sum::<usize>() >= DOCUMENT_BYTES;
-    let result = prompt.result.filter(|result| result.len() < DOCUMENT_BYTES);
-    let sentence = || is_long.then(|| quote::best_sentence(documents, question)).flatten();
-    if let Some(sentence) = result.is_none().then(sentence).flatten() {
+    let has_short_result = prompt.result.is_some_and(|result| result.len() < DOCUMENT_BYTES);
+    if is_long
+        && !has_short_result
+        && let Some(sentence) = quote::best_sentence(documents, question)
+    {
         format!("{LABEL} The text says: \"{}\"", opening(sentence, QUOTED_CHARACTERS))
     } else if let Some(result) = prompt.result {
         format!("{LABEL} The last tool returned: {}", opening(result, DOCUMENT_BYTES))

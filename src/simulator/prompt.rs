@@ -88,13 +88,18 @@ impl<'a> Prompt<'a> {
         };
         self.tokens += count(text);
         match role {
-            "assistant" => return self.has_history = true,
-            "user" if text.starts_with(COMPLAINT) => return self.is_correction = true,
-            "user" => (self.question, self.called, self.result) = (text, Vec::new(), None),
-            "tool" => self.result = Some(text),
-            _ => {}
+            "assistant" => self.has_history = true,
+            "user" if text.starts_with(COMPLAINT) => self.is_correction = true,
+            "user" => {
+                (self.question, self.called, self.result) = (text, Vec::new(), None);
+                self.texts.push(text);
+            }
+            "tool" => {
+                self.result = Some(text);
+                self.texts.push(text);
+            }
+            _ => self.texts.push(text),
         }
-        self.texts.push(text);
     }
 }
 

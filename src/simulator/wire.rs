@@ -119,10 +119,10 @@ impl Answer {
     }
 
     fn reason(&self, [cut_short, called, done]: [&'static str; 3]) -> &'static str {
-        match () {
-            () if self.cut_short => cut_short,
-            () if self.calls.is_empty() => done,
-            () => called,
+        match (self.cut_short, self.calls.is_empty()) {
+            (true, _) => cut_short,
+            (false, false) => called,
+            (false, true) => done,
         }
     }
 

@@ -32,8 +32,6 @@ export function percent(share) {
 /** One call costs a fraction of a cent, so small amounts keep three digits. @param {number} amount */
 export function money(amount, currency = "USD") {
   const digits = amount > 0 && amount < 0.1 ? { maximumSignificantDigits: 3 } : {};
-  // The configuration may name a unit that is no ISO code.
-  if (!/^[a-z]{3}$/i.test(currency)) return `${number(amount, { maximumFractionDigits: 2, ...digits })} ${currency}`;
   const currencyDisplay = currency === "USD" ? "narrowSymbol" : "symbol";
   return number(amount, { style: "currency", currency, currencyDisplay, ...digits });
 }
@@ -43,6 +41,9 @@ export function spending(row, { code, per_usd } = { code: "USD", per_usd: 1 }) {
   if (row.cost_usd === null) return t.unknown;
   return (row.estimated_requests ? "≈" : "") + money(row.cost_usd * per_usd, code) + (row.unpriced_requests ? "+" : "");
 }
+
+/** @param {Spending} row */
+export const saving = (row) => (row.saved_usd === null ? t.unknown : money(row.saved_usd));
 
 /** @param {{usage: Usage | null, cost_usd: number | null}} request */
 export function cost({ usage, cost_usd }) {

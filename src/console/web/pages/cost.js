@@ -1,6 +1,6 @@
 import { admin } from "../api.js";
 import { html, refresh } from "../dom.js";
-import { NONE, compact, count, money, percent, spending } from "../format.js";
+import { NONE, compact, count, money, percent, saving, spending } from "../format.js";
 import { chart } from "../parts/chart.js";
 import { icon } from "../parts/icons.js";
 import { table } from "../parts/table.js";
@@ -134,9 +134,6 @@ function sum(rows) {
   };
 }
 
-/** @param {Spending} row */
-const saved = (row) => (row.saved_usd === null ? t.unknown : money(row.saved_usd));
-
 /** @param {Spending} total @param {Report} report */
 function totalFigures(total, { currency }) {
   const [words, { input_tokens: input, output_tokens: output, unpriced_requests: unpriced }] = [t.cost, total];
@@ -144,7 +141,7 @@ function totalFigures(total, { currency }) {
     figure(words.spent, spending(total), currency && total.cost_usd !== null && spending(total, currency)),
     figure(words.calls, compact(total.requests), unpriced > 0 && words.unpriced(count(unpriced))),
     figure(words.tokens, compact(input + output), words.inAndOut(compact(input), compact(output))),
-    figure(words.saved, saved(total), words.savedNote),
+    figure(words.saved, saving(total), words.savedNote),
   ];
 }
 
@@ -163,7 +160,7 @@ function breakdownTable({ rows, currency }, by, total) {
     { title: words.calls, style: "number", cell: (row) => count(row.requests) },
     { title: words.input, style: "number minor", cell: (row) => count(row.input_tokens) },
     { title: words.output, style: "number minor", cell: (row) => count(row.output_tokens) },
-    { title: words.saved, style: "number minor", cell: (row) => (row.saved_usd === 0 ? NONE : saved(row)) },
+    { title: words.saved, style: "number minor", cell: (row) => (row.saved_usd === 0 ? NONE : saving(row)) },
     { title: t.fields.cost, style: "number strong", cell: (row) => spending(row) },
   ];
   if (currency) columns.push({ title: currency.code, style: "number", cell: (row) => spending(row, currency) });

@@ -1,6 +1,6 @@
 import { admin } from "../api.js";
 import { html, refresh } from "../dom.js";
-import { NONE, clock, compact, count, duration, money, percent, spending } from "../format.js";
+import { NONE, clock, compact, count, duration, money, percent, saving, spending } from "../format.js";
 import { spans } from "../history.js";
 import { chart } from "../parts/chart.js";
 import { table } from "../parts/table.js";
@@ -69,12 +69,11 @@ function headlineFigures({ totals, uptime_seconds }, today) {
   const success = totals.requests ? percent(1 - failures / totals.requests) : NONE;
   const local = row && row.cost_usd !== null && today?.currency && spending(row, today.currency);
   const tokens = row && words.tokens(compact(row.input_tokens + row.output_tokens));
-  const saved = row && (row.saved_usd === null ? t.unknown : money(row.saved_usd));
   return [
     figure(t.pages.requests, compact(totals.requests), words.uptime(duration(uptime_seconds * 1000))),
     figure(words.success, success, words.failed(count(failures))),
     figure(words.spentToday, row ? spending(row) : nothing, [local, tokens].filter(Boolean).join(" · ")),
-    figure(words.savedToday, saved ?? nothing, t.cost.savedNote),
+    figure(words.savedToday, row ? saving(row) : nothing, t.cost.savedNote),
   ];
 }
 
