@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 
 from harness import install, wire
 from harness.client import API_KEY, Client
-from harness.gateway import Gateway, outrigger
-from harness.process import Process, free_port, is_listening, running, scratch_folder
+from harness.gateway import Gateway, listening, outrigger
+from harness.process import free_port, running, scratch_folder
 
 FILES = install.BENCHES / "peers"
 GATEWAY_CORE = max(os.sched_getaffinity(0))
@@ -30,13 +30,6 @@ def version_of(*command: str | Path) -> str:
 
 def pinned_version(package: str) -> str:
     return str(re.findall(rf"^{package}==(.*)", (FILES / package / "requirements.txt").read_text(), re.MULTILINE)[0])
-
-
-@asynccontextmanager
-async def listening(process: Process, client: Client) -> AsyncIterator[Gateway]:
-    with client:
-        await process.wait_until(lambda: is_listening(client.port))
-        yield Gateway(process, client)
 
 
 class Peer(ABC):

@@ -7,7 +7,7 @@ from harness import report, samples, wire
 from harness.client import Client, Reply, with_body
 from stresses.trial import FITTING, Trial, was_fitted
 
-# Connections are dealt to the I/O threads in turn, so with this many one shares the large request's thread.
+# One I/O thread is filled before the next is used, so they all share the large request's.
 NEIGHBOURS = 8
 SLOWEST_SECONDS = 0.1
 

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import tomli_w
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,6 +18,7 @@ TOOLS = ROOT / "target/interop"
 NODE = TOOLS / "npm-node"
 EVERYTHING = ["node", str(NODE / "node_modules/@modelcontextprotocol/server-everything/dist/index.js"), "stdio"]
 QUICK_RETRIES = {"base_delay": "20ms", "max_delay": "200ms"}
+NO_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def bare_environment(**extra):
@@ -32,7 +34,7 @@ def free_port():
 
 def fetch(url, body=None, method=None):
     request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), method=method)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30) as reply:
+    with NO_PROXY.open(request, timeout=30) as reply:
         return reply.read().decode()
 
 
@@ -110,6 +112,12 @@ def serving_config(config, directory, env=None):
     file = directory / "gateway.toml"
     file.write_text(tomli_w.dumps({"retry": QUICK_RETRIES, **config}))
     return serving(["--config", file], directory, env)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    with serving(["demo"], tmp_path_factory.mktemp("demo")) as gateway:
+        yield gateway
 
 
 @dataclass

@@ -15,12 +15,6 @@ SNIPPETS = re.findall(r"```(python|js)\n(.*?)```", (ROOT / "docs/clients.md").re
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with serving(["demo"], tmp_path_factory.mktemp("demo")) as gateway:
-        yield gateway
-
-
-@pytest.fixture(scope="module")
 def tool_host(demo, tmp_path_factory):
     arguments = ["--config", "tools.toml", "--upstream", f"{demo.url}/v1"]
     with serving(arguments, tmp_path_factory.mktemp("tools"), PYTHON, cwd=EXAMPLES) as gateway:

@@ -9,7 +9,7 @@ import urllib.request
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from processes import ROOT, bare_environment, fetch, free_port, running, wait_until_up
+from processes import NO_PROXY, ROOT, bare_environment, fetch, free_port, running, wait_until_up
 
 DEPLOY = ROOT / "deploy"
 # What the gateway may take after shutdown_grace, and a margin.
@@ -65,7 +65,7 @@ class Container:
         body = {"model": "gpt-4.1", "stream": stream, "messages": [{"role": "user", "content": "Hello"}]}
         headers |= {"authorization": f"Bearer {key}", "content-type": "application/json"}
         request = urllib.request.Request(f"{self.urls[8484]}/v1/chat/completions", json.dumps(body).encode(), headers)
-        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30)
+        return NO_PROXY.open(request, timeout=30)
 
 
 @contextmanager

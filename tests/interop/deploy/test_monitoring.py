@@ -13,7 +13,7 @@ import pytest
 import yaml
 from shipped import DEPLOY, succeeds
 
-from processes import eventually, fetch, free_port, running, serving, wait_until_up
+from processes import eventually, fetch, free_port, running, wait_until_up
 
 CONFIG = DEPLOY / "prometheus/prometheus.yml"
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -21,12 +21,6 @@ ALERT_TESTS = Path(__file__).with_name("alerts.test.yml")
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/outrigger.json").read_text())
 VARIABLES = {"job": "outrigger", "instance": ".+", "__rate_interval": "1m", "__range": "1h"}
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    with serving(["demo"], tmp_path_factory.mktemp("demo")) as gateway:
-        yield gateway
 
 
 @pytest.fixture(scope="module")
