@@ -13,21 +13,21 @@ use http::{HeaderValue, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tower::ServiceExt;
 
 use super::front::Front;
 use super::patience::Patient;
+use super::room::Room;
 use super::{Gateway, StartError, admin};
 
 /// One thread serves tens of thousands of requests a second, so more would only cost memory.
 const MAX_THREADS: usize = 8;
-/// For the store, the runtimes and MCP servers.
-const OTHER_DESCRIPTORS: usize = 64;
+
 /// A thread gets this many connections before the next gets any, since a busy thread sleeps and wakes less.
 const CONNECTIONS_TO_FILL: usize = 128;
 const BACKLOG: u32 = 4096;
@@ -46,17 +46,9 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError
     listen().map_err(|source| StartError::Listen { address, source })
 }
 
-/// Raises the limit on descriptors, usually 1,024, as far as it goes. Each caller needs two: its own and the upstream's.
-fn room_for_callers() -> usize {
-    let limit = getrlimit(Resource::Nofile);
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(10_240)), ..limit });
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize;
-    (descriptors.saturating_sub(OTHER_DESCRIPTORS) / 2).max(1)
-}
-
 /// Held for as long as a connection is open.
 struct Seat {
-    permit: OwnedSemaphorePermit,
+    room: Arc<Room>,
     _tracked: TaskTrackerToken,
     /// Its clones count a thread's connections.
     _thread: Arc<()>,
@@ -89,17 +81,19 @@ impl Workers {
             })?);
             inboxes.push((inbox, Arc::new(())));
         }
-        let (gateway, seats) = (gateway.clone(), Arc::new(Semaphore::new(room_for_callers())));
+        let (gateway, room) = (gateway.clone(), Room::new());
         tokio::spawn(async move {
             loop {
-                let next = async { (seats.clone().acquire_owned().await, accept(&listener).await) };
-                let Some((Ok(permit), stream)) = gateway.draining.run_until_cancelled(next).await else { return };
+                let next = async {
+                    room.wait(|| gateway.queued()).await;
+                    accept(&listener).await
+                };
+                let Some(stream) = gateway.draining.run_until_cancelled(next).await else { return };
                 let chosen =
                     inboxes.iter().min_by_key(|(_, thread)| Arc::strong_count(thread).max(CONNECTIONS_TO_FILL));
                 if let (Some((inbox, thread)), Ok(stream)) = (chosen, stream.into_std()) {
-                    drop(
-                        inbox.send((stream, Seat { permit, _tracked: gateway.tasks.token(), _thread: thread.clone() })),
-                    );
+                    let seat = Seat { room: room.clone(), _tracked: gateway.tasks.token(), _thread: thread.clone() };
+                    drop(inbox.send((stream, seat)));
                 }
             }
         });
@@ -143,7 +137,7 @@ async fn serve(front: Arc<Front>, stream: TcpStream, seat: Seat) {
     let service = service_fn(|request| async {
         let mut response = front.serve(request).await;
         // With every seat taken, callers get turns rather than keep theirs.
-        if seat.permit.semaphore().available_permits() == 0 {
+        if seat.room.is_full() {
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         Ok::<_, Infallible>(response)

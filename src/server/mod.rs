@@ -6,6 +6,7 @@ mod front;
 mod listen;
 mod patience;
 mod reload;
+mod room;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -63,6 +64,13 @@ pub struct Gateway {
     draining: CancellationToken,
     /// Connections, and keyed calls whose callers have left.
     tasks: TaskTracker,
+}
+
+impl Gateway {
+    /// The calls that are waiting for their turn at any upstream.
+    fn queued(&self) -> usize {
+        self.stack.load().routes.upstreams.iter().map(|upstream| upstream.state.gate.snapshot().queued).sum()
+    }
 }
 
 /// A gateway that is serving. Its background work runs on the runtime that started it.

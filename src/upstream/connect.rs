@@ -1,5 +1,6 @@
 //! Opens a connection: TCP, then any proxy, then TLS, all within one timeout.
 
+use std::error::Error;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustix::io::Errno;
 use rustls::{ClientConfig, RootCertStore};
 use tower::{BoxError, Service, ServiceExt};
 
@@ -38,7 +40,7 @@ pub fn tls_provider() -> rustls::crypto::CryptoProvider {
 pub struct Connector {
     proxy: Option<Intercept>,
     is_https: bool,
-    timeout: Duration,
+    pub timeout: Duration,
 }
 
 impl Connector {
@@ -102,7 +104,7 @@ impl Connector {
     async fn through<C: Transport>(&self, proxy: &Intercept, to_proxy: C, target: Uri) -> Result<Link, BoxError> {
         if !self.is_https {
             let io = to_proxy.oneshot(proxy.uri().clone()).await.map_err(Into::into)?;
-            return Ok(Link { io: Box::new(io), is_forwarded: true });
+            return Ok(Link::new(io, true));
         }
         let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
         if let Some(credentials) = proxy.basic_auth() {
@@ -112,13 +114,19 @@ impl Connector {
     }
 
     async fn over<C: Transport>(&self, transport: C, target: Uri) -> Result<Link, BoxError> {
-        let io: Box<dyn Io> = if self.is_https {
-            Box::new(secure(transport, true)?.oneshot(target).await?)
+        Ok(if self.is_https {
+            Link::new(secure(transport, true)?.oneshot(target).await?, false)
         } else {
-            Box::new(transport.oneshot(target).await.map_err(Into::into)?)
-        };
-        Ok(Link { io, is_forwarded: false })
+            Link::new(transport.oneshot(target).await.map_err(Into::into)?, false)
+        })
     }
+}
+
+/// Whether connecting failed only because the process or the machine has no file descriptor left.
+pub fn lacks_descriptors(error: &(dyn Error + 'static)) -> bool {
+    let errno = |cause: &(dyn Error + 'static)| Errno::from_io_error(cause.downcast_ref()?);
+    let mut causes = std::iter::successors(Some(error), |cause| (*cause).source());
+    matches!(causes.find_map(errno), Some(Errno::MFILE | Errno::NFILE))
 }
 
 fn secure<C>(transport: C, offer_http2: bool) -> Result<HttpsConnector<C>, rustls::Error> {
@@ -134,16 +142,23 @@ struct ProxyError {
     source: BoxError,
 }
 
-pub trait Io: Read + Write + Connection + Unpin + Send + 'static {}
+pub trait Io: Read + Write + Unpin + Send + 'static {}
 
-impl<T: Read + Write + Connection + Unpin + Send + 'static> Io for T {}
+impl<T: Read + Write + Unpin + Send + 'static> Io for T {}
 
-trait Transport: Service<Uri, Response: Io, Error: Into<BoxError>, Future: Send + 'static> + Send {}
+trait Transport: Service<Uri, Response: Io + Connection, Error: Into<BoxError>, Future: Send + 'static> + Send {}
 
-impl<T: Service<Uri, Response: Io, Error: Into<BoxError>, Future: Send + 'static> + Send> Transport for T {}
+impl<T: Service<Uri, Response: Io + Connection, Error: Into<BoxError>, Future: Send + 'static> + Send> Transport for T {}
 
 pub struct Link {
     pub io: Box<dyn Io>,
     /// It leads to a proxy that is handed each request.
     pub is_forwarded: bool,
+    pub is_http2: bool,
+}
+
+impl Link {
+    fn new(io: impl Io + Connection, is_forwarded: bool) -> Self {
+        Self { is_http2: io.connected().is_negotiated_h2(), io: Box::new(io), is_forwarded }
+    }
 }

@@ -2,6 +2,7 @@
 
 mod breaker;
 mod connect;
+mod early_reply;
 mod pool;
 
 use std::sync::Arc;
@@ -15,9 +16,9 @@ use tower::retry::budget::TpsBudget;
 
 pub use breaker::{Breaker, Identity};
 use connect::Connector;
-pub use connect::tls_provider;
+pub use connect::{lacks_descriptors, tls_provider};
 use pool::Pool;
-pub use pool::{ReplyBody, SendError};
+pub use pool::{CLOSING_TIME, ReplyBody, SendError};
 
 use crate::config;
 use crate::pacing::{Gate, KeyId};

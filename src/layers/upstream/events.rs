@@ -21,8 +21,6 @@ const COMMIT_AFTER: Duration = Duration::from_secs(15);
 const MAX_PREAMBLE: usize = 4 << 20;
 /// An event can hold a whole generated image.
 const MAX_EVENT: usize = 64 << 20;
-/// After its last event, a stream gets this long to end before its connection is given up.
-const CLOSING_TIME: Duration = Duration::from_secs(1);
 
 pub async fn open(call: &Call, head: Parts, download: Download) -> Outcome {
     let mut events = Events {
@@ -161,7 +159,7 @@ impl Events {
             redact(&mut shown, &self.download.upstream.settings.api_keys);
         }
         if self.progress.closed || self.progress.failed {
-            self.download.patience = self.download.patience.min(CLOSING_TIME);
+            self.download.expect_end();
         }
         shown
     }

@@ -8,7 +8,6 @@ mod tests;
 
 use std::error::Error;
 
-use rustix::io::Errno;
 use tokio::time::{Instant, timeout_at};
 
 pub use request::VIA;
@@ -16,7 +15,7 @@ pub use request::VIA;
 use crate::call::{Buffers, Call, Code, Failure, Handler, Outcome, Step};
 use crate::dialect::fault::Fault;
 use crate::spans::Span;
-use crate::upstream::{SendError, Upstream};
+use crate::upstream::{SendError, Upstream, lacks_descriptors};
 
 pub struct Exchange {
     pub buffers: Buffers,
@@ -108,10 +107,7 @@ impl Drop for UnderWay<'_> {
 }
 
 pub fn unreachable(upstream: &Upstream, error: &(dyn Error + 'static)) -> Failure {
-    let errno = |cause: &(dyn Error + 'static)| Errno::from_io_error(cause.downcast_ref()?);
-    if let Some(Errno::MFILE | Errno::NFILE) =
-        std::iter::successors(Some(error), |cause| (*cause).source()).find_map(errno)
-    {
+    if lacks_descriptors(error) {
         return Failure::own(
             Code::OVERLOADED,
             "the gateway has no file descriptor left; try again shortly, or raise `ulimit -n`",

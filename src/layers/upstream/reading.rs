@@ -15,7 +15,7 @@ use super::{bad_response, causes, events, timed_out};
 use crate::call::{Body, Buffers, Call, End, Failure, Flow, MAX_HELD_REPLY, Next, Outcome, Reply, Source};
 use crate::dialect::{self, Kind, Progress, Whole, sse};
 use crate::encoding::Encoding;
-use crate::upstream::{ReplyBody, Upstream};
+use crate::upstream::{CLOSING_TIME, ReplyBody, Upstream};
 
 /// A reply's body, with a limit on each silence.
 pub struct Download {
@@ -23,7 +23,7 @@ pub struct Download {
     body: ReplyBody,
     /// Read already, and given again first.
     pub unread: Option<Bytes>,
-    pub patience: Duration,
+    patience: Duration,
     /// For the first chunk only. Later deadlines are set when a wait begins.
     deadline: Option<Instant>,
     /// Made only if a chunk has to be waited for.
@@ -60,6 +60,12 @@ impl Download {
             }
         }
         Poll::Ready(Ok(None))
+    }
+
+    /// The last event has come.
+    pub fn expect_end(&mut self) {
+        self.patience = self.patience.min(CLOSING_TIME);
+        self.body.expect_end();
     }
 
     fn poll_timer(&mut self, context: &mut Context<'_>) -> Poll<()> {
