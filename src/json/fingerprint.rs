@@ -1,6 +1,9 @@
 //! A digest of what a JSON text means, whatever its spelling.
 
-use super::node::{unescape, value_length};
+use std::borrow::Cow;
+
+use super::escapes::{Piece, for_each_piece};
+use super::node::value_length;
 
 /// Deeper texts, and bytes that are not JSON, are compared as they are.
 const MAX_DEPTH: usize = 128;
@@ -22,9 +25,7 @@ fn write_value(rest: &mut &[u8], out: &mut Vec<u8>, depth: usize) -> Option<()> 
     if !matches!(opener, b'{' | b'[') {
         let scalar = rest.split_off(..value_length(rest)?)?;
         match scalar {
-            [b'"', text @ .., b'"'] => {
-                write_part(out, b's', &unescape(text, |unit| [&[0xff][..], &unit.to_be_bytes()].concat()));
-            }
+            [b'"', text @ .., b'"'] => write_part(out, b's', &canonical_string(text)?),
             [b't' | b'f' | b'n', ..] => write_part(out, b'l', scalar),
             _ => write_part(out, b'n', canonical_number(str::from_utf8(scalar).ok()?)?.as_bytes()),
         }
@@ -74,6 +75,20 @@ fn write_part(out: &mut Vec<u8>, kind: u8, content: &[u8]) {
     }
 }
 
+/// Unlike the string's text, this tells one lone surrogate from another.
+fn canonical_string(content: &[u8]) -> Option<Cow<'_, [u8]>> {
+    if !content.contains(&b'\\') {
+        return Some(content.into());
+    }
+    let mut out = Vec::with_capacity(content.len());
+    for_each_piece(simdutf8::basic::from_utf8(content).ok()?, |piece| match piece {
+        Piece::Plain(plain) => out.extend_from_slice(plain.as_bytes()),
+        Piece::Escaped(character) => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        Piece::LoneSurrogate(unit) => out.extend([0xff].into_iter().chain(unit.to_be_bytes())),
+    });
+    Some(out.into())
+}
+
 /// Significant digits and an exponent, exact at any size.
 fn canonical_number(number: &str) -> Option<String> {
     let (sign, number) = number.strip_prefix('-').map_or(("", number), |rest| ("-", rest));
@@ -96,6 +111,12 @@ mod tests {
     fn spelling_does_not_count() {
         let plain = fingerprint(r#"{"a":[1,0.5,0,"你/"],"b":{"x":null,"y":true}}"#.as_bytes());
         assert_eq!(plain, fingerprint(br#" {"b": {"y":true, "\u0078":null}, "a": [1.0, 5E-1, -0.0, "\u4F60\/"]} "#));
+    }
+
+    #[test]
+    fn is_the_one_that_stored_replies_have() {
+        let digest = blake3::Hash::from(fingerprint(br#"{"b":[1.50,true,"\u4f60\n\ud83d"],"a":null}"#));
+        assert_eq!(digest.to_string(), "ed055bdcdaccd5c2e8abb37f49af79a4b5b6309498adc2c746e48719aa72c0ad");
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! JSON read in place and edited by splicing, so that every byte left alone survives.
 
+mod escapes;
 mod fingerprint;
 mod node;
 mod splice;
@@ -15,7 +16,7 @@ pub fn quote(text: &str) -> Vec<u8> {
 
 /// A strict check of the syntax, which [`Node`] does not make. It accepts lone surrogates and any depth.
 pub fn is_valid(bytes: &[u8]) -> bool {
-    str::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok())
+    simdutf8::basic::from_utf8(bytes).is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok())
 }
 
 /// The JSON array of these encoded items.

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::escapes::unescape;
+
 /// The bytes of one value. A value that is absent is an empty node, so look-ups chain.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Node<'a>(&'a [u8]);
@@ -64,12 +66,7 @@ impl<'a> Node<'a> {
     /// The text of a string. Lone surrogates and bytes that are not UTF-8 read as U+FFFD.
     pub fn text(self) -> Option<Cow<'a, str>> {
         let [b'"', inner @ .., b'"'] = self.0 else { return None };
-        Some(match unescape(inner, |_| char::REPLACEMENT_CHARACTER.to_string().into_bytes()) {
-            Cow::Borrowed(plain) => str::from_utf8(plain).map_or_else(|_| String::from_utf8_lossy(plain), Cow::from),
-            Cow::Owned(decoded) => String::from_utf8(decoded)
-                .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
-                .into(),
-        })
+        Some(unescape(inner))
     }
 
     pub fn is(self, expected: &str) -> bool {
@@ -166,7 +163,7 @@ impl<'a> Iterator for Members<'a> {
                 self.0.rest = after;
                 key.into()
             }
-            None => unescape(self.0.value_before(b':')?.strip_prefix(b"\"")?.strip_suffix(b"\"")?, |_| Vec::new()),
+            None => Node(self.0.value_before(b':')?).text()?.into_owned().into_bytes().into(),
         };
         Some((key, Node(self.0.value_before(b',')?)))
     }
@@ -249,44 +246,6 @@ fn find_quote_or_escape(bytes: &[u8]) -> Option<usize> {
     None
 }
 
-/// Resolves the escapes in a string's content; `lone` gives the bytes for an unpaired surrogate.
-pub(super) fn unescape(mut escaped: &[u8], lone: impl Fn(u16) -> Vec<u8>) -> Cow<'_, [u8]> {
-    if memchr::memchr(b'\\', escaped).is_none() {
-        return escaped.into();
-    }
-    let mut out = Vec::with_capacity(escaped.len());
-    while let Some(at) = memchr::memchr(b'\\', escaped) {
-        out.extend_from_slice(&escaped[..at]);
-        escaped = &escaped[at..];
-        if code_unit(escaped).is_some() {
-            let units = std::iter::from_fn(|| code_unit(escaped).inspect(|_| escaped = &escaped[6..]));
-            for decoded in char::decode_utf16(units) {
-                match decoded {
-                    Ok(character) => out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes()),
-                    Err(error) => out.extend(lone(error.unpaired_surrogate())),
-                }
-            }
-            continue;
-        }
-        out.extend(escaped.get(1).map(|code| match code {
-            b'n' => b'\n',
-            b'r' => b'\r',
-            b't' => b'\t',
-            b'b' => 0x08,
-            b'f' => 0x0c,
-            other => *other,
-        }));
-        escaped = escaped.get(2..).unwrap_or_default();
-    }
-    out.extend_from_slice(escaped);
-    out.into()
-}
-
-fn code_unit(escaped: &[u8]) -> Option<u16> {
-    let digits = escaped.strip_prefix(b"\\u")?.get(..4)?;
-    digits.iter().try_fold(0, |unit, digit| Some(unit << 4 | char::from(*digit).to_digit(16)? as u16))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -299,11 +258,6 @@ mod tests {
         assert_eq!(node.get("model").u64(), Some(100));
         let ([last], whole) = node.pick_checked(["a"]);
         assert!(whole && !last.is_set() && !last.is_missing());
-    }
-
-    #[test]
-    fn reads_escapes_and_survives_half_an_emoji() {
-        assert_eq!(Node::new(br#""\u4f60\ud83d\ude42\n\ud83d!""#).text().unwrap(), "你🙂\n\u{fffd}!");
     }
 
     #[test]

@@ -1,46 +1,18 @@
-//! BM25 over passages, and over any grouping of them, from one pass over their terms.
+//! BM25 over passages, and over any grouping of them.
 
-use super::query::Query;
-use super::terms::{self, Term};
+use super::{Bag, Query, terms};
 
 const SATURATION: f32 = 0.9;
 const LENGTH_PENALTY: f32 = 0.4;
 const FILTER_BITS: usize = 1 << 14;
-
-/// The terms of a row of passages.
-#[derive(Default)]
-pub struct Bag {
-    terms: Vec<Term>,
-    ends: Vec<usize>,
-}
-
-impl Bag {
-    pub fn new<T: AsRef<str>>(passages: impl IntoIterator<Item = T>) -> Self {
-        let mut bag = Self::default();
-        for passage in passages {
-            terms::scan(passage.as_ref(), &mut bag.terms);
-            bag.ends.push(bag.terms.len());
-        }
-        bag.terms.shrink_to_fit();
-        bag
-    }
-
-    fn terms(&self, passage: usize) -> &[Term] {
-        &self.terms[passage.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[passage]]
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.terms.capacity() * size_of::<Term>() + self.ends.capacity() * size_of::<usize>()
-    }
-}
 
 /// Where the terms of a query occur, in the passages of one bag or of several in a row.
 pub struct Hits<'q> {
     query: &'q Query,
     /// Rules out nearly every term without a look at the query's map.
     filter: Vec<u64>,
-    /// A passage, and the place of a term in the query.
-    found: Vec<(u32, u16)>,
+    /// For each term of the query, the passage of each occurrence, in order.
+    found: Vec<Vec<u32>>,
     lengths: Vec<u32>,
 }
 
@@ -50,7 +22,7 @@ impl<'q> Hits<'q> {
         for (term, _) in &query.terms {
             filter[*term as usize % FILTER_BITS / 64] |= 1 << (term % 64);
         }
-        Self { query, filter, found: Vec::new(), lengths: Vec::new() }
+        Self { query, filter, found: vec![Vec::new(); query.terms.len()], lengths: Vec::new() }
     }
 
     pub fn of(query: &'q Query, bag: &Bag) -> Self {
@@ -60,22 +32,22 @@ impl<'q> Hits<'q> {
     }
 
     pub fn add(&mut self, bag: &Bag) {
-        (0..bag.ends.len()).for_each(|passage| self.add_terms(bag.terms(passage)));
+        let first = self.lengths.len() as u32;
+        for ((term, _), found) in self.query.terms.iter().zip(&mut self.found) {
+            found.extend(bag.passages_with(*term).map(|passage| first + passage));
+        }
+        self.lengths.extend_from_slice(&bag.lengths);
     }
 
+    /// For a passage that is searched only once.
     pub fn add_text(&mut self, passage: &str) {
-        let mut found = Vec::with_capacity(passage.len());
-        terms::scan(passage, &mut found);
-        self.add_terms(&found);
-    }
-
-    fn add_terms(&mut self, terms: &[Term]) {
-        let passage = self.lengths.len() as u32;
-        for term in terms {
+        let mut terms = Vec::with_capacity(passage.len());
+        terms::scan(passage, &mut terms);
+        for term in &terms {
             if self.filter[*term as usize % FILTER_BITS / 64] >> (term % 64) & 1 == 1
                 && let Some(place) = self.query.places.get(term)
             {
-                self.found.push((passage, *place as u16));
+                self.found[*place].push(self.lengths.len() as u32);
             }
         }
         self.lengths.push(terms.len() as u32);
@@ -84,22 +56,18 @@ impl<'q> Hits<'q> {
     /// For each passage, the score of its group. Groups are numbered from 0, in the order of their passages.
     pub fn scores(&self, group_of: impl Fn(usize) -> usize) -> Vec<f32> {
         let groups = self.lengths.len().checked_sub(1).map_or(0, |last| group_of(last) + 1);
-        let mut lengths = vec![0.0; groups];
-        self.lengths.iter().enumerate().for_each(|(passage, length)| lengths[group_of(passage)] += *length as f32);
+        let mut lengths = vec![0u32; groups];
+        self.lengths.iter().enumerate().for_each(|(passage, length)| lengths[group_of(passage)] += length);
+        let mean_length = (lengths.iter().sum::<u32>() as f32 / groups as f32).max(1.0);
+        let penalty = LENGTH_PENALTY / mean_length;
 
-        let mean_length = (lengths.iter().sum::<f32>() / groups as f32).max(1.0);
-        let rarity = |holders: usize| (1.0 + ((groups - holders) as f32 + 0.5) / (holders as f32 + 0.5)).ln();
-        let weights: Vec<_> =
-            self.holders(&group_of).into_iter().zip(&self.query.terms).map(|(n, term)| rarity(n) * term.1).collect();
-
-        let (mut scores, mut counts) = (vec![0.0; groups], vec![0.0f32; weights.len()]);
-        for run in self.found.chunk_by(|left, right| group_of(left.0 as usize) == group_of(right.0 as usize)) {
-            let group = group_of(run[0].0 as usize);
-            let damping = SATURATION * (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * lengths[group] / mean_length);
-            run.iter().for_each(|(_, place)| counts[usize::from(*place)] += 1.0);
-            for place in run.iter().map(|(_, place)| usize::from(*place)) {
-                let count = std::mem::take(&mut counts[place]);
-                scores[group] += weights[place] * count * (SATURATION + 1.0) / (count + damping);
+        let (mut scores, mut holders) = (vec![0.0; groups], Vec::new());
+        for ((_, weight), found) in self.query.terms.iter().zip(&self.found) {
+            tally(found, &group_of, &mut holders);
+            let rarity = (1.0 + ((groups - holders.len()) as f32 + 0.5) / (holders.len() as f32 + 0.5)).ln();
+            for &(group, count) in &holders {
+                let damping = SATURATION * (1.0 - LENGTH_PENALTY + penalty * lengths[group] as f32);
+                scores[group] += rarity * weight * (SATURATION + 1.0) * count as f32 / (count as f32 + damping);
             }
         }
         (0..self.lengths.len()).map(|passage| scores[group_of(passage)]).collect()
@@ -107,23 +75,28 @@ impl<'q> Hits<'q> {
 
     /// For each passage, whether it has a whole word of the query that at most `most` groups have.
     pub fn telling(&self, group_of: impl Fn(usize) -> usize, most: usize) -> Vec<bool> {
-        let (holders, mut telling) = (self.holders(group_of), vec![false; self.lengths.len()]);
-        for (passage, place) in self.found.iter().map(|(passage, place)| (*passage as usize, usize::from(*place))) {
-            telling[passage] |= holders[place] <= most && !terms::is_weak(self.query.terms[place].0);
+        let (mut telling, mut holders) = (vec![false; self.lengths.len()], Vec::new());
+        for (_, found) in self.query.terms.iter().zip(&self.found).filter(|((term, _), _)| !terms::is_weak(*term)) {
+            tally(found, &group_of, &mut holders);
+            if holders.len() <= most {
+                found.iter().for_each(|passage| telling[*passage as usize] = true);
+            }
         }
         telling
     }
+}
 
-    /// For each term of the query, how many groups have it.
-    fn holders(&self, group_of: impl Fn(usize) -> usize) -> Vec<usize> {
-        let mut holders = vec![(0, usize::MAX); self.query.terms.len()];
-        for (passage, place) in &self.found {
-            let (group, (count, last)) = (group_of(*passage as usize), &mut holders[usize::from(*place)]);
-            *count += usize::from(*last != group);
-            *last = group;
-        }
-        holders.into_iter().map(|(count, _)| count).collect()
+/// Fills `holders` with the groups of `passages`, and how many of those each has.
+fn tally(passages: &[u32], group_of: impl Fn(usize) -> usize, holders: &mut Vec<(usize, u32)>) {
+    holders.resize(passages.len(), (0, 0));
+    let (mut groups, mut last, mut count) = (0, usize::MAX, 0);
+    // With no branch, since nothing predicts where a group ends.
+    for group in passages.iter().map(|passage| group_of(*passage as usize)) {
+        let is_same = std::mem::replace(&mut last, group) == group;
+        (groups, count) = (groups + usize::from(!is_same), count * u32::from(is_same) + 1);
+        holders[groups - 1] = (group, count);
     }
+    holders.truncate(groups);
 }
 
 /// Scales scores so that the best is 1.
@@ -131,6 +104,15 @@ pub fn normalise(mut scores: Vec<f32>) -> Vec<f32> {
     let best = scores.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
     scores.iter_mut().for_each(|score| *score /= best);
     scores
+}
+
+/// The places of `scores`, from the highest score down, and in order where two are equal.
+pub fn best_first(scores: &[f32]) -> impl Iterator<Item = usize> + use<> {
+    // Whole numbers sort several times faster. The bits of a positive float rise with it, and those of a negative fall.
+    let falling = |score: f32| if score.is_sign_negative() { score.to_bits() } else { score.to_bits() ^ u32::MAX >> 1 };
+    let mut keys: Vec<_> = scores.iter().zip(0..).map(|(score, at)| u64::from(falling(*score)) << 32 | at).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| key as u32 as usize)
 }
 
 /// For each passage, the best score among the others, faded by `onward` or `backward` for each step away.
@@ -159,6 +141,11 @@ mod tests {
         let query = Query::new("What is the red kettle?");
         let scores = Hits::of(&query, &bag).scores(|passage| passage);
         assert!(scores[1] > scores[2] && scores[2] > scores[0] && scores[4] == 0.0, "{scores:?}");
+    }
+
+    #[test]
+    fn orders_scores_of_either_sign() {
+        assert!(best_first(&[0.5, -4.0, 0.0, 2.0, -0.25, 0.5]).eq([3, 0, 5, 2, 4, 1]));
     }
 
     #[test]

@@ -6,12 +6,17 @@ use std::sync::Arc;
 use super::kind::Kind;
 use super::outline::Outline;
 use super::{Focus, log, prose};
+use crate::context::rank::best_first;
 
 /// About the length of a marker.
 const GAP_BYTES: usize = 24;
 
 pub fn omitted(text: &str) -> String {
-    format!("[{} characters omitted]", text.chars().count())
+    marker(text.chars().count())
+}
+
+fn marker(characters: usize) -> String {
+    format!("[{characters} characters omitted]")
 }
 
 pub struct Excerpt {
@@ -34,9 +39,7 @@ impl Excerpt {
         for edge in [0, scores.len().saturating_sub(1)] {
             scores.get_mut(edge).into_iter().for_each(|score| *score += 1.0);
         }
-        let mut order: Vec<_> = (0..scores.len()).map(|at| at..at + 1).collect();
-        order.sort_by(|left, right| scores[right.start].total_cmp(&scores[left.start]));
-        Self { outline, order, counts: Vec::new() }
+        Self { outline, order: best_first(&scores).map(|at| at..at + 1).collect(), counts: Vec::new() }
     }
 
     pub fn write(&self, text: &str, bytes: usize) -> String {
@@ -58,6 +61,10 @@ impl Excerpt {
         for run in &self.order {
             if left < GAP_BYTES {
                 break;
+            }
+            // Once the room is nearly full, most passages are plainly too long.
+            if !kept[run.start] && passages[run.start].span.len() > left + 2 * GAP_BYTES {
+                continue;
             }
             let parents = std::iter::successors(passages[run.start].parent, |at| passages[*at as usize].parent);
             let (mut cost, mut refund) = (0, 0);
@@ -91,7 +98,7 @@ impl Excerpt {
         for at in inside.filter(|at| kept[*at]) {
             let passage = &passages[at];
             let span = passage.span.start.max(part.start)..passage.span.end.min(part.end);
-            self.mark(&mut out, &text[written..span.start]);
+            self.mark(&mut out, text, written..span.start);
             out += &text[span.clone()];
             written = span.end;
             let ends_record = passages.get(at + 1).is_none_or(|next| next.block != passage.block);
@@ -103,7 +110,7 @@ impl Excerpt {
         if out.is_empty() {
             return None;
         }
-        self.mark(&mut out, &text[written..part.end]);
+        self.mark(&mut out, text, written..part.end);
         Some(out)
     }
 
@@ -118,7 +125,8 @@ impl Excerpt {
         repeats
     }
 
-    fn mark(&self, out: &mut String, gap: &str) {
+    fn mark(&self, out: &mut String, text: &str, span: Range<usize>) {
+        let gap = &text[span.clone()];
         let starts_line = out.is_empty() || out.ends_with('\n');
         if gap.len() < GAP_BYTES {
             out.push_str(gap);
@@ -126,7 +134,7 @@ impl Excerpt {
             let lines = memchr::memchr_iter(b'\n', gap.as_bytes()).count() + usize::from(!gap.ends_with('\n'));
             out.push_str(&format!("[{lines} line{} omitted]\n", if lines == 1 { "" } else { "s" }));
         } else {
-            out.push_str(&omitted(gap));
+            out.push_str(&marker(self.outline.characters(text, span)));
             out.push(if gap.ends_with('\n') || starts_line { '\n' } else { ' ' });
         }
     }

@@ -8,12 +8,15 @@ use crate::context::rank::Bag;
 
 /// In a larger text, short lines and sentences are joined so that there are about this many at most.
 const MAX_PASSAGES: usize = 1 << 20;
+const TALLY_BYTES: usize = 256;
 
 pub struct Outline {
     pub(super) kind: Kind,
     /// In order, and together the whole text.
     pub passages: Vec<Passage>,
     pub bag: Bag,
+    /// The characters before every [`TALLY_BYTES`]th byte.
+    tallies: Vec<usize>,
 }
 
 pub struct Passage {
@@ -42,12 +45,31 @@ impl Outline {
         let mut passages = builder.passages;
         passages.shrink_to_fit();
         let bag = Bag::new(passages.iter().map(|passage| &text[passage.span.clone()]));
-        Self { kind, passages, bag }
+        let mut tallies = Vec::with_capacity(text.len() / TALLY_BYTES + 1);
+        tallies.push(0);
+        for block in text.as_bytes().chunks_exact(TALLY_BYTES) {
+            tallies.push(tallies[tallies.len() - 1] + count_characters(block));
+        }
+        Self { kind, passages, bag, tallies }
+    }
+
+    /// How many characters `span` of the text has, without reading them all.
+    pub(super) fn characters(&self, text: &str, span: Range<usize>) -> usize {
+        let before =
+            |at: usize| self.tallies[at / TALLY_BYTES] + count_characters(&text.as_bytes()[at - at % TALLY_BYTES..at]);
+        before(span.end) - before(span.start)
     }
 
     pub fn bytes(&self) -> usize {
-        self.passages.capacity() * size_of::<Passage>() + self.bag.bytes()
+        self.passages.capacity() * size_of::<Passage>()
+            + self.tallies.capacity() * size_of::<usize>()
+            + self.bag.bytes()
     }
+}
+
+/// Of the characters that start in `utf8`.
+fn count_characters(utf8: &[u8]) -> usize {
+    utf8.iter().map(|byte| u16::from(byte & 0xc0 != 0x80)).sum::<u16>().into()
 }
 
 #[derive(Default)]

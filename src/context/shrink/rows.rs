@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::severity;
 use crate::context::literal::{self, Leaf};
-use crate::context::rank::{Bag, Hits, Query, normalise};
+use crate::context::rank::{Bag, Hits, Query, best_first, normalise};
 
 const MAX_COLUMNS: usize = 256;
 /// A column with more distinct values is not a category, and none of them stands out by being rare.
@@ -53,9 +53,7 @@ pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
         let edge = if at == 0 { 0.9 } else { f32::from(at + 1 == rows.len()) / 2.0 };
         scores[at] = 2.0 * scores[at].powi(2) + oddities.fold(edge, f32::max);
     }
-    let mut order: Vec<_> = (0..rows.len()).collect();
-    order.sort_by(|left, right| scores[*right].total_cmp(&scores[*left]));
-    Ranking { order, ids: ids(rows) }
+    Ranking { order: best_first(&scores).collect(), ids: ids(rows) }
 }
 
 fn leaves(row: &str) -> impl Iterator<Item = Leaf<'_>> {
