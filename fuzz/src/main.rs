@@ -3,6 +3,8 @@
 #![no_main]
 #![expect(unused, reason = "the gateway's modules are included whole")]
 
+#[path = "../../src/layers/guard/headers.rs"]
+mod caller_headers;
 #[path = "../../src/context/mod.rs"]
 mod context;
 #[path = "../../src/dialect/mod.rs"]
@@ -19,9 +21,26 @@ mod usage;
 
 use std::sync::LazyLock;
 
-/// All that `limit_headers` needs of its parent.
+// All that the readers of headers need of the rest of the gateway.
 mod pacing {
     pub type Seconds = f64;
+
+    #[derive(Clone, Copy, Default)]
+    pub enum Priority {
+        High,
+        #[default]
+        Normal,
+        Low,
+    }
+}
+
+mod config {
+    #[derive(Clone, Copy)]
+    pub enum ContextMode {
+        Fit,
+        Off,
+        MapReduce,
+    }
 }
 
 static TARGET: LazyLock<fn(&[u8])> = LazyLock::new(|| match std::env::var("FUZZ_TARGET").as_deref() {

@@ -1,12 +1,17 @@
 //! What must hold of each parser, whatever it is given.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use serde_json::{Value, json};
 
+use crate::caller_headers;
 use crate::context::{self, Fit, Indexes, Options};
-use crate::dialect::{self, ANTHROPIC, CHAT, Chunking, Dialect, Endpoint, Payload, Progress, RESPONSES, Thinking};
-use crate::dialect::{fault, sse, tools};
+use crate::dialect::{
+    self, ANTHROPIC, CHAT, Chunking, Dialect, Endpoint, Pattern, Payload, Progress, RESPONSES, Thinking,
+};
+use crate::dialect::{Signal, fault, sse, tools};
 use crate::json::{self, Node, Splice};
 use crate::schema::{self, Schema, Verdict};
 
@@ -33,6 +38,26 @@ pub fn sse(input: &[u8]) {
         dialect.tool_calls(&documents).calls.iter().for_each(|call| call.arguments.rewrite(&mut splice, "{}"));
         dialect::restate_usage(dialect, &mut splice, &documents, progress.usage.unwrap_or_default());
         splice.finish();
+        check_patterns(dialect, &events, stream);
+    }
+}
+
+/// Events that are skipped for being like the one before would have said the same if they had been read.
+fn check_patterns(dialect: &dyn Dialect, events: &[sse::Event], mut rest: &[u8]) {
+    let mut progress = Progress::default();
+    for event in events {
+        let before = progress;
+        let signal = dialect.read_event(Node::new(&event.data), &mut progress);
+        rest = &rest[event.raw.len()..];
+        let is_content = matches!(signal, Signal::Text | Signal::Content);
+        let Some(pattern) = is_content.then(|| Pattern::of(dialect, event, before, progress)).flatten() else {
+            continue;
+        };
+        let (mut skipped, mut read) = (progress, progress);
+        for alike in sse::events(&rest[..pattern.skip(rest, &mut skipped)]) {
+            assert_eq!(dialect.read_event(Node::new(&alike.data), &mut read), signal);
+        }
+        assert_eq!(skipped, read);
     }
 }
 
@@ -77,7 +102,7 @@ pub fn repair(input: &[u8]) {
     }
 }
 
-/// A path, headers, a blank line and an error's body.
+/// A path, the headers of a caller or an upstream, a blank line and an error's body.
 pub fn headers(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let (head, body) = text.split_once("\n\n").unwrap_or((&text, ""));
@@ -85,7 +110,7 @@ pub fn headers(input: &[u8]) {
         let (name, value) = line.split_once(": ")?;
         Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
     };
-    let headers: HeaderMap = head.lines().filter_map(header).collect();
+    let mut headers: HeaderMap = head.lines().filter_map(header).collect();
     crate::limit_headers::read(&headers);
     assert!(fault::retry_after(&headers, body.as_bytes()).is_none_or(|wait| wait.as_secs() <= 30 * 24 * 3600));
     for status in [StatusCode::OK, StatusCode::BAD_REQUEST, StatusCode::TOO_MANY_REQUESTS] {
@@ -96,6 +121,15 @@ pub fn headers(input: &[u8]) {
     {
         assert!(!endpoint.path().split('/').any(|segment| segment == ".."));
     }
+
+    headers.values().for_each(|value| _ = caller_headers::bare_key(value));
+    assert!(caller_headers::agent(&headers).ok().flatten().is_none_or(|agent| agent.len() <= 256));
+    if let Ok(wishes) = caller_headers::take_wishes(&mut headers) {
+        assert!(wishes.patience.is_none_or(|patience| Instant::now().checked_add(patience).is_some()));
+        assert!(wishes.idempotency_key.is_none_or(|(_, key)| (1..=4 * 255).contains(&key.len())));
+        let is_private = |name: &str| name.starts_with("x-outrigger-") || caller_headers::CREDENTIALS.contains(&name);
+        assert!(!headers.keys().any(|name| is_private(name.as_str())));
+    }
 }
 
 /// The first byte is a budget, the first line a question and the rest a text. What is shrunk or split fits.
@@ -103,6 +137,7 @@ pub fn context(input: &[u8]) {
     let Some((&budget, rest)) = input.split_first() else { return };
     let (budget, text) = (64 + usize::from(budget), String::from_utf8_lossy(rest));
     let (question, text) = text.split_once('\n').unwrap_or(("", &text));
+    assert_eq!(context::count(text), bpe_openai::o200k_base().count(text));
     match context::shrink(text, budget, question) {
         Some(shrunk) => assert!(context::count(&shrunk) <= budget),
         None => assert!(context::count(text) <= budget),

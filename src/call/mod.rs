@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tokio::time::Instant;
 
@@ -156,6 +157,15 @@ impl Call {
 
     pub fn with_payload(&self, payload: Payload) -> Self {
         Self(Arc::new(Particulars { payload, ..Particulars::clone(self) }))
+    }
+
+    /// Makes a pass over the body, off the I/O thread if it is large. Boxed, since most calls need none.
+    pub fn on_payload<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Payload) -> T + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        let payload = self.payload.clone();
+        Box::pin(crate::cpu::pass(payload.bytes.len(), move || work(&payload)))
     }
 
     pub fn endpoint(&self) -> &Endpoint {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Stop;
 use super::terminal::printable;
 use crate::config::{self, Auth};
-use crate::layers::upstream::unreachable;
+use crate::layers::upstream::{causes, unreachable};
 use crate::upstream::{ReplyBody, Upstream};
 
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -25,11 +25,13 @@ pub struct Direct<'a> {
     pub anthropic: bool,
 }
 
-/// An upstream at `url` with every setting at its default.
+/// An upstream at `url` with no name, and every setting at its default.
 pub fn upstream_at(url: &str) -> Result<Upstream, Stop> {
     let config = config::from_text("", Some("127.0.0.1:0".into()), Some(url.to_owned()));
     let mut config = config.map_err(|error| Stop::Misused(error.0.replace("--upstream", "--url")))?;
-    Ok(Upstream::new(config.upstreams.remove(0), None))
+    let mut settings = config.upstreams.remove(0);
+    settings.name.clear();
+    Ok(Upstream::new(settings, None))
 }
 
 impl Direct<'_> {
@@ -62,8 +64,9 @@ impl Direct<'_> {
         }
         let request = request.body(Full::from(body.unwrap_or_default())).map_err(|error| error.to_string())?;
         let sent = self.upstream.send(request).await;
-        sent.map_err(|error| {
-            unreachable(self.upstream, &error).own.take().map(|(_, message)| message).unwrap_or_default()
+        sent.map_err(|error| match settings.name.as_str() {
+            "" => format!("cannot connect to {} ({}); check `--url` and any proxy", settings.url, causes(&error)),
+            _ => unreachable(self.upstream, &error).own.take().map(|(_, message)| message).unwrap_or_default(),
         })
     }
 

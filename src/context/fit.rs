@@ -12,14 +12,14 @@ use super::standing::Standing;
 pub type PieceId = [u8; 32];
 
 /// Looks up the summary of a piece of history.
-pub type Summaries<'a> = &'a dyn Fn(&PieceId) -> Option<Arc<str>>;
+pub type SummaryOf<'a> = &'a dyn Fn(&PieceId) -> Option<Arc<str>>;
 
 pub struct Options<'a> {
     pub budget: usize,
     /// How many of the latest turns are the last to be shrunk.
     pub keep_recent: usize,
     pub indexes: &'a Indexes,
-    pub summaries: Option<Summaries<'a>>,
+    pub summaries: Option<SummaryOf<'a>>,
 }
 
 /// Omitted history, rendered for a summariser.

@@ -21,7 +21,7 @@ mod standing;
 mod tokens;
 
 pub use conversation::{Conversation, Role, Text, Turn};
-pub use fit::{Fit, Fitted, Item, Options, Piece, PieceId, fit};
+pub use fit::{Fit, Fitted, Item, Options, Piece, PieceId, SummaryOf, fit};
 pub use indexes::Indexes;
 pub use reading::{Reading, reading};
 pub use shrink::shrink;

@@ -10,6 +10,8 @@ use crate::json::{self, Node, Splice};
 
 /// A longer name is no model's, and would only bloat labels and logs.
 const MAX_MODEL_NAME: usize = 256;
+/// A body this large is scanned off the I/O threads, so its tokens are guessed there and then.
+const GUESSED_AHEAD_BYTES: usize = 1 << 20;
 const MAX_TOKENS_NAMES: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
 
 #[derive(Clone, Default)]
@@ -27,6 +29,7 @@ pub struct Payload {
     pub continues_stored_history: bool,
     /// Running it twice would leave two things behind upstream.
     pub changes_stored_state: bool,
+    rough_tokens: Option<u64>,
 }
 
 impl Payload {
@@ -62,8 +65,14 @@ impl Payload {
             asks_for_usage: options.get("include_usage").is_true(),
             continues_stored_history: previous.has_content() || conversation.has_content(),
             changes_stored_state: conversation.has_content() || background.is_true(),
+            rough_tokens: (bytes.len() >= GUESSED_AHEAD_BYTES).then(|| rough_tokens(&bytes)),
             bytes,
         }
+    }
+
+    /// For a body that was decoded from `as_sent`.
+    pub fn sent_as(self, as_sent: Bytes) -> Self {
+        Self { as_sent: Some(as_sent), ..self }
     }
 
     pub fn model(&self) -> &str {
@@ -140,21 +149,25 @@ impl Payload {
 
     /// The input's tokens, guessed in one pass with no tokenizer.
     pub fn rough_tokens(&self) -> u64 {
-        // A run this long with no space or escape is encoded media, which is billed by its pixels or seconds.
-        const MEDIA_BYTES: usize = 4096;
-        const MEDIA_TOKENS: u64 = 1500;
-        let quarters = |run: &[u8]| {
-            if run.len() > MEDIA_BYTES && run.is_ascii() && memchr::memchr2(b' ', b'\\', run).is_none() {
-                return MEDIA_TOKENS * 4;
-            }
-            run.len() as u64
-        };
-        let mut start = 0;
-        let ends = memchr::memchr_iter(b'"', &self.bytes).chain([self.bytes.len()]);
-        let total: u64 = ends.map(|end| quarters(&self.bytes[std::mem::replace(&mut start, end)..end])).sum();
-        // An escaped character is six bytes for what UTF-8 says in about three.
-        total.saturating_sub(3 * memmem::find_iter(&self.bytes, b"\\u").count() as u64).div_ceil(4)
+        self.rough_tokens.unwrap_or_else(|| rough_tokens(&self.bytes))
     }
+}
+
+fn rough_tokens(body: &[u8]) -> u64 {
+    // A run this long with no space or escape is encoded media, which is billed by its pixels or seconds.
+    const MEDIA_BYTES: usize = 4096;
+    const MEDIA_TOKENS: u64 = 1500;
+    let quarters = |run: &[u8]| {
+        if run.len() > MEDIA_BYTES && run.is_ascii() && memchr::memchr2(b' ', b'\\', run).is_none() {
+            return MEDIA_TOKENS * 4;
+        }
+        run.len() as u64
+    };
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'"', body).chain([body.len()]);
+    let total: u64 = ends.map(|end| quarters(&body[std::mem::replace(&mut start, end)..end])).sum();
+    // An escaped character is six bytes for what UTF-8 says in about three.
+    total.saturating_sub(3 * memmem::find_iter(body, b"\\u").count() as u64).div_ceil(4)
 }
 
 #[cfg(test)]

@@ -92,13 +92,13 @@ pub struct Calls<'a> {
 /// A quick test that spares most replies a closer look.
 pub fn may_hold_calls(reply: &[u8]) -> bool {
     // The ends of `tool_calls`, `function_call` and `tool_use`.
-    let rests = memchr::memchr_iter(b'_', reply).filter_map(|at| match &reply[at + 1..] {
+    let mut rests = memchr::memchr_iter(b'_', reply).filter_map(|at| match &reply[at + 1..] {
         [b'c', b'a', b'l', b'l', b's', b'"', rest @ ..]
         | [b'c', b'a', b'l', b'l', b'"', rest @ ..]
         | [b'u', b's', b'e', b'"', rest @ ..] => Some(rest),
         _ => None,
     });
-    rests.into_iter().any(|rest| rest.iter().find(|byte| !b": ".contains(byte)) != Some(&b'n'))
+    rests.any(|rest| rest.iter().find(|byte| !b": ".contains(byte)) != Some(&b'n'))
 }
 
 /// The tools that a request offers.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use crate::call::{Call, Code, Failure, Handler, Outcome, Step, redact};
 use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
-use crate::pacing::{self, Answer, Estimate, KeyId, Keys, Next, Permit, Refusal};
+use crate::pacing::{self, Answer, Choice, Estimate, KeyId, Next, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
 use crate::telemetry::Telemetry;
 
@@ -76,23 +76,19 @@ impl<H> Limit<H> {
     async fn admit(&self, call: &Call) -> Result<(Permit, Option<u64>), Failure> {
         let (request, upstream) = (&call.request, &call.upstream);
         let _timer = QueueTimer { call, telemetry: &self.telemetry, began: Instant::now() };
-        let (conversation, tokens) = (|| call.payload.conversation_id(), || estimate(call));
-        let needs_account = || {
-            matches!(call.endpoint().kind, Kind::Responses | Kind::Account | Kind::Other)
-                || call.payload.names_stored_state()
-        };
-        let keys = match upstream.key_ids.len() {
-            0 if call.forwards_credentials() => Keys::Own(request.caller.key_id()),
-            0 => Keys::Own(KeyId::default()),
-            2.. if needs_account() => Keys::Pinned(request.caller.number()),
-            _ => Keys::Any { conversation: &conversation },
+        let tokens = || estimate(call);
+        let choice = match upstream.key_ids.len() {
+            0 if call.forwards_credentials() => Choice::Own(request.caller.key_id()),
+            0 => Choice::Own(KeyId::default()),
+            1 => Choice::Any { conversation: 0 },
+            _ => Box::pin(choice_in_pool(call)).await,
         };
         let ask = pacing::Request {
             ticket: call.ticket,
             model: call.payload.model(),
             agent: &request.caller.agent,
             priority: request.priority,
-            keys,
+            choice,
             tokens: &tokens,
             deadline: call.wait_until,
         };
@@ -132,6 +128,16 @@ impl<H> Limit<H> {
             self.store.share_pause(shared_key(call, permit), call.payload.model(), pause);
         }
     }
+}
+
+/// A call that relies on what one account holds must stay with that account's key.
+async fn choice_in_pool(call: &Call) -> Choice {
+    let pinned = Choice::Pinned(call.request.caller.number());
+    if matches!(call.endpoint().kind, Kind::Responses | Kind::Account | Kind::Other) {
+        return pinned;
+    }
+    let conversation = call.on_payload(|payload| (!payload.names_stored_state()).then(|| payload.conversation_id()));
+    conversation.await.map_or(pinned, |conversation| Choice::Any { conversation })
 }
 
 /// The tokens that a call is likely to use.

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering;
 
 use crate::call::{Call, End, Ending, Handler, Outcome};
 use crate::cost::{Entry, Event, Ledger, Price, Prices};
-use crate::dialect::Kind;
 use crate::dialect::fault::{self, Fault};
+use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
 use crate::usage::Usage;
 
@@ -61,7 +61,7 @@ fn wants_usage(call: &Call) -> bool {
 
 impl<H: Handler> Meter<H> {
     async fn with_usage(&self, call: Call) -> Outcome {
-        let mut asking = call.with_payload(call.payload.asking_for_usage());
+        let mut asking = call.with_payload(call.on_payload(Payload::asking_for_usage).await);
         asking.hide_usage = true;
         match self.inner.call(asking).await {
             Err(failure) if failure.fault == Fault::Rejected && fault::refuses_stream_options(&failure.body) => {}

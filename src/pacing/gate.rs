@@ -11,9 +11,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 use super::key::Grant;
-use super::keyring::Choice;
 use super::scheduler::{Call, Entry, LONGEST_WAIT, Place, Scheduler};
-use super::{Estimate, KeyId, Keys, Limits, Permit, Refusal, Request, Seconds, Snapshot};
+use super::{Estimate, KeyId, Limits, Permit, Refusal, Request, Seconds, Snapshot};
 
 /// Callers choose the names of models and agents. Only this many bytes of one are kept.
 const MAX_NAME: usize = 256;
@@ -22,15 +21,13 @@ const MAX_NAME: usize = 256;
 pub struct Gate {
     scheduler: Mutex<Scheduler>,
     epoch: Instant,
-    // These let a request's closures run outside the lock, and only when their result is needed.
+    // These let a request's tokens be estimated outside the lock, and only when they are needed.
     tokens_configured: AtomicBool,
     tokens_announced: AtomicBool,
-    several_keys: AtomicBool,
 }
 
 struct Entered {
     entry: Entry,
-    choice: Choice,
     /// Whether the call's tokens were estimated.
     estimated: bool,
 }
@@ -42,7 +39,6 @@ impl Gate {
             epoch: Instant::now(),
             tokens_configured: AtomicBool::new(limits.tpm.is_some()),
             tokens_announced: AtomicBool::new(false),
-            several_keys: AtomicBool::new(pool.len() > 1),
             scheduler: Mutex::new(Scheduler::new(limits, pool)),
         })
     }
@@ -51,7 +47,6 @@ impl Gate {
     pub fn reconfigure(&self, limits: Limits, pool: Vec<KeyId>) {
         let (mut scheduler, now) = self.lock();
         self.tokens_configured.store(limits.tpm.is_some(), Relaxed);
-        self.several_keys.store(pool.len() > 1, Relaxed);
         scheduler.reconfigure(limits, pool, now);
         scheduler.wake_everyone();
     }
@@ -61,12 +56,17 @@ impl Gate {
     pub async fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Permit, Refusal> {
         // The wait is boxed, so that the calls that never wait do not carry its timer around.
         let waiting = match self.enter(request) {
-            Entered { entry: Entry::Decided(verdict), choice, .. } => {
-                return verdict.map(|grant| Permit::new(self, grant, request.ticket, choice));
+            Entered { entry: Entry::Decided(verdict), .. } => {
+                return verdict.map(|grant| Permit::new(self, grant, request.ticket, request.choice));
             }
             entered => Box::pin(self.wait(request, entered)),
         };
         waiting.await
+    }
+
+    /// As in a snapshot, at a fraction of its cost.
+    pub fn queued(&self) -> usize {
+        self.scheduler.lock().waiting()
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -103,30 +103,23 @@ impl Gate {
     }
 
     fn enter(&self, request: &Request<'_>) -> Entered {
-        let choice = match request.keys {
-            Keys::Own(key) => Choice::Own(key),
-            Keys::Pinned(number) => Choice::Pinned(number),
-            Keys::Any { conversation } => {
-                Choice::Any { conversation: if self.several_keys.load(Relaxed) { conversation() } else { 0 } }
-            }
-        };
         let estimated = self.limits_tokens();
         let call = Call {
             ticket: request.ticket,
             model: shorten(request.model),
             agent: shorten(request.agent),
             priority: request.priority,
-            choice,
+            choice: request.choice,
             tokens: if estimated { (request.tokens)() } else { Estimate::default() },
             deadline: self.seconds(request.deadline),
         };
         let (mut scheduler, now) = self.lock();
-        Entered { entry: scheduler.enter(&call, now), choice, estimated }
+        Entered { entry: scheduler.enter(&call, now), estimated }
     }
 
     async fn wait(self: &Arc<Self>, request: &Request<'_>, mut entered: Entered) -> Result<Permit, Refusal> {
         loop {
-            let Entered { entry, choice, estimated } = entered;
+            let Entered { entry, estimated } = entered;
             let verdict = match entry {
                 Entry::Decided(verdict) => verdict,
                 Entry::Queued(place) => self.wait_in_queue(request, place, estimated).await,
@@ -137,7 +130,7 @@ impl Gate {
                     continue;
                 }
             };
-            return verdict.map(|grant| Permit::new(self, grant, request.ticket, choice));
+            return verdict.map(|grant| Permit::new(self, grant, request.ticket, request.choice));
         }
     }
 

@@ -12,10 +12,15 @@ const IDLE_LIFETIME: Seconds = 600.0;
 /// Stands in for the pool where there is none.
 const NO_POOL: [KeyId; 1] = [[0; 16]];
 
+/// The keys that a call may use. With an empty pool, `Any` and `Pinned` share the key of all zeros.
 #[derive(Clone, Copy, Debug)]
 pub enum Choice {
+    /// The caller's own.
     Own(KeyId),
+    /// Any in the pool, the conversation's own first.
     Any { conversation: u64 },
+    /// Always the same pool key for this number, across restarts and replicas, since state is stored under it.
+    /// While that key is rested, always the same other one.
     Pinned(u64),
 }
 

@@ -25,6 +25,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 pub use gate::Gate;
+pub use keyring::Choice;
 pub use permit::Permit;
 
 /// A length of time, or a moment counted from the gate's creation. No hint, however large, can overflow it.
@@ -68,24 +69,12 @@ pub enum Priority {
     Low,
 }
 
-/// The keys that a call may use. With an empty pool, `Any` and `Pinned` share the key of all zeros.
-#[derive(Clone, Copy)]
-pub enum Keys<'a> {
-    /// The caller's own.
-    Own(KeyId),
-    /// Any in the pool, the conversation's own first. The closure runs only if the pool has several keys.
-    Any { conversation: &'a (dyn Fn() -> u64 + Sync) },
-    /// Always the same pool key for this number, across restarts and replicas, since state is stored under it.
-    /// While that key is rested, always the same other one.
-    Pinned(u64),
-}
-
 pub struct Request<'a> {
     pub ticket: Ticket,
     pub model: &'a str,
     pub agent: &'a str,
     pub priority: Priority,
-    pub keys: Keys<'a>,
+    pub choice: Choice,
     /// Runs only once this upstream is known to limit tokens.
     pub tokens: &'a (dyn Fn() -> Estimate + Sync),
     pub deadline: Instant,

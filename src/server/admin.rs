@@ -10,7 +10,6 @@ use axum::routing::get;
 use axum::{Json, Router};
 use http::{HeaderValue, StatusCode, header};
 use jiff::civil::Date;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 

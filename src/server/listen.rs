@@ -7,14 +7,15 @@ use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use http::{HeaderValue, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -56,7 +57,7 @@ struct Seat {
 
 pub struct Workers {
     stop: CancellationToken,
-    threads: Vec<std::thread::JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Workers {
@@ -64,7 +65,6 @@ impl Workers {
         let (front, stop) = (Arc::new(Front::new(gateway.clone())), CancellationToken::new());
         let (mut threads, mut inboxes) = (Vec::new(), Vec::new());
         for number in 0..crate::cpu::cores().min(MAX_THREADS) {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, Seat)>();
             let (front, stop) = (front.clone(), stop.clone());
             let work = async move {
@@ -75,10 +75,7 @@ impl Workers {
                 }
                 stop.cancelled().await;
             };
-            threads.push(std::thread::Builder::new().name(format!("io-{number}")).spawn(move || {
-                runtime.block_on(work);
-                runtime.shutdown_background();
-            })?);
+            threads.push(spawn_io_thread(number, work)?);
             inboxes.push((inbox, Arc::new(())));
         }
         let (gateway, room) = (gateway.clone(), Room::new());
@@ -105,6 +102,19 @@ impl Workers {
         self.stop.cancel();
         drop(tokio::task::spawn_blocking(|| self.threads.into_iter().for_each(|thread| drop(thread.join()))).await);
     }
+}
+
+fn spawn_io_thread(number: usize, work: impl Future<Output = ()> + Send + 'static) -> io::Result<JoinHandle<()>> {
+    // The runtime is made once its thread exists: a failed spawn would drop it in async code, which panics.
+    let (hand_over, runtime) = std::sync::mpsc::channel::<Runtime>();
+    let thread = std::thread::Builder::new().name(format!("io-{number}")).spawn(move || {
+        if let Ok(runtime) = runtime.recv() {
+            runtime.block_on(work);
+            runtime.shutdown_background();
+        }
+    })?;
+    drop(hand_over.send(tokio::runtime::Builder::new_current_thread().enable_all().build()?));
+    Ok(thread)
 }
 
 async fn accept(listener: &TcpListener) -> TcpStream {

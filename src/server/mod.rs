@@ -69,7 +69,7 @@ pub struct Gateway {
 impl Gateway {
     /// The calls that are waiting for their turn at any upstream.
     fn queued(&self) -> usize {
-        self.stack.load().routes.upstreams.iter().map(|upstream| upstream.state.gate.snapshot().queued).sum()
+        self.stack.load().routes.upstreams.iter().map(|upstream| upstream.state.gate.queued()).sum()
     }
 }
 

@@ -159,6 +159,10 @@ async fn bench_counts_successes_and_names_failures() {
     let refused = bench("wrong-key", &["--model", "m"]).await.exits(1);
     assert_has(&refused.out, &["10 failed: 401"]);
     assert_lacks(&refused.out, &["wrong-key"]);
+
+    let (_port, dead) = reserved_port();
+    let unreached = home.run(&["bench", "--url", &format!("http://{dead}")]).await.exits(1);
+    assert_has(&unreached.err, &["cannot connect to http://", "check `--url`"]);
 }
 
 #[tokio::test]

@@ -145,13 +145,13 @@ pub fn outline_search(text: &str, least: usize, out: &mut Builder) {
     }
 }
 
-/// Returns the number of the line's first passage.
 /// As `git log -p` and `git format-patch` write it.
 fn begins_commit(line: &str) -> bool {
     let hash = line.strip_prefix("commit ").or(line.strip_prefix("From ")).and_then(|rest| rest.as_bytes().get(..7));
     hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_hexdigit))
 }
 
+/// Returns the number of the line's first passage.
 fn push_line(text: &str, span: Range<usize>, parent: Option<u32>, merit: f32, out: &mut Builder) -> u32 {
     let first = out.passages.len() as u32;
     for (number, part) in segments::parts(text, span).enumerate() {

@@ -1,13 +1,9 @@
 //! One request, made to meet its bounds. CPU-heavy, with no I/O; `outrigger fit` runs the very same code.
 
-use std::sync::Arc;
-
 use super::window::Bounds;
-use crate::context::{self, Fit, Indexes, Options, Piece, PieceId};
+use crate::context::{self, Fit, Indexes, Options, Piece, SummaryOf};
 use crate::dialect::{Dialect, Payload};
 use crate::json;
-
-pub type SummaryOf<'a> = &'a dyn Fn(&PieceId) -> Option<Arc<str>>;
 
 pub struct Fitter<'a> {
     pub dialect: &'a dyn Dialect,

@@ -1,14 +1,12 @@
 //! Reads a document that is larger than the window in parallel calls, and puts their notes in its place.
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Context;
-use crate::call::{Body, Call, Code, Failure, Flow, Handler, Next, Reply, Stage};
+use crate::call::{Call, Code, Failure, Handler};
 use crate::context::{self, Item, Role};
 use crate::cpu;
-use crate::dialect::{self, Dialect, Payload, Progress, Thinking, Transcript, sse};
-use crate::json::{Node, Splice};
+use crate::dialect::{Dialect, Payload, Thinking, Transcript};
 use crate::usage::Usage;
 
 const AT_ONCE: usize = 8;
@@ -128,52 +126,4 @@ fn replace_documents(transcript: &Transcript, notes: &str) -> Option<Vec<u8>> {
         items.extend((!is_dropped[turn]).then_some(Item::Kept { turn, texts }));
     }
     Some(transcript.rewrite(items, Thinking::Remove).bytes)
-}
-
-/// The reply, with `extra` added to the usage that it reports.
-pub fn with_usage(mut reply: Reply, dialect: &'static dyn Dialect, extra: Option<Usage>) -> Reply {
-    let Some(extra) = extra else { return reply };
-    reply.body = match reply.body {
-        Body::Whole { bytes, usage } => {
-            let mut total = extra;
-            total += usage.unwrap_or_default();
-            Body::Whole { bytes: restated(dialect, &bytes, &[Node::new(&bytes)], total), usage: Some(total) }
-        }
-        Body::Flow(flow) if flow.is_events => Body::Flow(Flow::staged(AddUsage { flow, dialect, extra }, true)),
-        opaque => opaque,
-    };
-    reply
-}
-
-fn restated(dialect: &dyn Dialect, bytes: &[u8], documents: &[Node], total: Usage) -> Bytes {
-    let mut splice = Splice::new(bytes);
-    dialect::restate_usage(dialect, &mut splice, documents, total);
-    splice.finish().into()
-}
-
-struct AddUsage {
-    flow: Flow,
-    dialect: &'static dyn Dialect,
-    extra: Usage,
-}
-
-impl Stage for AddUsage {
-    async fn next(&mut self) -> Next {
-        match (self.flow.next().await, self.progress().usage) {
-            (Next::Data(chunk), Some(total)) => {
-                let events: Vec<_> = sse::events(&chunk).collect();
-                let documents: Vec<_> = events.iter().map(|event| Node::new(&event.data)).collect();
-                Next::Data(restated(self.dialect, &chunk, &documents, total))
-            }
-            (next, _) => next,
-        }
-    }
-
-    fn progress(&self) -> Progress {
-        let mut progress = self.flow.progress();
-        if let Some(usage) = &mut progress.usage {
-            *usage += self.extra;
-        }
-        progress
-    }
 }

@@ -1,6 +1,7 @@
 //! Fits a conversation to its model's window, and learns that window from the upstream's overflow errors.
 
 mod errands;
+mod extra_usage;
 mod fitter;
 mod map_reduce;
 mod prepare;
@@ -169,7 +170,7 @@ impl<H: Handler> Context<H> {
                         self.memory.remember(&call, bounds.lesson);
                     }
                     self.report(&sent, &mut reply.headers);
-                    return Ok(map_reduce::with_usage(reply, call.dialect(), sent.extra_usage));
+                    return Ok(extra_usage::add(reply, call.dialect(), sent.extra_usage));
                 }
                 Err(failure) if matches!(failure.fault, Fault::Overflow(_) | Fault::MessageTooLarge(_)) => {
                     refusal = Some(failure)

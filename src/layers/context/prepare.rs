@@ -1,11 +1,11 @@
 //! Makes the call that is sent in place of one that is too long, with any calls to a model that this takes.
 
 use super::Context;
-use super::fitter::{Fitted, Fitter, SummaryOf};
+use super::fitter::{Fitted, Fitter};
 use super::window::Bounds;
 use crate::call::{Call, Code, Failure, Handler};
 use crate::config::ContextMode;
-use crate::context::PieceId;
+use crate::context::{PieceId, SummaryOf};
 use crate::cpu;
 use crate::usage::Usage;
 

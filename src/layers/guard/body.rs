@@ -98,7 +98,7 @@ impl Door {
         if self.buffers.held() > self.server.max_buffered {
             return Err(overloaded());
         }
-        Ok(Payload { as_sent: Some(bytes), ..crate::cpu::pass(plain.len(), || Payload::scan(plain)).await })
+        Ok(crate::cpu::pass(plain.len(), || Payload::scan(plain)).await.sent_as(bytes))
     }
 
     fn check_size(&self, length: usize) -> Result<(), Failure> {

@@ -1,14 +1,13 @@
-//! Who may come in: the Host and Origin rule, and client keys.
+//! Who may come in: the keys of clients and of the admin API.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use http::{HeaderMap, HeaderValue, header};
+use http::{HeaderMap, header};
 
 use super::headers::{self, CREDENTIALS};
 use crate::call::{Buffers, Caller, Code, Failure};
-use crate::config::{self, Config, is_loopback_host};
-use crate::layers::upstream::VIA;
+use crate::config::{self, Config};
 
 pub struct Door {
     pub(super) server: config::Server,
@@ -35,51 +34,12 @@ impl Door {
         Self { server: config.server.clone(), buffers, clients, default_agent: "default".into() }
     }
 
-    pub(super) fn check_loop(&self, headers: &HeaderMap) -> Result<(), Failure> {
-        let is_ours = |via: &HeaderValue| memchr::memmem::find(via.as_bytes(), VIA.as_bytes()).is_some();
-        if headers.get_all(header::VIA).iter().any(is_ours) {
-            let message = "the upstream leads back to this gateway, so the call would loop; set the upstream to the provider's own URL";
-            return Err(Failure::own(Code::UPSTREAM_LOOP, message));
-        }
-        Ok(())
-    }
-
-    /// A web page can send requests to loopback, by its own origin or by a name that it has pointed there.
-    pub fn check_origin(&self, headers: &HeaderMap) -> Result<(), Failure> {
-        let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or("?"));
-        let is_private = self.server.listen.ip().is_loopback();
-        let (hosts, origins) = (&self.server.allowed_hosts, &self.server.allowed_origins);
-        let host = text(header::HOST);
-        let is_known =
-            |host| is_loopback_host(without_port(host)) || lists(hosts, host) || lists(hosts, without_port(host));
-        if (is_private || !hosts.is_empty()) && !host.is_none_or(is_known) {
-            let message = "this `Host` is not the gateway's own; if it is yours, add it to `server.allowed_hosts`";
-            return Err(Failure::own(Code::FORBIDDEN_ORIGIN, message));
-        }
-        let is_trusted = |origin: &str| {
-            let authority = origin.split_once("://").map_or("?", |(_, authority)| authority);
-            Some(authority) == host || is_loopback_host(without_port(authority)) || lists(origins, origin)
-        };
-        if (is_private || !origins.is_empty()) && !text(header::ORIGIN).is_none_or(is_trusted) {
-            let message = "web pages of this `Origin` may not use the gateway; if it is yours, add it to `server.allowed_origins`";
-            return Err(Failure::own(Code::FORBIDDEN_ORIGIN, message));
-        }
-        Ok(())
-    }
-
-    /// The request's origin, if its pages may read the gateway's replies.
-    pub fn shared_origin(&self, headers: &HeaderMap) -> Option<HeaderValue> {
-        let is_listed =
-            |origin: &&HeaderValue| origin.to_str().is_ok_and(|origin| lists(&self.server.allowed_origins, origin));
-        headers.get(header::ORIGIN).filter(is_listed).cloned()
-    }
-
     /// The caller, and whether it may use account routes.
     pub fn identify(&self, headers: &HeaderMap) -> Result<(Caller, bool), Failure> {
         let credentials: Vec<_> = headers
             .iter()
             .filter(|(name, _)| CREDENTIALS.contains(&name.as_str()))
-            .map(|(n, v)| (n.clone(), v.clone()))
+            .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
         let keys = || credentials.iter().map(|(_, value)| headers::bare_key(value));
         let client = if self.clients.is_empty() {
@@ -134,15 +94,4 @@ fn scope_of<'a>(mut keys: Vec<&'a [u8]>, headers: &'a HeaderMap) -> [u8; 32] {
         text.push(b'\n');
     }
     blake3::hash(&text).into()
-}
-
-fn lists(allowed: &[String], name: &str) -> bool {
-    allowed.iter().any(|entry| entry == "*" || entry.eq_ignore_ascii_case(name))
-}
-
-fn without_port(authority: &str) -> &str {
-    authority
-        .rsplit_once(':')
-        .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()))
-        .map_or(authority, |(host, _)| host)
 }

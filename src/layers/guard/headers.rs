@@ -4,12 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::call::{Code, Failure};
 use crate::config::ContextMode;
 use crate::dialect::clients;
-use crate::layers::upstream::VIA;
 use crate::pacing::Priority;
 
 pub const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
@@ -28,6 +26,13 @@ const MAX_KEY_CHARACTERS: usize = 255;
 const MAX_AGENT_BYTES: usize = 256;
 const LONGEST_PATIENCE: f64 = 366.0 * 24.0 * 3600.0;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the header `{name}` {problem}")]
+pub struct InvalidHeader {
+    name: HeaderName,
+    problem: String,
+}
+
 #[derive(Default)]
 pub struct Wishes {
     pub priority: Priority,
@@ -36,8 +41,8 @@ pub struct Wishes {
     pub patience: Option<Duration>,
 }
 
-/// Reads what the caller asks of the gateway, and leaves in `headers` only what may go to any upstream.
-pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
+/// Reads what the caller asks of the gateway, and takes that and its credentials out of `headers`.
+pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, InvalidHeader> {
     let mut wishes = Wishes::default();
     let (mut consumed, mut sdk_patience, mut is_browser) = (Vec::with_capacity(4), None, false);
     for (name, value) in headers.iter() {
@@ -81,16 +86,13 @@ pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, Failure> {
         consumed.extend(headers.keys().filter(is_about_page).cloned());
     }
     consumed.into_iter().for_each(|name| drop(headers.remove(name)));
-    crate::layers::remove_hop_by_hop(headers);
-    // A reply has to be read to be checked and metered.
-    headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    headers.append(header::VIA, HeaderValue::from_static(&VIA));
+
     wishes.patience = wishes.patience.or(sdk_patience);
     Ok(wishes)
 }
 
 /// The agent that the request names, if any.
-pub fn agent(headers: &HeaderMap) -> Result<Option<Arc<str>>, Failure> {
+pub fn agent(headers: &HeaderMap) -> Result<Option<Arc<str>>, InvalidHeader> {
     let is_given = |(_, value): &(&HeaderName, &HeaderValue)| !value.is_empty();
     let named = |wanted: &str| headers.iter().filter(is_given).find(|(name, _)| name.as_str() == wanted);
     let Some((name, value)) = named("x-outrigger-agent").or_else(|| named(clients::AGENT_HEADER)) else {
@@ -128,7 +130,7 @@ pub fn bare_key(value: &HeaderValue) -> &[u8] {
 }
 
 /// The standard form is quoted and Stripe's is bare; both name one key.
-fn idempotency_key(name: &HeaderName, value: &HeaderValue) -> Result<Bytes, Failure> {
+fn idempotency_key(name: &HeaderName, value: &HeaderValue) -> Result<Bytes, InvalidHeader> {
     let key = match value.as_bytes() {
         [b'"', quoted @ .., b'"'] => quoted,
         bare => bare,
@@ -145,7 +147,7 @@ fn seconds(value: &HeaderValue) -> Option<Duration> {
     Some(Duration::from_secs_f64(seconds.min(LONGEST_PATIENCE)))
 }
 
-fn choice<T: Copy>(name: &HeaderName, value: &HeaderValue, choices: &[(&str, T)]) -> Result<T, Failure> {
+fn choice<T: Copy>(name: &HeaderName, value: &HeaderValue, choices: &[(&str, T)]) -> Result<T, InvalidHeader> {
     let found = choices.iter().find(|(word, _)| value.as_bytes().eq_ignore_ascii_case(word.as_bytes()));
     found.map(|(_, choice)| *choice).ok_or_else(|| {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
@@ -153,6 +155,6 @@ fn choice<T: Copy>(name: &HeaderName, value: &HeaderValue, choices: &[(&str, T)]
     })
 }
 
-fn invalid(name: &HeaderName, problem: &str) -> Failure {
-    Failure::own(Code::INVALID_HEADER, format!("the header `{name}` {problem}"))
+fn invalid(name: &HeaderName, problem: &str) -> InvalidHeader {
+    InvalidHeader { name: name.clone(), problem: problem.into() }
 }

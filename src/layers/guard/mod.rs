@@ -3,11 +3,12 @@
 mod body;
 mod door;
 mod headers;
+mod origin;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-use http::header;
+use http::{HeaderValue, header};
 use hyper::body::Incoming;
 
 pub use body::Upload;
@@ -25,6 +26,12 @@ pub struct Guard<H> {
     pub routes: Arc<Routes>,
     pub telemetry: Arc<Telemetry>,
     pub inner: H,
+}
+
+impl From<headers::InvalidHeader> for Failure {
+    fn from(error: headers::InvalidHeader) -> Self {
+        Self::own(Code::INVALID_HEADER, error.to_string())
+    }
 }
 
 impl<H: Handler> Guard<H> {
@@ -56,6 +63,10 @@ impl<H: Handler> Guard<H> {
             return Err(Failure::own(Code::UPGRADE_NOT_SUPPORTED, "WebSockets are not supported; use plain HTTP"));
         }
         let wishes = headers::take_wishes(&mut headers)?;
+        super::remove_hop_by_hop(&mut headers);
+        // A reply has to be read to be checked and metered.
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.append(header::VIA, HeaderValue::from_static(&super::upstream::VIA));
         let payload = self.door.payload(&endpoint, &headers, upload).await?;
         let upstream = self.routes.default_upstream(&endpoint).clone();
         let trace = Trace::new();

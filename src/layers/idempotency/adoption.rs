@@ -41,7 +41,7 @@ pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, kee
     let Some(keep_for) = keep_for else { return start(call).outcome.await };
     let mut parent = Parent { calls, keep_for, call: call.clone(), running: None };
     if calls.orphans.count.load(Ordering::Relaxed) > 0
-        && let Some(orphan) = calls.orphans.adopt(&identity(&call)).await
+        && let Some(orphan) = calls.orphans.adopt(&identity(&call).await).await
     {
         let origin = orphan.origin.clone();
         origin.waiting.store(1, Ordering::Relaxed);
@@ -59,14 +59,12 @@ pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, kee
 }
 
 /// A retry has the very same bytes.
-fn identity(call: &Call) -> Digest {
-    let endpoint = &call.request.endpoint;
-    digest(&[
-        &call.request.caller.scope,
-        endpoint.path().as_bytes(),
-        endpoint.query().unwrap_or_default().as_bytes(),
-        &call.payload.bytes,
-    ])
+fn identity(call: &Call) -> BoxFuture<'static, Digest> {
+    let request = call.request.clone();
+    call.on_payload(move |payload| {
+        let (path, query) = (request.endpoint.path(), request.endpoint.query().unwrap_or_default());
+        digest(&[&request.caller.scope, path.as_bytes(), query.as_bytes(), &payload.bytes])
+    })
 }
 
 /// The request that is waiting for a call. Dropped while it waits, it leaves an orphan.
@@ -96,11 +94,11 @@ impl Drop for Parent<'_> {
             return;
         }
         running.origin.waiting.store(0, Ordering::Relaxed);
-        let (identity, (offer, adoption)) = (identity(&self.call), oneshot::channel());
         orphans.count.fetch_add(1, Ordering::Relaxed);
-        orphans.waiting.lock().entry(identity).or_default().push(offer);
-        let (calls, until) = (self.calls.clone(), Instant::now() + self.keep_for);
+        let (calls, identity, until) = (self.calls.clone(), identity(&self.call), Instant::now() + self.keep_for);
         tokio::spawn(async move {
+            let (identity, (offer, adoption)) = (identity.await, oneshot::channel());
+            calls.orphans.waiting.lock().entry(identity).or_default().push(offer);
             keep(running, adoption, until).await;
             calls.orphans.forget(&identity);
         });

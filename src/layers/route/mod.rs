@@ -9,8 +9,8 @@ pub use listing::Spellings;
 pub use table::Routes;
 
 use crate::call::{Call, Failure, Handler, Outcome, Step, header_text};
-use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
+use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
 
 pub struct Route<H> {
@@ -45,12 +45,12 @@ impl<H: Handler> Handler for Route<H> {
 impl<H: Handler> Route<H> {
     /// Sends `call` to the model that `asked` names, and gives the name that the upstream saw.
     async fn ask(&self, call: &Call, asked: &str) -> (Outcome, Arc<str>) {
-        let routed = self.direct(call, asked);
+        let routed = self.direct(call, asked).await;
         let name = routed.payload.model.clone().unwrap_or_default();
         (self.inner.call(routed).await, name)
     }
 
-    fn direct(&self, call: &Call, asked: &str) -> Call {
+    async fn direct(&self, call: &Call, asked: &str) -> Call {
         let mut routed = call.clone();
         let model = self.routes.model(asked);
         let upstream = self.routes.upstream(model.map(Arc::as_ref), call.endpoint());
@@ -61,21 +61,25 @@ impl<H: Handler> Route<H> {
         let corrected = self.spellings.recall(&routed, name);
         let name = corrected.as_deref().unwrap_or(name);
         if name != call.payload.model() {
-            routed.payload = call.payload.with_model(name);
+            let name = name.to_owned();
+            routed.payload = call.on_payload(move |payload| payload.with_model(&name)).await;
         }
         routed
     }
 
     async fn recover(&self, call: &Call, mut name: Arc<str>, mut failure: Failure) -> (Outcome, Arc<str>) {
         let asked = call.payload.model();
-        if failure.fault == Fault::UnknownModel && self.correct_spelling(&self.direct(call, asked)).await {
+        if failure.fault == Fault::UnknownModel && self.correct_spelling(&self.direct(call, asked).await).await {
             match self.ask(call, asked).await {
                 (Err(again), corrected) => (failure, name) = (again, corrected),
                 answered => return answered,
             }
         }
         let fallbacks = self.routes.model(asked).map_or(&[][..], |model| &model.fallbacks);
-        if fallbacks.is_empty() || !calls_for_fallback(call, &failure) || call.payload.names_stored_state() {
+        if fallbacks.is_empty()
+            || !calls_for_fallback(call, &failure)
+            || call.on_payload(Payload::names_stored_state).await
+        {
             return (Err(failure), name);
         }
         let mut reason = failure.label();

@@ -73,7 +73,7 @@ impl<H: Handler> Guard<H> {
             && call.may_resend()
             && call.request.is_awaited();
         if let Some(remark) = review.complaint().filter(|_| may_reask)
-            && let Some((second, extra)) = self.ask_again(call, &remark).await
+            && let Some((second, extra)) = self.ask_again(call, remark).await
         {
             review.take_corrections(&Review::of(call, second).await);
             total = usage.zip(extra).map(|(mut total, extra)| {
@@ -93,8 +93,9 @@ impl<H: Handler> Guard<H> {
     }
 
     /// Streamed if the first call was, since some upstreams serve nothing else.
-    async fn ask_again(&self, call: &Call, remark: &str) -> Option<(Answer, Option<Usage>)> {
-        let payload = tools::with_remark(call.dialect(), &call.payload, remark)?;
+    async fn ask_again(&self, call: &Call, remark: String) -> Option<(Answer, Option<Usage>)> {
+        let dialect = call.dialect();
+        let payload = call.on_payload(move |payload| tools::with_remark(dialect, payload, &remark)).await?;
         let mut flow: Flow = match self.inner.call(call.with_payload(payload)).await.ok()?.body {
             Body::Whole { bytes, usage } => return Some((Answer { bytes, is_events: false }, usage)),
             Body::Flow(flow) => flow,

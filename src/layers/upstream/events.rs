@@ -11,7 +11,8 @@ use http::response::Parts;
 use tokio::time::{Instant, timeout_at};
 
 use super::bad_response;
-use super::reading::{Download, judge};
+use super::download::Download;
+use super::reading::judge;
 use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source, redact};
 use crate::dialect::sse::{self, Framer};
 use crate::dialect::{self, Dialect, Pattern, Progress, Signal};

@@ -1,5 +1,6 @@
 //! The bottom of the stack: makes one attempt, and frames and classifies what comes back.
 
+mod download;
 mod events;
 mod reading;
 mod request;
@@ -47,7 +48,7 @@ impl Exchange {
         let upstream = &call.upstream;
         let deadline = began + upstream.settings.first_byte_timeout;
         let sent = {
-            let mut request = request::build(call)?;
+            let mut request = request::build(call, request::derived_key(call).await)?;
             span.inspect(|span| span.inject(request.headers_mut()));
             upstream.send(request)
         };
@@ -142,7 +143,7 @@ fn timed_out(upstream: &Upstream, setting: &str) -> Failure {
 }
 
 /// What lies under an error of the HTTP client, whose own words say only that there was one.
-fn causes(error: &dyn Error) -> String {
+pub fn causes(error: &dyn Error) -> String {
     let causes: Vec<_> =
         std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string).collect();
     if causes.is_empty() { error.to_string() } else { causes.join(": ") }

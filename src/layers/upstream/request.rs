@@ -17,7 +17,22 @@ pub static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 outrigger-{:08x
 const ACCOUNT_HEADERS: [&str; 3] = ["openai-organization", "openai-project", "cookie"];
 const KEY_PARAMETERS: [&str; 3] = ["key=", "api-key=", "api_key="];
 
-pub fn build(call: &Call) -> Result<http::Request<Full<Bytes>>, Failure> {
+/// The idempotency key for the upstream, if the caller gave one. Callers may share an upstream's API key, and one
+/// caller's idempotency key may stand for several different bodies.
+pub async fn derived_key(call: &Call) -> Option<(HeaderName, HeaderValue)> {
+    let (name, key) = call.request.idempotency_key.as_ref().filter(|_| !call.endpoint().is_read())?;
+    let (scope, key) = (call.request.caller.scope, key.clone());
+    let digest = call.on_payload(move |payload| {
+        let body = payload.as_sent.as_ref().unwrap_or(&payload.bytes);
+        blake3::Hasher::new_keyed(&scope).update(&key).update(b"\n").update(body).finalize()
+    });
+    Some((name.clone(), header_text(&digest.await.to_hex()[..32])))
+}
+
+pub fn build(
+    call: &Call,
+    derived_key: Option<(HeaderName, HeaderValue)>,
+) -> Result<http::Request<Full<Bytes>>, Failure> {
     let (endpoint, settings) = (call.endpoint(), &call.upstream.settings);
     let mut headers = call.request.headers.clone();
     let mut query = endpoint.query().map(std::borrow::Cow::from);
@@ -45,11 +60,8 @@ pub fn build(call: &Call) -> Result<http::Request<Full<Bytes>>, Failure> {
     if body.is_empty() && !endpoint.is_read() {
         headers.insert(header::CONTENT_LENGTH, HeaderValue::from_static("0"));
     }
-    if let Some((name, key)) = call.request.idempotency_key.as_ref().filter(|_| !endpoint.is_read()) {
-        // Callers may share an upstream key, and one caller's key may stand for several different bodies.
-        let mut hasher = blake3::Hasher::new_keyed(&call.request.caller.scope);
-        hasher.update(key).update(b"\n").update(&body);
-        headers.insert(name, header_text(&hasher.finalize().to_hex()[..32]));
+    if let Some((name, key)) = derived_key {
+        headers.insert(name, key);
     }
     if let Some(beta) = call.beta {
         let mut betas: Vec<_> =

@@ -92,10 +92,14 @@ impl Scheduler {
         }
     }
 
+    pub fn waiting(&self) -> usize {
+        self.queued + self.standing_aside
+    }
+
     pub fn snapshot(&mut self, now: Seconds) -> Snapshot {
         self.sweep_if_due(now);
         let (lanes, keys) = (self.keyring.lane_states(now), self.keyring.key_states());
-        Snapshot { queued: self.queued + self.standing_aside, in_flight: self.in_flight, lanes, keys }
+        Snapshot { queued: self.waiting(), in_flight: self.in_flight, lanes, keys }
     }
 
     pub fn enter(&mut self, call: &Call<'_>, now: Seconds) -> Entry {

@@ -129,16 +129,15 @@ impl Ask {
     }
 
     async fn admit(&self, gate: &Arc<Gate>) -> Result<Permit, Refusal> {
-        let conversation = || if let Via::Conversation(number) = self.via { number } else { 0 };
         let request = Request {
             ticket: self.ticket,
             model: &self.model,
             agent: &self.agent,
             priority: self.priority,
-            keys: match self.via {
-                Via::Own(number) => Keys::Own(key(number)),
-                Via::Conversation(_) => Keys::Any { conversation: &conversation },
-                Via::Pinned(number) => Keys::Pinned(number),
+            choice: match self.via {
+                Via::Own(number) => Choice::Own(key(number)),
+                Via::Conversation(conversation) => Choice::Any { conversation },
+                Via::Pinned(number) => Choice::Pinned(number),
             },
             tokens: &|| self.tokens,
             deadline: Instant::now() + secs(self.patience),

@@ -80,13 +80,13 @@ async fn a_large_request_is_not_starved_by_small_ones_of_any_priority_or_model()
 }
 
 #[tokio::test(start_paused = true)]
-async fn nothing_is_estimated_or_hashed_until_it_is_needed() {
+async fn nothing_is_estimated_until_it_is_needed() {
     let request = Request {
         ticket: Ticket::next(),
         model: "large",
         agent: "default",
         priority: Priority::Normal,
-        keys: Keys::Any { conversation: &|| panic!("there is one key") },
+        choice: Choice::Any { conversation: 0 },
         tokens: &|| panic!("nothing limits tokens"),
         deadline: Instant::now(),
     };

@@ -8,14 +8,11 @@ mod body;
 mod tests;
 
 use std::sync::{Arc, Weak};
-
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, Uri, header};
-
 use http_body_util::Full;
-
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use parking_lot::Mutex;
