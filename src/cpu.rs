@@ -3,7 +3,8 @@
 use std::num::NonZero;
 use std::sync::LazyLock;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::task::AbortOnDropHandle;
 
 /// Work on more bytes than this has a queue of its own, so that it never holds up small jobs.
 const LARGE_BYTES: usize = 1 << 20;
@@ -21,12 +22,24 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 
 /// Runs work whose cost grows with `bytes`.
 pub async fn run_for<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
-    let permit = if bytes < LARGE_BYTES { &SMALL_JOBS } else { &LARGE_JOBS }.acquire().await;
-    let task = tokio::task::spawn_blocking(move || {
-        let _held_even_if_the_caller_leaves = permit;
-        work()
-    });
-    match task.await.map_err(tokio::task::JoinError::try_into_panic) {
+    run_in(if bytes < LARGE_BYTES { &SMALL_JOBS } else { &LARGE_JOBS }, work).await
+}
+
+async fn run_in<T: Send + 'static>(jobs: &'static Semaphore, work: impl FnOnce() -> T + Send + 'static) -> T {
+    let start = |permit: Option<SemaphorePermit<'static>>| {
+        tokio::task::spawn_blocking(move || {
+            let _held_even_if_the_caller_leaves = permit;
+            work()
+        })
+    };
+    let result = match jobs.try_acquire() {
+        Ok(permit) => start(Some(permit)).await,
+        // A task does the waiting, since a turn given to a future that nobody polls would never be passed on.
+        Err(_) => {
+            AbortOnDropHandle::new(tokio::spawn(async { start(jobs.acquire().await.ok()).await })).await.flatten()
+        }
+    };
+    match result.map_err(tokio::task::JoinError::try_into_panic) {
         Ok(value) => value,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // The runtime is shutting down, and this task with it.
@@ -37,4 +50,24 @@ pub async fn run_for<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T +
 /// Runs one quick pass over `bytes` bytes, in place if that costs less than a hop to another thread.
 pub async fn pass<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
     if bytes < LARGE_BYTES { work() } else { Box::pin(run_for(bytes, work)).await }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_job_that_is_not_polled_holds_up_no_other() {
+        static JOBS: Semaphore = Semaphore::const_new(1);
+        let busy = JOBS.acquire().await;
+        let mut neglected = Box::pin(run_in(&JOBS, || 1));
+        assert_eq!(neglected.as_mut().now_or_never(), None);
+        drop(busy);
+        assert_eq!(tokio::time::timeout(Duration::from_secs(60), run_in(&JOBS, || 2)).await, Ok(2));
+        assert_eq!(neglected.await, 1);
+    }
 }

@@ -104,7 +104,7 @@ impl Flow {
         }
         let next = ready!(self.source.poll_next(context));
         if let Next::End(end) = next {
-            self.end(end);
+            self.end(end, self.progress());
         }
         Poll::Ready(next)
     }
@@ -114,9 +114,8 @@ impl Flow {
         std::future::poll_fn(|context| self.poll_next(context)).await
     }
 
-    fn end(&mut self, end: End) {
+    fn end(&mut self, end: End, progress: Progress) {
         self.ended = Some(end);
-        let progress = self.progress();
         let mut ending = Ending { end, usage: progress.usage, output_bytes: progress.output_bytes };
         self.hooks.drain(..).for_each(|hook| hook(&mut ending));
     }
@@ -125,13 +124,16 @@ impl Flow {
 impl Drop for Flow {
     fn drop(&mut self) {
         if self.ended.is_none() {
-            // An SDK hangs up as soon as it has read the last event.
             let progress = self.progress();
-            self.end(match () {
+            // A flow that this one is made from ends first, as it does when read to its end.
+            self.source = Box::new(Nothing);
+            // An SDK hangs up as soon as it has read the last event.
+            let end = match () {
                 () if progress.failed => End::Failed,
                 () if progress.finished => End::Complete,
                 () => End::Abandoned,
-            });
+            };
+            self.end(end, progress);
         }
     }
 }

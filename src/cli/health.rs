@@ -16,7 +16,10 @@ pub async fn run(sources: &Sources) -> Exit {
     match tokio::time::timeout(PATIENCE, direct::upstream_at(&url)?.send(request)).await {
         Ok(Ok(response)) if response.status().is_success() => Ok(ExitCode::SUCCESS),
         Ok(Ok(response)) => Err(Stop::Failed(format!("{url}/readyz answered {}", response.status()))),
-        _ => Err(Stop::Failed(format!(
+        Err(_) => Err(Stop::Failed(format!(
+            "{url} gave no answer within {PATIENCE:?}\nhint: if the gateway's log says that connections wait, raise its hard `ulimit -n`"
+        ))),
+        Ok(Err(_)) => Err(Stop::Failed(format!(
             "nothing answers at {url}\nhint: pass the `--listen` or `--config` that the gateway runs with"
         ))),
     }

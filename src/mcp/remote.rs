@@ -136,6 +136,15 @@ impl Http {
             request = request.header("mcp-session-id", session);
         }
         let response = request.send().await.ok()?.error_for_status().ok()?;
+        if !response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/json"))
+        {
+            // Events are filtered as they pass through rmcp.
+            self.has_tasks_in_json.store(false, Ordering::Relaxed);
+            return None;
+        }
         let body = Limited::new(reqwest::Body::from(response), MAX_MESSAGE_BYTES).collect().await.ok()?.to_bytes();
         let body = task_tools::filter(&body).map_or(body, Into::into);
         match serde_json::from_slice(&body).ok()? {

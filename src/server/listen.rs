@@ -14,6 +14,7 @@ use http::{HeaderValue, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::Interest;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
@@ -34,6 +35,7 @@ const CONNECTIONS_TO_FILL: usize = 128;
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: usize = 128 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const FIRST_LOOK: Duration = Duration::from_millis(100);
 
 pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
     let listen = || {
@@ -143,7 +145,16 @@ fn http(gateway: &Gateway) -> http1::Builder {
     builder
 }
 
+/// A caller who gave up waiting leaves its request behind, and hyper would act on that before it saw the hang-up.
+async fn has_hung_up(stream: &TcpStream) -> bool {
+    let first_news = tokio::time::timeout(FIRST_LOOK, stream.ready(Interest::READABLE)).await;
+    matches!(first_news, Ok(Ok(ready)) if ready.is_read_closed())
+}
+
 async fn serve(front: Arc<Front>, stream: TcpStream, seat: Seat) {
+    if seat.room.was_just_full() && has_hung_up(&stream).await {
+        return;
+    }
     let service = service_fn(|request| async {
         let mut response = front.serve(request).await;
         // With every seat taken, callers get turns rather than keep theirs.

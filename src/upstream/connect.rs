@@ -40,7 +40,9 @@ pub fn tls_provider() -> rustls::crypto::CryptoProvider {
 pub struct Connector {
     proxy: Option<Intercept>,
     is_https: bool,
-    pub timeout: Duration,
+    timeout: Duration,
+    /// The longest wait for a free file descriptor.
+    pub max_wait: Duration,
 }
 
 impl Connector {
@@ -51,7 +53,12 @@ impl Connector {
             Proxy::Url(url) => Matcher::builder().all(url.expose().to_owned()).build(),
         };
         let proxy = settings.url.join(false, "/", None).ok().and_then(|target| matcher.intercept(&target));
-        Self { proxy, is_https: settings.url.is_https(), timeout: settings.connect_timeout }
+        Self {
+            proxy,
+            is_https: settings.url.is_https(),
+            timeout: settings.connect_timeout,
+            max_wait: settings.max_wait,
+        }
     }
 
     /// For an HTTP proxy that is handed each request, rather than asked for a tunnel.

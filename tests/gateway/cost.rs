@@ -115,6 +115,28 @@ async fn replays_and_refused_calls_cost_nothing() {
 }
 
 #[tokio::test]
+async fn a_replay_through_an_alias_counts_under_its_model() {
+    let (mut gateway, _provider) = start("[models.'模型']\naliases = ['smart']").await;
+    for _ in 0..2 {
+        gateway.chat().model("smart").keyed("k").await.ok();
+        gateway.restart().await;
+    }
+    assert_row(&gateway.usage("model", "模型").await, json!({"requests": 1, "replays": 1}));
+}
+
+#[tokio::test]
+async fn a_stream_is_logged_with_its_cost_though_the_caller_leaves_at_its_last_event() {
+    let (gateway, provider) = start(PRICE).await;
+    let (mut events, latch) = (events(Chat, &saying("Hello.")), Latch::default());
+    let sent = events.len();
+    events.push(": never sent\n\n".into());
+    provider.then(stream(events).held(sent, &latch));
+    drop(gateway.chat().streamed(true).open().await.until("[DONE]").await);
+    gateway.until_logged("attempts").await;
+    assert_has(&gateway.log(), &["input_tokens", "output_tokens", "cost_usd"]);
+}
+
+#[tokio::test]
 async fn the_agent_is_named_by_a_header_else_by_the_client() {
     let (gateway, _provider) = start("[clients.bot]\nkey = 'bot-key'").await;
     let request = gateway.chat().bearer("bot-key");

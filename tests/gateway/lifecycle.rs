@@ -1,7 +1,7 @@
 //! Starting, reloading and stopping.
 
 use rustix::process::Signal;
-use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use crate::harness::*;
 
@@ -170,4 +170,31 @@ async fn the_greeting_has_the_line_to_paste_and_the_log_is_plain_text() {
     let logged = line_with("route=/v1/chat/completions").await;
     assert_has(&logged, &["status=200", "attempts=1"]);
     assert_lacks(&logged, &["\u{1b}"]);
+}
+
+#[tokio::test]
+async fn past_the_last_connection_callers_wait_and_those_who_give_up_cost_nothing() {
+    const SEATS: usize = 4;
+    let (provider, latch) = (Provider::start().await, Latch::default());
+    let held = latch.clone();
+    provider.always(move |seen| seen.usual_reply().held(0, &held));
+    let home = Home::new(&provider.url(), "");
+    let gateway = home.launch(&mut home.command_with_descriptors(64 + 2 * SEATS)).await;
+    let mut calls: Vec<_> = (0..SEATS).map(|_| gateway.chat().spawn()).collect();
+    provider.until_count(SEATS).await;
+    gateway.until_logged("raise the hard `ulimit -n`").await;
+
+    let request =
+        "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: 13\r\n\r\n{\"model\":\"m\"}";
+    for _ in 0..10 {
+        tokio::net::TcpStream::connect(gateway.address).await.unwrap().write_all(request.as_bytes()).await.unwrap();
+    }
+    let health = home.run(&["--listen", &gateway.address.to_string(), "health"]).await.exits(1);
+    assert_has(&health.err, &["no answer within", "`ulimit -n`"]);
+    calls.push(gateway.chat().spawn());
+    latch.open();
+    for call in calls {
+        call.await.unwrap().ok();
+    }
+    assert_eq!(provider.count(), SEATS + 1);
 }

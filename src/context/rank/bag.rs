@@ -2,6 +2,9 @@
 
 use super::terms::{self, Term};
 
+/// On average, even where passages are few and long: a search reads a whole bucket for each term.
+const MOST_PER_BUCKET: usize = 64;
+
 /// A term's highest `bits` choose its bucket. An entry is the rest of the term, and a passage in the freed bits.
 pub struct Bag {
     bits: u32,
@@ -21,7 +24,7 @@ impl Bag {
             terms::scan(passage.as_ref(), &mut terms);
             lengths.push((terms.len() - before) as u32);
         }
-        let bits = lengths.len().max(2).next_power_of_two().ilog2();
+        let bits = lengths.len().max(terms.len() / MOST_PER_BUCKET).max(2).next_power_of_two().ilog2();
 
         // A counting sort. Each bucket is filled from its end, which leaves its start behind.
         let mut starts = vec![0u32; (1 << bits) + 1];
@@ -57,6 +60,16 @@ fn bucket(term: Term, bits: u32) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_few_long_passages_still_fill_many_buckets() {
+        let passage: String = (0..10_000).map(|at| format!("k{at} ")).collect();
+        let bag = Bag::new([&passage, &passage]);
+        assert!(bag.entries.len() <= bag.starts.len() * MOST_PER_BUCKET);
+        let mut terms = Vec::new();
+        terms::scan("k9876", &mut terms);
+        assert!(bag.passages_with(terms[0]).eq([0, 1]));
+    }
 
     #[test]
     fn finds_each_occurrence_and_no_other_at_any_size() {

@@ -105,10 +105,10 @@ impl Door {
         if length <= self.server.max_body {
             return Ok(());
         }
-        let message = format!(
-            "the body is larger than {}; send less, or raise `server.max_body`",
-            ByteSize(self.server.max_body as u64)
-        );
+        let limit = self.server.max_body;
+        let also = if limit < self.server.max_buffered { "" } else { " and `server.max_buffered`" };
+        let message =
+            format!("the body is larger than {}; send less, or raise `server.max_body`{also}", ByteSize(limit as u64));
         Err(Failure::own(Code::REQUEST_TOO_LARGE, message))
     }
 }

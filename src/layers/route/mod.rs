@@ -8,10 +8,12 @@ use std::sync::Arc;
 pub use listing::Spellings;
 pub use table::Routes;
 
-use crate::call::{Call, Failure, Handler, Outcome, Step, header_text};
+use crate::call::{Call, Failure, Handler, Outcome, Reply, Step, header_text};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
+
+const MODEL_HEADER: &str = "x-outrigger-model";
 
 pub struct Route<H> {
     pub routes: Arc<Routes>,
@@ -36,10 +38,16 @@ impl<H: Handler> Handler for Route<H> {
                 Ok(reply) => &mut reply.headers,
                 Err(failure) => &mut failure.headers,
             };
-            headers.insert("x-outrigger-model", header_text(&name));
+            headers.insert(MODEL_HEADER, header_text(&name));
         }
         outcome
     }
+}
+
+/// The model that `reply` came from, if that is not the one asked for.
+pub fn other_model(reply: &Reply) -> Option<String> {
+    let name = reply.headers.get(MODEL_HEADER)?;
+    Some(percent_encoding::percent_decode(name.as_bytes()).decode_utf8_lossy().into_owned())
 }
 
 impl<H: Handler> Route<H> {

@@ -130,7 +130,7 @@ impl Pool {
 
     /// With no descriptor left, waits for one or for a connection to come back. Tells whether it was the latter.
     async fn open(&self, connector: &Connector, url: &Uri) -> Result<(Connection, bool), BoxError> {
-        let deadline = Instant::now() + connector.timeout;
+        let deadline = Instant::now() + connector.max_wait;
         loop {
             match connector.connect(url.clone()).await {
                 Err(error) if lacks_descriptors(&*error) && Instant::now() < deadline => {}

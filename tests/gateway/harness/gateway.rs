@@ -52,7 +52,18 @@ impl Home {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+        self.program(env!("CARGO_BIN_EXE_outrigger"), arguments)
+    }
+
+    pub fn command_with_descriptors(&self, most: usize) -> Command {
+        self.program(
+            "/bin/sh",
+            &["-c", &format!("ulimit -n {most} && exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_outrigger")],
+        )
+    }
+
+    fn program(&self, path: &str, arguments: &[&str]) -> Command {
+        let mut command = Command::new(path);
         command.args(arguments).current_dir(self.directory.path()).kill_on_drop(true);
         command.env_clear().env("OUTRIGGER_DATA_DIR", self.path("data")).env("OUTRIGGER_LISTEN", "127.0.0.1:0");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
