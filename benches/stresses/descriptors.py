@@ -1,4 +1,4 @@
-"""More callers than file descriptors: each must get an outcome, and the gateway must recover."""
+"""More callers than file descriptors: each must get its answer, and the gateway must recover."""
 
 import asyncio
 import resource
@@ -11,12 +11,11 @@ from harness.client import eventually
 from stresses.trial import Trial
 
 DESCRIPTORS = 128
-HONEST_OUTCOMES = {"200", "502 upstream_unreachable", "503 circuit_open", "503 overloaded"}
 
 
 async def run(trial: Trial) -> None:
     callers = trial.size(10 * DESCRIPTORS, short=2 * DESCRIPTORS)
-    async with trial.serving('[retry]\nbase_delay = "100ms"') as (gateway, mock):
+    async with trial.serving() as (gateway, mock):
         client, process = gateway.client, gateway.process
         resource.prlimit(process.child.pid, resource.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
         held, started, cpu = mock.hold(), time.monotonic(), process.cpu_seconds()
@@ -36,7 +35,7 @@ async def run(trial: Trial) -> None:
                 break
             await asyncio.sleep(0.1)
         recovery = time.monotonic() - drained
-    trial.check(set(outcomes) <= HONEST_OUTCOMES, f"not an answer or a fitting error: {dict(outcomes)}")
+    trial.check(set(outcomes) == {"200"}, f"not every caller was answered: {dict(outcomes)}")
     trial.check_answered([reply], "after descriptors ran out")
     trial.check_speed(busy < 0.5, f"the gateway spun, using {busy:.0%} of a core while it had no descriptors")
     rows = [

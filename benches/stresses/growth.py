@@ -169,7 +169,7 @@ DIRECTIONS = [
     Direction("Idempotency keys, each sent twice", idempotency_keys, 5000, short=30),
     Direction("Callers' API keys", api_keys, 3000, short=30),
     Direction("Agents", agents, 2000, short=30),
-    Direction("Requests in the queue", queue, 900, short=30, config=f"concurrency = {CONCURRENCY}"),
+    Direction("Requests in the queue", queue, 1000, short=30, config=f"concurrency = {CONCURRENCY}"),
     Direction("Callers who stop reading", slow_readers, 20, short=1),
 ]
 
