@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{Calls, digest};
 use crate::call::{Call, Handler, Outcome, Request, Step};
-use crate::layers::route::other_model;
+use crate::layers::route::answering_model;
 use crate::store::Digest;
 
 /// Past this many, a call whose caller leaves is cancelled at once.
@@ -51,7 +51,7 @@ pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, kee
             calls.telemetry.metrics.idempotency.with_label_values(&["adopted"]).inc();
             call.trace().note(Step::Replayed { how: "adopted" });
             let saved = origin.trace.record().known_cost();
-            calls.note_saving(&call.request, other_model(&reply).as_deref().unwrap_or(call.payload.model()), saved);
+            calls.note_saving(&call.request, &answering_model(&reply, call.payload.model()), saved);
             reply.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
             return Ok(reply);
         }

@@ -11,7 +11,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use super::route::other_model;
+use super::route::answering_model;
 use crate::call::{Body, Buffers, Call, Code, Failure, Handler, Outcome, Request, Step};
 use crate::config;
 use crate::cost::{Entry, Event, Ledger, Money};
@@ -123,10 +123,8 @@ impl<H: Handler> Idempotency<H> {
         if let ("replayed" | "joined", Ok(reply)) = (result, &mut outcome) {
             request.trace.note(Step::Replayed { how: result });
             reply.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
-            let (calls, flight, model) = (self.calls.clone(), seat.flight(), other_model(reply));
-            reply.on_end(move |_| {
-                calls.note_saving(&request, model.as_deref().unwrap_or(payload.model()), flight.cost())
-            });
+            let (calls, flight, model) = (self.calls.clone(), seat.flight(), answering_model(reply, payload.model()));
+            reply.on_end(move |_| calls.note_saving(&request, &model, flight.cost()));
         }
         if let Ok(reply) = &mut outcome {
             // The caller counts as waiting for as long as it reads.

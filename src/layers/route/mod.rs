@@ -44,10 +44,12 @@ impl<H: Handler> Handler for Route<H> {
     }
 }
 
-/// The model that `reply` came from, if that is not the one asked for.
-pub fn other_model(reply: &Reply) -> Option<String> {
-    let name = reply.headers.get(MODEL_HEADER)?;
-    Some(percent_encoding::percent_decode(name.as_bytes()).decode_utf8_lossy().into_owned())
+/// The model that `reply` came from, which an alias or a fallback makes another than the one `asked` for.
+pub fn answering_model(reply: &Reply, asked: &str) -> String {
+    match reply.headers.get(MODEL_HEADER) {
+        Some(name) => percent_encoding::percent_decode(name.as_bytes()).decode_utf8_lossy().into_owned(),
+        None => asked.to_owned(),
+    }
 }
 
 impl<H: Handler> Route<H> {
