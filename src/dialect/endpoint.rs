@@ -1,9 +1,13 @@
 //! What a request's path asks for.
 
+use std::borrow::Cow;
+
 use http::{HeaderMap, Method, Uri};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::{ANTHROPIC, CHAT, Dialect, RESPONSES};
+
+const NOT_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':').remove(b'@');
 
 /// First segments of the routes that read or change what an account stores.
 const ACCOUNT: [&str; 16] = [
@@ -107,6 +111,19 @@ impl Endpoint {
     pub fn model_list(&self) -> Self {
         let uri = Uri::from_static(if self.anthropic { "/models?limit=1000" } else { "/models" });
         Self { kind: Kind::Models, method: Method::GET, uri, start: 0, ..self.clone() }
+    }
+
+    /// The `NAME` of `GET /v1/models/NAME`.
+    pub fn described_model(&self) -> Option<Cow<'_, str>> {
+        let name = self.path().strip_prefix("/models/").filter(|_| self.method == Method::GET)?;
+        Some(percent_decode_str(name).decode_utf8_lossy())
+    }
+
+    /// The same look-up, of another model.
+    pub fn describing(&self, model: &str) -> Option<Self> {
+        let query = self.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let uri = format!("/models/{}{query}", utf8_percent_encode(model, NOT_IN_SEGMENT)).parse().ok()?;
+        Some(Self { uri, start: 0, ..self.clone() })
     }
 
     pub fn chat() -> Self {

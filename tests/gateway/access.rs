@@ -185,6 +185,10 @@ async fn bodies_in_memory_are_capped_and_small_calls_still_pass() {
     first.await.unwrap().ok();
     gateway.until_metric("buffered_bytes", 0).await;
     large.await.ok();
+
+    let never_fits = gateway.chat().body(vec![b' '; 101 << 10]).await;
+    assert_eq!(never_fits.error(), "413 request_too_large");
+    assert_has(never_fits.text(), &["server.max_buffered"]);
 }
 
 #[tokio::test]

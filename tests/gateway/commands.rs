@@ -160,6 +160,10 @@ async fn bench_counts_successes_and_names_failures() {
     assert_has(&refused.out, &["10 failed: 401"]);
     assert_lacks(&refused.out, &["wrong-key"]);
 
+    let misnamed = bench("right-key", &["--key-env", "sk-the-key-itself", "--requests", "1"]).await.exits(0);
+    assert_has(&misnamed.err, &["`--key-env` names no variable"]);
+    assert_lacks(&misnamed.err, &["the-key-itself"]);
+
     let (_port, dead) = reserved_port();
     let unreached = home.run(&["bench", "--url", &format!("http://{dead}")]).await.exits(1);
     assert_has(&unreached.err, &["cannot connect to http://", "check `--url`"]);

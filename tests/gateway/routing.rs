@@ -68,6 +68,24 @@ async fn the_model_list_has_every_living_upstreams_models_and_the_aliases() {
 }
 
 #[tokio::test]
+async fn one_model_is_looked_up_on_its_own_upstream_by_any_of_its_names() {
+    let (gateway, provider, spare) = start_with_spare("[models.'Qwen/Qwen3']\naliases = ['千问']").await;
+    let cases = [
+        ("SPARE?api-version=1", &spare, "spare?api-version=1"),
+        ("spare", &spare, "spare"),
+        ("%E5%8D%83%E9%97%AE", &provider, "Qwen%2FQwen3"),
+        ("Qwen/Qwen3", &provider, "Qwen/Qwen3"),
+        ("unknown", &provider, "unknown"),
+    ];
+    for (asked, upstream, sent) in cases {
+        upstream.then(Reply::json(200, &json!({"id": sent})));
+        assert_eq!(gateway.get(&format!("/v1/models/{asked}")).bearer(CALLER_KEY).await.ok().json()["id"], sent);
+        assert_eq!(upstream.last().line, format!("GET /v1/models/{sent}"));
+    }
+    assert_eq!(spare.last().header("authorization"), "Bearer spare-key");
+}
+
+#[tokio::test]
 async fn a_fallback_answers_with_its_own_key_and_price() {
     let (gateway, provider, spare) = start_with_spare("").await;
     let troubles: [Habit; 4] = [

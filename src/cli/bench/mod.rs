@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::direct::{self, Direct};
-use super::terminal::{print, progress_bar};
+use super::terminal::{print, progress_bar, tell};
 use super::{Exit, Stop};
 use crate::config::Sources;
 use crate::dialect::{self, CHAT, Progress, Signal, Whole, models, sse};
@@ -24,6 +24,7 @@ const EXAMPLES: &str = "\
 Examples:
   outrigger bench --url http://127.0.0.1:8484/v1 --model gpt-4.1-mini
   outrigger bench --url https://relay.example/v1 --key-env RELAY_KEY --requests 100 --concurrency 10 --format json";
+const USUAL_KEY_VARIABLE: &str = "OPENAI_API_KEY";
 const PROMPT: &str = "Count from 1 to 30, with a space between the numbers.";
 const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_EVENT: usize = 1 << 20;
@@ -48,7 +49,7 @@ pub struct Arguments {
     #[arg(long, default_value_t = 64, value_name = "N")]
     max_tokens: u32,
     /// The environment variable that holds the key
-    #[arg(long, default_value = "OPENAI_API_KEY", value_name = "NAME")]
+    #[arg(long, default_value = USUAL_KEY_VARIABLE, value_name = "NAME")]
     key_env: String,
     /// The form of the report
     #[arg(long, default_value = "table", ignore_case = true)]
@@ -64,9 +65,15 @@ enum Format {
 pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     let upstream = direct::upstream_at(&arguments.url)?;
     let direct = Direct { upstream: &upstream, key: sources.variable(&arguments.key_env), anthropic: false };
+    // The name is not repeated, since what people put there by mistake is the key itself.
+    if direct.key.is_none() && arguments.key_env != USUAL_KEY_VARIABLE {
+        tell(
+            "warning: `--key-env` names no variable that is set, so no key is sent; export the key, and give its name",
+        );
+    }
     let model = match arguments.model {
         Some(model) => model,
-        None => first_model(direct, &arguments.key_env).await.map_err(Stop::Failed)?,
+        None => first_model(direct).await.map_err(Stop::Failed)?,
     };
     let caller =
         Caller { direct, model: &model, max_tokens: arguments.max_tokens, uses_new_name: AtomicBool::new(false) };
@@ -89,11 +96,11 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     Ok(if report.succeeded > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn first_model(direct: Direct<'_>, key_env: &str) -> Result<String, String> {
+async fn first_model(direct: Direct<'_>) -> Result<String, String> {
     let (status, list) = direct.model_list().await?;
     let first = models::names(&list).next().map(String::from);
     let hint = match status.as_u16() {
-        401 | 403 => format!("put its key in `{key_env}`, or name another variable with `--key-env`"),
+        401 | 403 => format!("put its key in `{USUAL_KEY_VARIABLE}`, or in the variable that `--key-env` names"),
         _ => "name a model with `--model`".into(),
     };
     first.ok_or_else(|| format!("the endpoint lists no model ({status}: {})\nhint: {hint}", direct.quote(&list)))

@@ -1,4 +1,4 @@
-//! The upstreams' model lists: merged for callers, and consulted for the right spelling of a name.
+//! The upstreams' model lists: merged and looked up for callers, and consulted for the right spelling of a name.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -73,6 +73,18 @@ impl<H: Handler> Route<H> {
         }
         let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         Ok(Reply::whole(StatusCode::OK, headers, models::merge(&lists, self.routes.aliases()).into()))
+    }
+
+    /// A look-up of one configured model, put to its own upstream under the name that it has there.
+    pub(super) fn model_lookup(&self, call: &Call) -> Option<Call> {
+        let model = self.routes.model(&call.endpoint().described_model()?)?;
+        let mut lookup = call.clone();
+        lookup.upstream = self.routes.upstream(Some(model), call.endpoint()).clone();
+        // Servers differ on whether a slash in a name is escaped, so a name that is right stays as it was written.
+        if call.endpoint().described_model()? != model.name {
+            lookup.errand = Some(Arc::new(call.endpoint().describing(&model.name)?));
+        }
+        Some(lookup)
     }
 
     /// Whether the upstream lists the call's model in another letter case. If so, that is remembered.

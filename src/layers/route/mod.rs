@@ -27,6 +27,9 @@ impl<H: Handler> Handler for Route<H> {
         if call.endpoint().kind == Kind::Models && self.routes.adds_to_model_list() {
             return Box::pin(self.list_models(call)).await;
         }
+        if let Some(lookup) = self.model_lookup(&call) {
+            return Box::pin(self.inner.call(lookup)).await;
+        }
         let asked = call.payload.model();
         let (outcome, name) = self.ask(&call, asked).await;
         let (mut outcome, name) = match outcome {
