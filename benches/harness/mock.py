@@ -12,6 +12,7 @@ from harness import wire
 
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 LAST_CHUNK = b"0\r\n\r\n"
+LARGE_READ = 128 * 1024
 
 
 def response(body: bytes, status: int = 200) -> bytes:
@@ -53,7 +54,15 @@ class Exchange(asyncio.Protocol):
         self.mock.exchanges.discard(self)
 
     def data_received(self, data: bytes) -> None:
+        # The load shares this thread, so reading a large body at one go would show as the gateway's delay.
+        if len(data) >= LARGE_READ:
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self._read_on)
         self.parser.feed_data(data)
+
+    def _read_on(self) -> None:
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
 
     def pause_writing(self) -> None:
         self.is_blocked = True

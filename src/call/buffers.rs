@@ -7,6 +7,8 @@ use bytes::Bytes;
 
 /// A body this small costs less than its connection, so it is not counted and never refused.
 const UNCOUNTED_BYTES: usize = 16 << 10;
+/// How much of one body is gathered before the thread's other connections get a turn.
+const BYTES_PER_TURN: usize = 1 << 20;
 
 #[derive(Clone, Default)]
 pub struct Buffers(Arc<AtomicUsize>);
@@ -18,7 +20,7 @@ impl Buffers {
 
     /// `expected` is the length that the sender announced.
     pub fn collector(&self, expected: usize) -> Collector<'_> {
-        Collector { buffers: self, expected, first: Bytes::new(), joined: Vec::new(), claim: None }
+        Collector { buffers: self, expected, first: Bytes::new(), joined: Vec::new(), claim: None, gave_way_at: 0 }
     }
 
     /// Counts `bytes` for as long as any part of them lives.
@@ -36,6 +38,7 @@ pub struct Collector<'a> {
     first: Bytes,
     joined: Vec<u8>,
     claim: Option<Claim>,
+    gave_way_at: usize,
 }
 
 impl Collector<'_> {
@@ -61,6 +64,15 @@ impl Collector<'_> {
         if length > UNCOUNTED_BYTES {
             let claim = self.claim.get_or_insert_with(|| Claim { buffers: self.buffers.clone(), bytes: 0 });
             self.buffers.0.fetch_add(length - std::mem::replace(&mut claim.bytes, length), Ordering::Relaxed);
+        }
+    }
+
+    /// A sender that never pauses would otherwise keep the thread until its whole body has come.
+    pub async fn give_way(&mut self) {
+        if self.len() - self.gave_way_at >= BYTES_PER_TURN {
+            self.gave_way_at = self.len();
+            // The yield needs a task of its own: hyper polls this one again at once, before any socket is looked at.
+            let _ = tokio::spawn(tokio::task::yield_now()).await;
         }
     }
 
@@ -97,6 +109,8 @@ impl AsRef<[u8]> for Counted {
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
 
     #[test]
@@ -109,5 +123,19 @@ mod tests {
         assert_eq!((&part[..], buffers.held()), (&[0, 1][..], 30_000));
         drop(part);
         assert_eq!(buffers.held(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_large_body_gives_way_once_a_turn_however_often_it_is_polled() {
+        let buffers = Buffers::default();
+        let mut collector = buffers.collector(0);
+        for _ in 0..2 {
+            collector.push(vec![0; BYTES_PER_TURN - 1].into());
+            assert_eq!(collector.give_way().now_or_never(), Some(()));
+            collector.push(vec![0].into());
+            let mut pause = std::pin::pin!(collector.give_way());
+            assert!((0..16).all(|_| pause.as_mut().now_or_never().is_none()));
+            pause.await;
+        }
     }
 }

@@ -92,6 +92,7 @@ impl Download {
             if collector.len() > MAX_HELD_REPLY {
                 return Err(too_large(&self.upstream));
             }
+            collector.give_way().await;
         }
         Ok(collector.finish())
     }
