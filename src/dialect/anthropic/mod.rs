@@ -1,16 +1,17 @@
 //! Anthropic Messages.
 
-use std::collections::HashMap;
+mod tool_calls;
+mod transcript;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::tools::{Calls, ToolCall};
-use super::transcript::{Reader, Transcript};
+use super::tools::Calls;
+use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, joined_text};
-use crate::context::Role;
 use crate::json::{Node, Splice};
 use crate::usage::Usage;
+use tool_calls::is_hosted;
 
 const USAGE_NAMES: [&str; 4] =
     ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
@@ -107,32 +108,7 @@ impl Dialect for Anthropic {
     }
 
     fn transcript<'a>(&self, request: &'a [u8]) -> Option<Transcript<'a>> {
-        let [system, messages, tools, format] =
-            Node::new(request).pick(["system", "messages", "tools", "output_config"]);
-        let mut reader = Reader::new(request, messages, &[tools, format]);
-        reader.instructions(system);
-        let mut follows_system = false;
-        for message in messages.items() {
-            let [role, content] = message.pick(["role", "content"]);
-            let role = match &*role.text()? {
-                "assistant" => Role::Assistant,
-                "system" => Role::System,
-                _ => Role::User,
-            };
-            reader.begin(message, role);
-            // A system message is valid only between the user's turn and the assistant's.
-            if std::mem::replace(&mut follows_system, role == Role::System) || role == Role::System {
-                reader.attach();
-            }
-            if role == Role::System {
-                reader.pin();
-            }
-            if content.is_string() {
-                reader.content(content, false);
-            }
-            content.items().for_each(|block| read_block(&mut reader, block));
-        }
-        reader.finish()
+        transcript::read(request)
     }
 
     fn errand(&self, model: &str, instructions: &str, text: &str, max_tokens: usize) -> Value {
@@ -144,63 +120,7 @@ impl Dialect for Anthropic {
     }
 
     fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> Calls<'a> {
-        let mut found = Calls::default();
-        // For each call: the input that it began with. By block index: the call.
-        let (mut inputs, mut open) = (Vec::new(), HashMap::new());
-        for document in documents {
-            let [index, block, content, delta, reason] =
-                document.pick(["index", "content_block", "content", "delta", "stop_reason"]);
-            let reason = reason.or(delta.get("stop_reason"));
-            found.cut_short |= ["max_tokens", "model_context_window_exceeded", "refusal"].iter().any(|r| reason.is(r));
-            for block in content.items().chain([block]) {
-                let [kind, name, input] = block.pick(["type", "name", "input"]);
-                found.is_final |= is_hosted(kind);
-                if kind.is("tool_use") {
-                    let mut call = ToolCall::default();
-                    call.name.assign(name);
-                    open.insert(index.raw(), found.calls.len());
-                    found.calls.push(call);
-                    inputs.push(input);
-                }
-            }
-            if let Some(&at) = open.get(index.raw()) {
-                found.calls[at].arguments.append(delta.get("partial_json"));
-            }
-        }
-        for (call, input) in found.calls.iter_mut().zip(inputs) {
-            if !call.arguments.can_change() {
-                call.arguments.assign_value(input);
-            } else if call.arguments.text.is_empty() {
-                call.arguments.text = String::from_utf8_lossy(input.raw()).into_owned();
-            }
-        }
-        found
-    }
-}
-
-fn is_hosted(kind: Node) -> bool {
-    kind.is("server_tool_use") || kind.is("mcp_tool_use")
-}
-
-fn read_block<'a>(reader: &mut Reader<'a>, block: Node<'a>) {
-    let [kind, id, name, input, call_id, content, thinking] =
-        block.pick(["type", "id", "name", "input", "tool_use_id", "content", "thinking"]);
-    match &*kind.text().unwrap_or_default() {
-        "tool_use" | "server_tool_use" | "mcp_tool_use" => reader.call(id, name, input),
-        "tool_result" => {
-            reader.content(content, true);
-            reader.result(call_id);
-        }
-        "thinking" | "redacted_thinking" => reader.thinking(block, thinking),
-        "compaction" => {
-            reader.opaque(content);
-            reader.pin();
-        }
-        _ => {
-            reader.part(block, false);
-            // The result of a hosted tool may come a turn after its call.
-            reader.link(call_id);
-        }
+        tool_calls::read(documents)
     }
 }
 

@@ -1,14 +1,14 @@
 //! OpenAI Chat Completions.
 
-use std::collections::HashMap;
+mod tool_calls;
+mod transcript;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use super::tools::{Calls, ToolCall};
-use super::transcript::{Reader, Transcript};
+use super::tools::Calls;
+use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, inclusive_usage, joined_text, write_inclusive_usage};
-use crate::context::Role;
 use crate::json::{Node, Splice};
 use crate::usage::Usage;
 
@@ -108,42 +108,7 @@ impl Dialect for Chat {
     }
 
     fn transcript<'a>(&self, request: &'a [u8]) -> Option<Transcript<'a>> {
-        let [messages, tools, functions, format] =
-            Node::new(request).pick(["messages", "tools", "functions", "response_format"]);
-        let mut reader = Reader::new(request, messages, &[tools, functions, format]);
-        for message in messages.items() {
-            let [role, content, calls, function, call_id, name, reasoning] = message.pick([
-                "role",
-                "content",
-                "tool_calls",
-                "function_call",
-                "tool_call_id",
-                "name",
-                "reasoning_content",
-            ]);
-            let role = match &*role.text()? {
-                "system" | "developer" => Role::System,
-                "assistant" => Role::Assistant,
-                "tool" | "function" => Role::Tool,
-                _ => Role::User,
-            };
-            reader.begin(message, role);
-            reader.content(content, role == Role::Tool);
-            reader.opaque(name);
-            reader.opaque(reasoning);
-            for call in calls.items() {
-                let [id, function, custom] = call.pick(["id", "function", "custom"]);
-                let [name, arguments, input] = function.or(custom).pick(["name", "arguments", "input"]);
-                reader.call(id, name, arguments.or(input));
-            }
-            if function.is_object() {
-                reader.call(Node::default(), function.get("name"), function.get("arguments"));
-            }
-            if role == Role::Tool {
-                reader.result(call_id);
-            }
-        }
-        reader.finish()
+        transcript::read(request)
     }
 
     /// No output limit is set: its name differs between models, and reasoning would use it up.
@@ -156,100 +121,13 @@ impl Dialect for Chat {
     }
 
     fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> Calls<'a> {
-        let mut assembly = Assembly::default();
-        for choice in documents.iter().flat_map(|document| document.get("choices").items()) {
-            let [index, message, delta, reason] = choice.pick(["index", "message", "delta", "finish_reason"]);
-            let choice = index.u64().unwrap_or(0);
-            assembly.found.cut_short |= reason.is("length") || reason.is("content_filter");
-            assembly.found.is_final |= choice > 0;
-            let [calls, legacy] = delta.or(message).pick(["tool_calls", "function_call"]);
-            for call in calls.items() {
-                let [index, id, function] = call.pick(["index", "id", "function"]);
-                assembly.take(choice, index.u64(), id, function, delta.is_set());
-            }
-            assembly.take(choice, None, Node::default(), legacy, delta.is_set());
-        }
-        assembly.found
-    }
-}
-
-/// Joins fragments into calls. Providers omit the index, give every call index 0, or repeat the id and name.
-#[derive(Default)]
-struct Assembly<'a> {
-    found: Calls<'a>,
-    /// The latest call in each slot, and its id.
-    open: HashMap<Slot, (usize, &'a [u8])>,
-}
-
-/// A choice, and a call's index in it.
-type Slot = (u64, Option<u64>);
-
-impl<'a> Assembly<'a> {
-    fn take(&mut self, choice: u64, index: Option<u64>, id: Node<'a>, function: Node<'a>, streamed: bool) {
-        if !function.is_object() {
-            return;
-        }
-        let [name, arguments] = function.pick(["name", "arguments"]);
-        let calls = &mut self.found.calls;
-        let continued = self.open.get(&(choice, index)).copied().filter(|&(at, open_id)| {
-            // Some providers make up a new id for each fragment, so only a name begins a call.
-            let is_another = if id.has_content() && !open_id.is_empty() {
-                id.raw() != open_id
-            } else {
-                arguments.text().is_some_and(|text| text.starts_with('{'))
-                    && crate::json::is_valid(calls[at].arguments.text.as_bytes())
-            };
-            streamed && !(name.has_content() && is_another)
-        });
-        let (at, id) = continued.unwrap_or_else(|| {
-            calls.push(ToolCall::default());
-            (calls.len() - 1, if id.has_content() { id.raw() } else { &[] })
-        });
-        self.open.extend([index, None].map(|index| ((choice, index), (at, id))));
-        let call = &mut calls[at];
-        if name.is(&call.name.text) && name.has_content() {
-            call.name.assign(name);
-        } else if name.has_content() {
-            call.name.append(name);
-        }
-        call.arguments.append(arguments);
+        tool_calls::read(documents)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn assembled(fragments: &[&str]) -> Vec<(String, String)> {
-        let events: Vec<_> =
-            fragments.iter().map(|call| format!(r#"{{"choices":[{{"delta":{{"tool_calls":[{call}]}}}}]}}"#)).collect();
-        let documents: Vec<_> = events.iter().map(|event| Node::new(event.as_bytes())).collect();
-        Chat.tool_calls(&documents).calls.into_iter().map(|call| (call.name.text, call.arguments.text)).collect()
-    }
-
-    #[test]
-    fn untidy_fragments_make_the_same_calls() {
-        let expected = [("a".to_owned(), "{}".to_owned()), ("b".to_owned(), "{ }".to_owned())];
-        let interleaved = [
-            r#"{"index":0,"id":"1","function":{"name":"a","arguments":"{"}}"#,
-            r#"{"index":1,"id":"2","function":{"name":"b","arguments":"{ "}}"#,
-            r#"{"index":0,"id":"","function":{"name":"","arguments":"}"}}"#,
-            r#"{"index":1,"id":"2","function":{"name":"b","arguments":"}"}}"#,
-        ];
-        let all_index_zero = [
-            r#"{"index":0,"id":"1","function":{"name":"a","arguments":"{}"}}"#,
-            r#"{"index":0,"id":"2","function":{"name":"b","arguments":null}}"#,
-            r#"{"index":0,"id":"3","function":{"arguments":"{ }"}}"#,
-        ];
-        let no_index_or_id = [
-            r#"{"function":{"name":"a","arguments":"{}"}}"#,
-            r#"{"function":{"name":"b","arguments":"{ "}}"#,
-            r#"{"function":{"arguments":"}"}}"#,
-        ];
-        for fragments in [&interleaved[..], &all_index_zero, &no_index_or_id] {
-            assert_eq!(assembled(fragments), expected);
-        }
-    }
 
     #[test]
     fn a_stream_is_finished_only_when_every_choice_is() {

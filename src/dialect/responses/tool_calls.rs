@@ -1,0 +1,51 @@
+//! Reads the tool calls in a Responses reply.
+
+use std::collections::HashMap;
+
+use crate::dialect::tools::{Calls, ToolCall};
+use crate::json::Node;
+
+const HOSTED_CALLS: [&str; 5] =
+    ["web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"];
+
+pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
+    let mut found = Calls::default();
+    // Events name a call by its item's id, its call id or its place in the output; relays omit any of them.
+    let mut known: HashMap<&[u8], usize> = HashMap::new();
+    for document in documents {
+        let [kind, index, item_id, item, delta, arguments, name, response] =
+            document.pick(["type", "output_index", "item_id", "item", "delta", "arguments", "name", "response"]);
+        let [status, output] = response.or(*document).pick(["status", "output"]);
+        found.cut_short |= status.is("incomplete");
+        for item in output.items().chain([item]) {
+            let [item_kind, id, call_id, namespace, name, arguments] =
+                item.pick(["type", "id", "call_id", "namespace", "name", "arguments"]);
+            found.is_final |= is_hosted(item_kind);
+            if !item_kind.is("function_call") {
+                continue;
+            }
+            let names = [call_id, id, index].into_iter().filter(|name| name.has_content()).map(Node::raw);
+            let earlier = names.clone().next().and_then(|name| known.get(name).copied());
+            let at = earlier.filter(|_| !kind.is_missing()).unwrap_or(found.calls.len());
+            found.calls.resize_with(found.calls.len().max(at + 1), ToolCall::default);
+            known.extend(names.map(|name| (name, at)));
+            found.calls[at].namespace = namespace.text().unwrap_or_default().into_owned();
+            found.calls[at].name.assign(name);
+            if arguments.has_content() || !kind.is("response.output_item.added") {
+                found.calls[at].arguments.assign(arguments);
+            }
+        }
+        let Some(&at) = known.get(item_id.raw()).or_else(|| known.get(index.raw())) else { continue };
+        if kind.is("response.function_call_arguments.delta") {
+            found.calls[at].arguments.append(delta);
+        } else if kind.is("response.function_call_arguments.done") {
+            found.calls[at].arguments.assign(arguments);
+            found.calls[at].name.assign(name);
+        }
+    }
+    found
+}
+
+pub fn is_hosted(kind: Node) -> bool {
+    HOSTED_CALLS.iter().any(|hosted| kind.is(hosted))
+}
