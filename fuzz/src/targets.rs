@@ -123,7 +123,7 @@ pub fn headers(input: &[u8]) {
     }
 
     headers.values().for_each(|value| _ = caller_headers::bare_key(value));
-    assert!(caller_headers::agent(&headers).ok().flatten().is_none_or(|agent| agent.len() <= 256));
+    assert!(caller_headers::agent(&headers, "x-outrigger-agent").ok().flatten().is_none_or(|agent| agent.len() <= 256));
     if let Ok(wishes) = caller_headers::take_wishes(&mut headers) {
         assert!(wishes.patience.is_none_or(|patience| Instant::now().checked_add(patience).is_some()));
         assert!(wishes.idempotency_key.is_none_or(|(_, key)| (1..=4 * 255).contains(&key.len())));

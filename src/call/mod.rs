@@ -72,6 +72,8 @@ pub struct Caller {
     /// The name under `[clients]`.
     pub client: Option<Arc<str>>,
     pub agent: Arc<str>,
+    /// For a subagent that its program named, the agent that the program's own calls go by.
+    pub parent_agent: Option<Arc<str>>,
     /// A digest of the client's name, else of the credential with its organisation and project.
     pub scope: [u8; 32],
     /// The headers that carried a key. With `[clients]`, only their names are of use.

@@ -7,7 +7,7 @@ pub const AGENT_HEADER: &str = "x-claude-code-agent-id";
 
 pub fn is_claude_code(headers: &HeaderMap) -> bool {
     headers.iter().any(|(name, value)| match name.as_str() {
-        "x-claude-code-session-id" => true,
+        "x-claude-code-session-id" | AGENT_HEADER => true,
         "user-agent" => value.as_bytes().starts_with(b"claude-cli/"),
         _ => false,
     })

@@ -8,6 +8,7 @@ use http::{HeaderMap, header};
 use super::headers::{self, CREDENTIALS};
 use crate::call::{Buffers, Caller, Code, Failure};
 use crate::config::{self, Config};
+use crate::dialect::clients;
 
 pub struct Door {
     pub(super) server: config::Server,
@@ -51,9 +52,15 @@ impl Door {
         };
         let scope = client.map_or_else(|| scope_of(keys().collect(), headers), |client| client.scope);
         let name = client.map(|client| client.name.clone());
-        let agent = headers::agent(headers)?.or_else(|| name.clone()).or_else(|| headers::program(headers));
-        let caller =
-            Caller { client: name, agent: agent.unwrap_or_else(|| self.default_agent.clone()), scope, credentials };
+        let named = headers::agent(headers, "x-outrigger-agent")?;
+        let subagent = headers::agent(headers, clients::AGENT_HEADER)?.filter(|_| named.is_none());
+        let program = named.or_else(|| name.clone()).or_else(|| headers::program(headers));
+        let program = program.unwrap_or_else(|| self.default_agent.clone());
+        let (agent, parent_agent) = match subagent {
+            Some(subagent) => (subagent, Some(program)),
+            None => (program, None),
+        };
+        let caller = Caller { client: name, agent, parent_agent, scope, credentials };
         Ok((caller, client.is_none_or(|client| client.account_routes)))
     }
 

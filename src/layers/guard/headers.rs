@@ -91,11 +91,10 @@ pub fn take_wishes(headers: &mut HeaderMap) -> Result<Wishes, InvalidHeader> {
     Ok(wishes)
 }
 
-/// The agent that the request names, if any.
-pub fn agent(headers: &HeaderMap) -> Result<Option<Arc<str>>, InvalidHeader> {
+/// The agent that the header `wanted` names, if any.
+pub fn agent(headers: &HeaderMap, wanted: &str) -> Result<Option<Arc<str>>, InvalidHeader> {
     let is_given = |(_, value): &(&HeaderName, &HeaderValue)| !value.is_empty();
-    let named = |wanted: &str| headers.iter().filter(is_given).find(|(name, _)| name.as_str() == wanted);
-    let Some((name, value)) = named("x-outrigger-agent").or_else(|| named(clients::AGENT_HEADER)) else {
+    let Some((name, value)) = headers.iter().filter(is_given).find(|(name, _)| name.as_str() == wanted) else {
         return Ok(None);
     };
     // Python's SDKs can send only ASCII.
