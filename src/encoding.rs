@@ -1,6 +1,6 @@
 //! Undoes the encodings that bodies and files come in.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use bytes::Bytes;
 use http::{HeaderMap, header};
@@ -29,6 +29,21 @@ impl Encoding {
         }
     }
 
+    /// For a body that is read as it comes. `None` if there is nothing to undo, or no way to.
+    pub fn decoder(self) -> Option<Box<Decoder>> {
+        let sink = match self {
+            Self::Identity | Self::Unknown => return None,
+            Self::Gzip => Sink::Gzip(flate2::write::MultiGzDecoder::new(Vec::new())),
+            Self::Deflate => Sink::Deflate(flate2::write::ZlibDecoder::new(Vec::new())),
+            Self::Zstd => {
+                let mut decoder = zstd::stream::write::Decoder::new(Vec::new()).ok()?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).ok()?;
+                Sink::Zstd(decoder)
+            }
+        };
+        Some(Box::new(Decoder { sink, input: Bytes::new() }))
+    }
+
     /// Stops one byte past `limit`, so a longer result means that the body is too large.
     pub async fn decode(self, bytes: Bytes, limit: usize) -> io::Result<Bytes> {
         crate::cpu::run_for(bytes.len(), move || {
@@ -48,6 +63,44 @@ impl Encoding {
             Ok(plain.into())
         })
         .await
+    }
+}
+
+/// Decodes a body piece by piece.
+pub struct Decoder {
+    sink: Sink,
+    input: Bytes,
+}
+
+enum Sink {
+    Gzip(flate2::write::MultiGzDecoder<Vec<u8>>),
+    Deflate(flate2::write::ZlibDecoder<Vec<u8>>),
+    Zstd(zstd::stream::write::Decoder<'static, Vec<u8>>),
+}
+
+impl Decoder {
+    /// Only once [`Self::next`] has run dry.
+    pub fn push(&mut self, input: Bytes) {
+        self.input = input;
+    }
+
+    /// `None` when more input is needed.
+    pub fn next(&mut self) -> io::Result<Option<Bytes>> {
+        // Small steps, since a few bytes can stand for megabytes.
+        const STEP: usize = 256;
+        while !self.input.is_empty() {
+            let step = self.input.split_to(self.input.len().min(STEP));
+            let write = |sink: &mut dyn Write| sink.write_all(&step).and_then(|()| sink.flush());
+            let plain = match &mut self.sink {
+                Sink::Gzip(sink) => write(sink).map(|()| sink.get_mut()),
+                Sink::Deflate(sink) => write(sink).map(|()| sink.get_mut()),
+                Sink::Zstd(sink) => write(sink).map(|()| sink.get_mut()),
+            }?;
+            if !plain.is_empty() {
+                return Ok(Some(std::mem::take(plain).into()));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -13,7 +13,8 @@ use crate::dialect::Endpoint;
 use crate::layers::budget::Budget;
 use crate::layers::context::{self, Context, Errands};
 use crate::layers::guard::{Door, Guard};
-use crate::layers::idempotency::{self, Idempotency};
+use crate::layers::idempotency::{self, Idempotency, Spill};
+use crate::layers::keep_alive::KeepAlive;
 use crate::layers::limit::Limit;
 use crate::layers::meter::{Books, Meter};
 use crate::layers::observe::Observe;
@@ -60,9 +61,13 @@ impl Stack {
             // A replay costs nothing below.
             .layer_fn(|inner| Idempotency {
                 settings: config.idempotency,
+                context: config.context.clone(),
+                spill: Arc::new(Spill::new(&config)),
                 calls: calls.clone(),
                 inner: Arc::new(inner),
             })
+            // Under idempotency, so that those who join a call are kept alive too.
+            .layer_fn(|inner| KeepAlive { inner: Arc::new(inner) })
             // Under idempotency, so that replays stay free.
             .layer_fn(|inner| Budget { ledger: ledger.clone(), prices: prices.clone(), routes: routes.clone(), inner })
             // Summaries and map calls come back in here.

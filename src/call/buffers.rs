@@ -23,6 +23,11 @@ impl Buffers {
         Collector { buffers: self, expected, first: Bytes::new(), joined: Vec::new(), claim: None, gave_way_at: 0 }
     }
 
+    /// An entry in the account, of no bytes so far.
+    pub fn claim(&self) -> Claim {
+        Claim { buffers: self.clone(), bytes: 0 }
+    }
+
     /// Counts `bytes` for as long as any part of them lives.
     pub fn count(&self, bytes: Bytes) -> Bytes {
         let mut collector = self.collector(0);
@@ -62,8 +67,7 @@ impl Collector<'_> {
         }
         let length = self.len();
         if length > UNCOUNTED_BYTES {
-            let claim = self.claim.get_or_insert_with(|| Claim { buffers: self.buffers.clone(), bytes: 0 });
-            self.buffers.0.fetch_add(length - std::mem::replace(&mut claim.bytes, length), Ordering::Relaxed);
+            self.claim.get_or_insert_with(|| self.buffers.claim()).resize(length);
         }
     }
 
@@ -85,9 +89,17 @@ impl Collector<'_> {
     }
 }
 
-struct Claim {
+/// Bytes that count until it is dropped.
+pub struct Claim {
     buffers: Buffers,
     bytes: usize,
+}
+
+impl Claim {
+    pub fn resize(&mut self, bytes: usize) {
+        // A wrapping sum takes away as well.
+        self.buffers.0.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Ordering::Relaxed);
+    }
 }
 
 impl Drop for Claim {

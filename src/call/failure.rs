@@ -53,7 +53,7 @@ pub struct Details {
     /// The gateway's own code and message.
     pub own: Option<(Code, String)>,
     pub retry_after: Option<Duration>,
-    /// The gateway has tried all that it may, so the SDK should not start over.
+    /// The gateway has made at least the attempts that the SDK would have, so the SDK should not start over.
     pub retries_spent: bool,
 }
 
@@ -115,25 +115,32 @@ impl Failure {
         self.own.as_ref().map_or(self.fault.label(), |(code, _)| code.0)
     }
 
+    /// The body that the caller gets.
+    pub fn into_body(self, dialect: &dyn Dialect) -> Bytes {
+        match &self.own {
+            Some((code, message)) => {
+                dialect.error_body(self.status, code.0, &format!("Outrigger: {message}")).to_string().into()
+            }
+            None => self.0.body,
+        }
+    }
+
     /// As the caller gets it.
-    pub fn into_reply(self, dialect: &dyn Dialect) -> Reply {
-        let Details { fault, status, mut headers, mut body, own, retry_after, retries_spent } = *self.0;
-        let no_use_retrying = match fault {
-            Fault::Throttled | Fault::Overloaded | Fault::Unavailable => false,
-            _ if fault.is_transient() => retries_spent,
-            _ => status.is_client_error() || status.is_server_error(),
-        };
-        if no_use_retrying {
+    pub fn into_reply(mut self, dialect: &dyn Dialect) -> Reply {
+        let mut headers = std::mem::take(&mut self.headers);
+        let Details { fault, status, ref own, retry_after, retries_spent, .. } = *self.0;
+        // An upstream's error is left to the SDK's own rules, since only the upstream knows whether it will last.
+        let is_own_and_lasting = own.is_some() && matches!(fault, Fault::Rejected | Fault::Misconfigured);
+        if is_own_and_lasting || (retries_spent && fault != Fault::Overloaded) {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
         }
-        if let Some((code, message)) = own {
-            body = dialect.error_body(status, code.0, &format!("Outrigger: {message}")).to_string().into();
+        if own.is_some() {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
             if let Some(wait) = retry_after {
                 headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
             }
         }
-        Reply::whole(status, headers, body)
+        Reply::whole(status, headers, self.into_body(dialect))
     }
 }
 

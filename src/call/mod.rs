@@ -3,24 +3,27 @@
 mod buffers;
 mod failure;
 mod flow;
+mod heartbeat;
 mod trace;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tokio::time::Instant;
 
-pub use buffers::Buffers;
+pub use buffers::{Buffers, Claim};
 pub use failure::{Code, Failure, redact};
 pub use flow::{End, Ending, Flow, Next, Source, Stage};
+pub use heartbeat::Heartbeat;
 pub use trace::{Record, Step, Trace};
 
 use crate::config::{ContextMode, Model};
-use crate::dialect::{Dialect, Endpoint, Kind, Payload};
+use crate::dialect::{Dialect, Endpoint, Kind, Payload, clients};
 use crate::pacing::{KeyId, Priority, Ticket};
 use crate::spans::Span;
 use crate::upstream::Upstream;
@@ -28,6 +31,12 @@ use crate::usage::Usage;
 
 /// The most that the gateway holds of one reply.
 pub const MAX_HELD_REPLY: usize = 256 << 20;
+
+/// The official SDKs' own timeout.
+pub const SDK_TIMEOUT: Duration = Duration::from_secs(600);
+const LONGEST_HOLD: Duration = Duration::from_secs(15);
+/// Under the five seconds that common HTTP libraries allow by default.
+const HOLD_FOR_UNKNOWN_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub type Outcome = Result<Reply, Failure>;
 
@@ -60,11 +69,35 @@ pub struct Request {
     pub span: Option<Span>,
     /// How many callers are waiting for the answer.
     pub waiting: AtomicUsize,
+    pub heartbeat: Heartbeat,
 }
 
 impl Request {
     pub fn is_awaited(&self) -> bool {
         self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// How often the caller's SDK has already retried this request. `None` if it is not known to retry at all.
+    pub fn sdk_retries(&self) -> Option<u32> {
+        clients::retry_count(&self.headers)
+    }
+
+    /// Whether the caller's timeout has run out. Its clock started a little before the gateway's.
+    pub fn has_timed_out(&self) -> bool {
+        self.gives_up_at.is_some_and(|limit| Instant::now() + (limit - self.trace.started) / 4 >= limit)
+    }
+
+    /// Until when the start of a reply may be held back without running the caller into its timeout.
+    pub fn hold_until(&self) -> Instant {
+        let now = Instant::now();
+        let half_of_rest = |limit: Instant| (limit.saturating_duration_since(now) / 2).min(LONGEST_HOLD);
+        now + self.gives_up_at.map_or(HOLD_FOR_UNKNOWN_TIMEOUT, half_of_rest)
+    }
+
+    /// An upstream's timeout, stretched for a caller who waits longer. One that the user has shortened stands.
+    pub fn timeout(&self, setting: Duration) -> Duration {
+        let callers = self.gives_up_at.filter(|_| setting >= SDK_TIMEOUT).map(|limit| limit - self.trace.started);
+        setting.max(callers.unwrap_or_default())
     }
 }
 
@@ -130,6 +163,10 @@ pub struct Particulars {
     pub key: Option<usize>,
     /// The gateway asked for a stream's usage, and the caller did not.
     pub hide_usage: bool,
+    /// Another model is next if this one fails, so an outage is not waited out.
+    pub has_fallback: bool,
+    /// The caller timed out on this very request before.
+    pub hung_before: bool,
 }
 
 impl Call {
@@ -147,6 +184,8 @@ impl Call {
             wait_until,
             key: None,
             hide_usage: false,
+            has_fallback: false,
+            hung_before: false,
         }))
     }
 

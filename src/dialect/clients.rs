@@ -13,6 +13,11 @@ pub fn is_claude_code(headers: &HeaderMap) -> bool {
     })
 }
 
+/// The official SDKs number their attempts from zero.
+pub fn retry_count(headers: &HeaderMap) -> Option<u32> {
+    headers.get("x-stainless-retry-count")?.to_str().ok()?.parse().ok()
+}
+
 /// Claude Code and Codex shorten their own history when they see an overflow, and know it better than the gateway.
 pub fn compacts_by_itself(headers: &HeaderMap) -> bool {
     let is_codex = |value: &[u8]| value.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"codex"));

@@ -33,6 +33,26 @@ const NO_CREDIT_WORDS: [&str; 7] = [
     "欠费",
 ];
 
+/// Qwen reports its limit on tokens a minute under the code for spent credit.
+const THROTTLE_WORDS: [&str; 3] = ["allocated quota exceeded", "#token-limit", "throttling"];
+/// A quota that is back this soon is a rate limit, whatever its code.
+const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
+/// Parts of the codes that stand for trouble on the provider's side.
+const TROUBLE_CODES: [&str; 9] =
+    ["server", "internal", "api_error", "timeout", "unavailable", "upstream", "gateway", "network", "busy"];
+/// MiniMax's codes, which come in a 200, and the statuses that they stand for.
+const MINIMAX_CODES: [(u64, u16); 9] = [
+    (1002, 429),
+    (1039, 429),
+    (1004, 401),
+    (2049, 401),
+    (1008, 402),
+    (1026, 400),
+    (1027, 400),
+    (1042, 400),
+    (2013, 400),
+];
+
 /// Why an attempt failed, as far as that decides what to do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -93,6 +113,7 @@ struct Said<'a> {
     message: String,
     /// The message is a structure, such as a validation report, and may hold the request's own words.
     may_echo: bool,
+    minimax_code: Option<u64>,
 }
 
 impl<'a> Said<'a> {
@@ -109,9 +130,16 @@ impl<'a> Said<'a> {
         };
         let codes = [code, kind, status, details.get("error_code")].map(lower).join(" ");
         // OpenRouter wraps the provider's own words in its metadata.
-        let words = message.or(detail).or(brief).or(error);
+        let [minimax_code, minimax_message] = root.get("base_resp").pick(["status_code", "status_msg"]);
+        let words = message.or(detail).or(brief).or(minimax_message).or(error);
         let message = [words, metadata.get("raw")].map(lower).join(" ");
-        Self { error, codes, message, may_echo: words.is_array() || words.is_object() }
+        Self {
+            error,
+            codes,
+            message,
+            may_echo: words.is_array() || words.is_object(),
+            minimax_code: minimax_code.u64(),
+        }
     }
 
     fn coded(&self, codes: &[&str]) -> bool {
@@ -122,14 +150,21 @@ impl<'a> Said<'a> {
         phrases.iter().any(|phrase| self.message.contains(phrase))
     }
 
-    fn implied_status(&self) -> u16 {
+    /// `None` if the error has a code, and not a known one.
+    fn implied_status(&self) -> Option<u16> {
+        if let Some(code) = self.minimax_code.filter(|code| *code != 0) {
+            return Some(MINIMAX_CODES.iter().find(|(known, _)| *known == code).map_or(500, |(_, status)| *status));
+        }
         let numeric = self.codes.split(' ').filter_map(|code| code.parse().ok()).find(|code| (400..600).contains(code));
-        numeric.unwrap_or(match () {
-            () if self.coded(&["rate_limit", "resource_exhausted", "too_many_requests"]) => 429,
-            () if self.coded(&["overloaded"]) => 529,
-            () if self.coded(&["authentication", "invalid_api_key"]) => 401,
-            () if self.coded(&["invalid", "permission", "not_found", "content_filter", "policy", "too_large"]) => 400,
-            () => 500,
+        let is_uncoded = || self.codes.split(' ').all(|code| matches!(code, "" | "null" | "error"));
+        numeric.or(match () {
+            () if self.coded(&["rate_limit", "resource_exhausted", "too_many_requests"]) => Some(429),
+            () if self.coded(&["overloaded"]) => Some(529),
+            () if self.coded(&["authentication", "invalid_api_key"]) => Some(401),
+            () if self.coded(&["invalid", "permission", "not_found", "content_filter", "policy"]) => Some(400),
+            () if self.coded(&["too_large", "image"]) => Some(400),
+            () if self.coded(&TROUBLE_CODES) || is_uncoded() => Some(500),
+            () => None,
         })
     }
 }
@@ -137,7 +172,13 @@ impl<'a> Said<'a> {
 /// Classifies an error reply, or the error that a 200 carried in its body or first event.
 pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
     let said = Said::read(body);
-    let status = if status.is_success() { said.implied_status() } else { status.as_u16() };
+    let status = if status.is_success() { said.implied_status().unwrap_or(400) } else { status.as_u16() };
+    let advice = headers.get("x-should-retry").map(|value| value.as_bytes());
+    let is_brief = || retry_after(headers, body).is_some_and(|wait| !wait.is_zero() && wait <= LONGEST_THROTTLE);
+    let says_throttle = || said.says(&THROTTLE_WORDS) && !said.message.starts_with("free");
+    if status == 429 && said.coded(&NO_CREDIT_CODES) && advice != Some(b"false") && (says_throttle() || is_brief()) {
+        return Fault::Throttled;
+    }
     if status == 402 || said.coded(&NO_CREDIT_CODES) || (said.says(&NO_CREDIT_WORDS) && !said.may_echo && status != 422)
     {
         return Fault::NoCredit;
@@ -145,15 +186,15 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
     if said.coded(&["chunk_too_large"]) {
         return Fault::MessageTooLarge(overflow::named_limit(&said.message));
     }
-    if let Some(overflow) = overflow::read(&said.codes, &said.message, said.error) {
+    if let Some(overflow) = overflow::read(&said.codes, if said.may_echo { "" } else { &said.message }, said.error) {
         return Fault::Overflow(overflow);
     }
-    let names_no_model = said.says(&["model", "模型"])
+    let names_no_model = !said.may_echo
+        && said.says(&["model", "模型"])
         && (said.says(&["not exist", "not found", "不存在"]) || said.coded(&["not_found_error"]));
     if said.coded(&["model_not_found"]) || (matches!(status, 400 | 404) && names_no_model) {
         return Fault::UnknownModel;
     }
-    let advice = headers.get("x-should-retry").map(|value| value.as_bytes());
     match status {
         401 => Fault::BadKey,
         400 | 403 if said.coded(&["invalid_api_key"]) || said.says(&["api key not valid"]) => Fault::BadKey,
@@ -170,7 +211,7 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
 
 /// The status that an error inside a 200 stands for.
 pub fn implied_status(body: &[u8]) -> StatusCode {
-    StatusCode::from_u16(Said::read(body).implied_status()).unwrap_or(StatusCode::BAD_GATEWAY)
+    StatusCode::from_u16(Said::read(body).implied_status().unwrap_or(500)).unwrap_or(StatusCode::BAD_GATEWAY)
 }
 
 /// An error's own words, in lower case.
@@ -245,6 +286,23 @@ mod tests {
             (200, r#"{"response":{"error":{"code":"invalid_prompt"}}}"#, Fault::Rejected),
             (200, r#"{"error":"boom"}"#, Fault::ServerError),
             (302, "", Fault::Rejected),
+            (429, r#"{"error":{"code":"insufficient_quota","message":"Allocated quota exceeded."}}"#, Fault::Throttled),
+            (
+                429,
+                r#"{"error":{"code":"insufficient_quota","message":"Free allocated quota exceeded."}}"#,
+                Fault::NoCredit,
+            ),
+            (429, r#"{"error":{"code":"usage_limit_reached","message":"Try again in 2s."}}"#, Fault::Throttled),
+            (429, r#"{"error":{"code":"usage_limit_reached","message":"Try again in 2h."}}"#, Fault::NoCredit),
+            (200, r#"{"response":{"error":{"code":"failed_to_download_image"}}}"#, Fault::Rejected),
+            (200, r#"{"response":{"error":{"code":"a_code_of_next_year"}}}"#, Fault::Rejected),
+            (200, r#"{"base_resp":{"status_code":1002,"status_msg":"rate limit"}}"#, Fault::Throttled),
+            (200, r#"{"base_resp":{"status_code":1008,"status_msg":"insufficient balance"}}"#, Fault::NoCredit),
+            (
+                422,
+                r#"{"detail":[{"msg":"Field required","input":"maximum context length is 9 tokens"}]}"#,
+                Fault::Rejected,
+            ),
         ];
         for (status, body, expected) in cases {
             let status = StatusCode::from_u16(status).unwrap();

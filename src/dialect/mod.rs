@@ -5,6 +5,7 @@ mod chat;
 pub mod clients;
 mod endpoint;
 pub mod fault;
+mod finish;
 pub mod models;
 mod overflow;
 mod pattern;
@@ -14,10 +15,7 @@ pub mod sse;
 pub mod tools;
 mod transcript;
 
-use std::sync::LazyLock;
-
 use http::StatusCode;
-use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
 pub use endpoint::{Endpoint, Kind};
@@ -97,6 +95,8 @@ pub enum Signal {
     ToolCall,
     /// Carries usage and nothing else.
     Usage,
+    /// Ends the answer with a reason that says it was broken off.
+    Aborted,
     Error,
 }
 
@@ -108,6 +108,8 @@ pub struct Progress {
     pub finished: bool,
     /// The end marker came.
     pub closed: bool,
+    /// The end marker came with no finish reason before it.
+    pub lacks_finish_reason: bool,
     /// An error event came.
     pub failed: bool,
     /// A call to one of the caller's tools has begun.
@@ -134,6 +136,12 @@ impl Progress {
     fn close(&mut self) -> Signal {
         (self.finished, self.closed) = (true, true);
         Signal::Content
+    }
+
+    /// For an end marker that ought to follow a finish reason.
+    fn close_after_reason(&mut self) -> Signal {
+        self.lacks_finish_reason |= !self.finished;
+        self.close()
     }
 
     fn fail(&mut self) -> Signal {
@@ -187,23 +195,34 @@ pub fn guess(request: &[u8]) -> &'static dyn Dialect {
 pub enum Whole {
     Answer(Option<Usage>),
     Error,
-    /// Empty, plain text, or JSON that stops short.
+    /// JSON with no answer in it, where the route gives one.
+    Empty,
+    /// Its finish reason says that it was broken off.
+    Aborted,
+    /// No bytes, plain text, or JSON that stops short.
     Broken,
 }
 
-pub fn read_whole(dialect: &dyn Dialect, body: &[u8]) -> Whole {
-    static ERROR: LazyLock<Finder> = LazyLock::new(|| Finder::new("\"error\""));
+pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> Whole {
     let root = Node::new(body);
-    let ([usage, error, choices, object, success], is_whole) =
-        root.pick_checked(["usage", "error", "choices", "object", "success"]);
+    let names =
+        ["usage", "error", "choices", "content", "output", "data", "stop_reason", "object", "success", "base_resp"];
+    let ([usage, error, choices, content, output, data, stop_reason, object, success, minimax], is_whole) =
+        root.pick_checked(names);
+    let is_aborted = finish::is_abnormal(stop_reason) || finish::any_is_abnormal(choices);
     // Older vLLM and some relays have no `error` member, and OpenRouter puts it in a choice.
-    let is_error = match choices.has_content() {
-        false => error.has_content() || object.is("error") || success.raw() == b"false",
-        true => ERROR.find(choices.raw()).is_some() && choices.first().get("finish_reason").is("error"),
-    };
+    let is_error = finish::is_minimax_error(minimax)
+        || match choices.has_content() {
+            false => error.has_content() || object.is("error") || success.raw() == b"false",
+            true => is_aborted && choices.first().get("error").has_content(),
+        };
+    // Some relays wrap the answer in `data`, for clients of their own.
+    let has_answer = choices.has_content() || content.is_set() || output.is_set() || data.has_content();
     match () {
         () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => Whole::Broken,
         () if is_error => Whole::Error,
+        () if is_aborted => Whole::Aborted,
+        () if is_whole && kind.is_conversation() && !has_answer && !object.is("response") => Whole::Empty,
         () => Whole::Answer(dialect.read_usage(usage, Usage::default())),
     }
 }

@@ -8,12 +8,13 @@ use tokio::time::{Instant, sleep};
 use crate::call::{Call, Code, Failure, Handler, Outcome, Step, redact};
 use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
-use crate::pacing::{self, Answer, Choice, Estimate, KeyId, Next, Permit, Refusal};
+use crate::pacing::{self, Answer, Choice, Estimate, KeyId, LONGEST_TRUSTED_HOLD, Next, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
 use crate::telemetry::Telemetry;
 
 /// Reserved for the answer when a request sets no limit on it.
 const USUAL_OUTPUT_TOKENS: u64 = 500;
+const MAX_ADMISSIONS: u32 = 4;
 
 pub struct Limit<H> {
     pub store: Store,
@@ -90,9 +91,21 @@ impl<H> Limit<H> {
             priority: request.priority,
             choice,
             tokens: &tokens,
+            size: size(call),
             deadline: call.wait_until,
         };
-        let permit = upstream.state.gate.admit(&ask).await.map_err(|refusal| refused(call, refusal))?;
+        let mut tries = 1;
+        let permit = loop {
+            match upstream.state.gate.admit(&ask).await {
+                // Another call's refusal brought a long hold while this one queued. Asking again tests that hold.
+                Err(Refusal::Timeout { retry_after })
+                    if retry_after > LONGEST_TRUSTED_HOLD && tries < MAX_ADMISSIONS =>
+                {
+                    tries += 1
+                }
+                verdict => break verdict.map_err(|refusal| refused(call, refusal))?,
+            }
+        };
         let booked =
             if self.store.is_shared() { Box::pin(self.pace_with_replicas(call, &permit)).await? } else { None };
         Ok((permit, booked))
@@ -124,7 +137,11 @@ impl<H> Limit<H> {
         if let Some(reserved) = booked {
             self.store.settle_tokens(shared_key(call, permit), reserved, 0);
         }
-        if let (Fault::Throttled, Some(pause)) = (failure.fault, failure.retry_after.filter(|pause| !pause.is_zero())) {
+        // The others cannot test a pause, so they hear only of one that is surely meant for every call.
+        let is_for_all = |pause: &Duration| {
+            !pause.is_zero() && *pause <= LONGEST_TRUSTED_HOLD && !pacing::may_be_too_large(size(call), *pause)
+        };
+        if let (Fault::Throttled, Some(pause)) = (failure.fault, failure.retry_after.filter(is_for_all)) {
             self.store.share_pause(shared_key(call, permit), call.payload.model(), pause);
         }
     }
@@ -150,6 +167,10 @@ pub fn estimate(call: &Call) -> Estimate {
         }
         _ => Estimate::default(),
     }
+}
+
+fn size(call: &Call) -> u64 {
+    call.payload.bytes.len() as u64 / 4 + call.payload.max_tokens.unwrap_or(0).min(u32::MAX.into())
 }
 
 fn shared_key(call: &Call, permit: &Permit) -> KeyId {

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod context;
 pub mod guard;
 pub mod idempotency;
+pub mod keep_alive;
 pub mod limit;
 pub mod meter;
 pub mod observe;

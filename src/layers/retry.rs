@@ -1,4 +1,7 @@
 //! Tries again when that may help: after a backoff when the upstream is in trouble, and through the queue after a 429.
+//!
+//! The breaker and the retry budget ration the gateway's own retries. A call that they hold back spends its backoff
+//! waiting, and is then left to its SDK, every attempt of which reaches the upstream.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,11 +9,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tower::retry::budget::Budget;
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
+use crate::call::{Call, Code, Failure, Handler, Outcome, Request, Step};
 use crate::config;
+use crate::dialect::clients;
 use crate::dialect::fault::Fault;
 use crate::telemetry::Telemetry;
-use crate::upstream::Identity;
+use crate::upstream::{Attempt, Identity, Sign, Standing};
+
+/// What the official SDKs make by default.
+const SDK_ATTEMPTS: u32 = 3;
 
 pub struct Retry<H> {
     pub settings: config::Retry,
@@ -25,88 +32,160 @@ impl<H: Handler> Handler for Retry<H> {
         upstream.state.retry_budget.deposit();
         // Only queueing and 429s use up `max_wait`.
         let mut may_wait = max_wait;
-        let (mut retries, mut previous): (u32, Option<Failure>) = (0, None);
+        let (mut backoffs, mut failed, mut previous): (u32, u32, Option<Failure>) = (0, 0, None);
         loop {
             let (began, queued_before) = (Instant::now(), request.trace.record().queued);
             call.wait_until = (began + may_wait).min(request.gives_up_at.unwrap_or(began + may_wait));
-            let failure = match self.attempt(&call, began, previous.as_ref()).await {
-                Ok(reply) => return Ok(reply),
-                Err(failure) => failure,
-            };
-            let is_open = matches!(failure.own, Some((Code::CIRCUIT_OPEN, _)));
-            let failure = match (failure.fault, previous.take()) {
-                // A call that was under way when the breaker opened keeps its retries, and spends them waiting.
-                (Fault::Unavailable, Some(previous)) if is_open && previous.fault.is_transient() => previous,
-                // The upstream's own error says more than that the gateway could wait no longer.
-                (Fault::Unavailable, Some(previous)) if !is_open => return Err(hand_over(previous, &failure)),
-                (Fault::Throttled, _) if Instant::now() < call.wait_until => {
-                    may_wait = may_wait.saturating_sub(began.elapsed());
-                    previous = Some(failure);
-                    continue;
+            let (failure, delay) = match self.admit(&call, previous.as_ref(), failed, began) {
+                Err(refusal) if call.has_fallback => return Err(previous.unwrap_or(refusal)),
+                // With no jitter, so that the wait outlasts the breaker's first probes.
+                Err(refusal) => (previous.take().unwrap_or(refusal), self.longest_backoff(backoffs)),
+                Ok(attempt) => {
+                    let failure = match self.attempt(&call, attempt, previous.as_ref()).await {
+                        Ok(reply) => return Ok(reply),
+                        Err(failure) => failure,
+                    };
+                    match (failure.fault, previous.take()) {
+                        // The upstream's own error says more than that the gateway could wait no longer.
+                        (Fault::Unavailable, Some(previous)) => return Err(hand_over(previous, &failure)),
+                        (Fault::Throttled, _) if Instant::now() < call.wait_until => {
+                            may_wait = may_wait.saturating_sub(began.elapsed());
+                            previous = Some(failure);
+                            continue;
+                        }
+                        (Fault::Unreachable, _) => {}
+                        (fault, _) if fault.is_transient() && call.may_resend() => {}
+                        _ => return Err(failure),
+                    }
+                    failed += 1;
+                    let delay = self.backoff(backoffs).max(failure.retry_after.unwrap_or_default());
+                    (failure, delay)
                 }
-                (Fault::Unreachable, _) => failure,
-                (fault, _) if fault.is_transient() && call.may_resend() => failure,
-                _ => return Err(failure),
             };
             may_wait = may_wait.saturating_sub(request.trace.record().queued.saturating_sub(queued_before));
 
-            let hint = failure.retry_after.unwrap_or_default();
-            if hint > max_wait.max(self.settings.max_delay) {
-                return Err(failure);
+            // The SDK's retries count as the gateway's, so that the two do not multiply.
+            if backoffs.saturating_add(request.sdk_retries().unwrap_or(0)) >= self.settings.max_retries {
+                return Err(if has_replaced_the_sdks_retries(&request, failed) { failure.spent() } else { failure });
             }
-            let delay = self.backoff(retries).max(hint);
             let comes_too_late = request.gives_up_at.is_some_and(|limit| Instant::now() + delay >= limit);
-            if comes_too_late && retries < self.settings.max_retries {
+            if comes_too_late || delay > max_wait.max(self.settings.max_delay) {
                 return Err(failure);
-            }
-            if retries == self.settings.max_retries || !(is_open || upstream.state.retry_budget.withdraw()) {
-                return Err(failure.spent());
             }
             sleep(delay).await;
             if !request.is_awaited() {
                 return Err(failure);
             }
             request.trace.note(Step::Backoff { reason: failure.fault.label(), duration_ms: delay.as_millis() as u64 });
-            (retries, previous) = (retries + 1, Some(failure));
+            backoffs += 1;
+            previous = Some(failure).filter(|failure| !matches!(failure.own, Some((Code::CIRCUIT_OPEN, _))));
         }
     }
 }
 
 impl<H: Handler> Retry<H> {
-    /// One pass through the breaker and the layers below.
-    async fn attempt(&self, call: &Call, now: Instant, previous: Option<&Failure>) -> Outcome {
-        let (caller, upstream) = (&call.request.caller, &call.upstream);
-        let identity = Identity {
-            model: call.payload.model(),
-            credential: caller.number(),
-            agent: &caller.agent,
-            request: call.request.id,
+    /// Asks the breaker, and for a retry the budget too. `failed` counts the call's attempts that met trouble.
+    fn admit<'a>(
+        &self,
+        call: &'a Call,
+        previous: Option<&Failure>,
+        failed: u32,
+        now: Instant,
+    ) -> Result<Attempt<'a>, Failure> {
+        let (identity, state) = (identity(call), &call.upstream.state);
+        let standing = if previous.is_some_and(|failure| failure.fault.is_transient()) {
+            Standing::Retry
+        } else {
+            Standing::First
         };
-        let attempt = upstream.state.breaker.admit(&identity, now).map_err(|wait| {
+        let attempt = state.breaker.admit(&identity, standing, now).or_else(|wait| {
+            let is_the_sdks_own = standing == Standing::First && call.request.sdk_retries().is_some();
+            let is_owed = is_the_sdks_own && !call.has_fallback;
+            if is_owed { state.breaker.admit(&identity, Standing::Guaranteed, now) } else { Err(wait) }
+        });
+        let refusal = |wait| {
             let message = format!(
-                "upstream `{}` keeps failing for this model, so calls fail at once until a probe succeeds",
-                upstream.name
+                "upstream `{}` keeps failing for this model, so calls are held back until a probe succeeds",
+                call.upstream.name
             );
             Failure::own(Code::CIRCUIT_OPEN, message).after(wait)
-        })?;
-        let outcome = self.inner.call(call.clone()).await;
-        let fault = outcome.as_ref().err().map(|failure| failure.fault);
-        match fault {
-            None => attempt.succeeded(),
-            Some(fault) if fault.is_transient() => {
-                attempt.failed(&identity, matches!(fault, Fault::Unreachable | Fault::Overloaded))
+        };
+        let attempt = attempt.map_err(refusal)?;
+        // A credential that is not draining the budget keeps one retry however empty others leave it.
+        let is_paid_for = standing == Standing::First
+            || state.retry_budget.withdraw()
+            || (failed == 1 && state.breaker.has_few_failures(&identity));
+        if is_paid_for { Ok(attempt) } else { Err(refusal(Duration::ZERO)) }
+    }
+
+    /// One pass through the layers below, reported to the breaker.
+    async fn attempt(&self, call: &Call, attempt: Attempt<'_>, previous: Option<&Failure>) -> Outcome {
+        let mut exchange = std::pin::pin!(self.inner.call(call.clone()));
+        // Dropped before the exchange, so that it can still tell a call upstream from one in the queue.
+        let mut watch = HangWatch { call, attempt: Some(attempt) };
+        let outcome = exchange.as_mut().await;
+        let failure = outcome.as_ref().err();
+        match (watch.attempt.take(), failure) {
+            (Some(attempt), None) => attempt.succeeded(),
+            (Some(attempt), Some(failure)) if failure.fault.is_transient() => {
+                attempt.failed(&identity(call), sign(failure))
             }
-            Some(_) => {}
+            _ => {}
         }
-        if let Some(previous) = previous.filter(|_| fault != Some(Fault::Unavailable)) {
-            self.telemetry.metrics.retries.with_label_values(&[&*upstream.name, previous.fault.label()]).inc();
+        if let Some(previous) = previous.filter(|_| failure.is_none_or(|failure| failure.fault != Fault::Unavailable)) {
+            self.telemetry.metrics.retries.with_label_values(&[&*call.upstream.name, previous.fault.label()]).inc();
         }
         outcome
     }
 
-    fn backoff(&self, retries: u32) -> Duration {
-        let ceiling = self.settings.base_delay.saturating_mul(1 << retries).min(self.settings.max_delay);
-        ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
+    fn longest_backoff(&self, backoffs: u32) -> Duration {
+        self.settings.base_delay.saturating_mul(1 << backoffs).min(self.settings.max_delay)
+    }
+
+    fn backoff(&self, backoffs: u32) -> Duration {
+        self.longest_backoff(backoffs).mul_f64(0.5 + fastrand::f64() / 2.0)
+    }
+}
+
+fn identity(call: &Call) -> Identity<'_> {
+    let caller = &call.request.caller;
+    Identity {
+        model: call.payload.model(),
+        credential: caller.number(),
+        agent: &caller.agent,
+        request: call.request.id,
+    }
+}
+
+fn sign(failure: &Failure) -> Sign {
+    match (failure.fault, failure.status.as_u16()) {
+        (Fault::Unreachable | Fault::Overloaded, _) => Sign::CertainOutage,
+        (Fault::Timeout, _) | (Fault::ServerError, 502..) => Sign::Outage,
+        _ => Sign::Unclear,
+    }
+}
+
+/// Whether telling the SDK to stop takes nothing from it. Claude Code goes on for minutes, which the gateway does not.
+fn has_replaced_the_sdks_retries(request: &Request, failed: u32) -> bool {
+    let in_all = failed.saturating_add(request.sdk_retries().unwrap_or(0));
+    failed > 1 && in_all >= SDK_ATTEMPTS && !clients::is_claude_code(&request.headers)
+}
+
+/// Tells the breaker of an attempt that is dropped unanswered after its caller's timeout.
+struct HangWatch<'a> {
+    call: &'a Call,
+    attempt: Option<Attempt<'a>>,
+}
+
+impl Drop for HangWatch<'_> {
+    fn drop(&mut self) {
+        let request = &self.call.request;
+        if let Some(attempt) = self.attempt.take()
+            && request.has_timed_out()
+            && request.trace.record().under_way > 0
+        {
+            attempt.failed(&identity(self.call), Sign::Outage);
+        }
     }
 }
 
@@ -121,7 +200,7 @@ fn hand_over(mut upstreams: Failure, refusal: &Failure) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::testing::{Script, answer, call, refusal};
+    use crate::layers::testing::{Script, answer, call, refusal, sdk_call};
 
     /// The outcome, and the seconds between attempts.
     async fn run(call: Call, outcomes: impl IntoIterator<Item = Outcome>) -> (Outcome, Vec<f64>) {
@@ -160,6 +239,71 @@ mod tests {
         let start = Instant::now();
         let (outcome, _) = run(call("{}", Some(Duration::from_secs(10))), [refusal(503, Some(20))]).await;
         assert!(outcome.is_err() && start.elapsed().is_zero());
+    }
+
+    /// Fails every call with `status` until `ends_at`, and counts the calls.
+    struct Outage {
+        status: u16,
+        ends_at: Instant,
+        calls: std::sync::atomic::AtomicUsize,
+    }
+
+    impl Handler for Outage {
+        async fn call(&self, _: Call) -> Outcome {
+            self.calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+            sleep(Duration::from_millis(20)).await;
+            if Instant::now() < self.ends_at { refusal(self.status, None) } else { answer() }
+        }
+    }
+
+    /// 500 callers arrive over one second and make up to `attempts` each, as an SDK does if that is more than one.
+    /// Gives how many were answered, and the calls that reached the upstream.
+    async fn crowd(status: u16, outage: Duration, attempts: u32) -> (usize, usize) {
+        let settings =
+            config::Retry { max_retries: 3, base_delay: Duration::from_secs(1), max_delay: Duration::from_secs(30) };
+        let inner = Outage { status, ends_at: Instant::now() + outage, calls: Default::default() };
+        let retry = Retry { settings, telemetry: Arc::new(Telemetry::new().unwrap()), inner };
+        let upstream = call("{}", None).upstream.clone();
+        let caller = async |number: u64| {
+            sleep(Duration::from_millis(2 * number)).await;
+            for count in 0..attempts {
+                let mut call = if attempts > 1 { sdk_call("{}", None, count) } else { call("{}", None) };
+                call.upstream = upstream.clone();
+                match retry.call(call).await {
+                    Ok(_) => return true,
+                    Err(failure) if failure.retries_spent => break,
+                    Err(_) => sleep(Duration::from_millis(500 << count)).await,
+                }
+            }
+            false
+        };
+        let answered = futures_util::future::join_all((0..500).map(caller)).await;
+        (answered.into_iter().filter(|answered| *answered).count(), retry.inner.calls.into_inner())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_blip_under_a_crowd_fails_no_one() {
+        fastrand::seed(1);
+        for (status, attempts) in [(500, 3), (503, 3), (500, 1), (503, 1)] {
+            assert_eq!(crowd(status, Duration::from_millis(300), attempts).await.0, 500, "{status} {attempts}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_outage_is_not_amplified() {
+        fastrand::seed(1);
+        for (status, attempts, most) in [(500, 3, 1520), (503, 3, 1520), (500, 1, 520), (503, 1, 40)] {
+            let (_, calls) = crowd(status, Duration::from_secs(3600), attempts).await;
+            assert!(calls <= most, "{calls} calls for {status} {attempts}");
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_sdks_retries_count_as_the_gateways() {
+        let (outcome, gaps) = run(sdk_call("{}", None, 2), (0..3).map(|_| refusal(500, None))).await;
+        assert!(outcome.err().unwrap().retries_spent && gaps.len() == 2);
+        let (outcome, gaps) = run(sdk_call("{}", None, u32::MAX), [refusal(500, None)]).await;
+        assert!(!outcome.err().unwrap().retries_spent && gaps.is_empty());
     }
 
     #[tokio::test(start_paused = true)]

@@ -15,12 +15,21 @@ use crate::upstream::Upstream;
 
 /// A chat call to an upstream with every setting at its default.
 pub fn call(body: &str, patience: Option<Duration>) -> Call {
+    call_with(body, patience, HeaderMap::new())
+}
+
+/// The same, from an SDK that has retried it `retries` times.
+pub fn sdk_call(body: &str, patience: Option<Duration>, retries: u32) -> Call {
+    call_with(body, patience, HeaderMap::from_iter([("x-stainless-retry-count".parse().unwrap(), retries.into())]))
+}
+
+fn call_with(body: &str, patience: Option<Duration>, headers: HeaderMap) -> Call {
     let mut config = crate::config::from_text("", None, Some("http://127.0.0.1:9/v1".into())).unwrap();
     let trace = Trace::new();
     let request = Request {
         id: fastrand::u64(..),
         endpoint: Endpoint::chat(),
-        headers: HeaderMap::new(),
+        headers,
         caller: Caller {
             client: None,
             agent: "default".into(),
@@ -35,6 +44,7 @@ pub fn call(body: &str, patience: Option<Duration>) -> Call {
         trace,
         span: None,
         waiting: AtomicUsize::new(1),
+        heartbeat: Default::default(),
     };
     let upstream = Upstream::new(config.upstreams.remove(0), None);
     Call::new(Arc::new(request), Payload::scan(body.to_owned().into()), Arc::new(upstream))

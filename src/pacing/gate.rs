@@ -57,7 +57,7 @@ impl Gate {
         // The wait is boxed, so that the calls that never wait do not carry its timer around.
         let waiting = match self.enter(request) {
             Entered { entry: Entry::Decided(verdict), .. } => {
-                return verdict.map(|grant| Permit::new(self, grant, request.ticket, request.choice));
+                return verdict.map(|grant| Permit::new(self, grant, request));
             }
             entered => Box::pin(self.wait(request, entered)),
         };
@@ -130,7 +130,7 @@ impl Gate {
                     continue;
                 }
             };
-            return verdict.map(|grant| Permit::new(self, grant, request.ticket, request.choice));
+            return verdict.map(|grant| Permit::new(self, grant, request));
         }
     }
 

@@ -14,11 +14,28 @@ pub struct Lane {
     /// Permits that have yet to be dropped. A lane is never evicted from under one.
     pub permits: u32,
     pub used_at: Seconds,
+    /// Of the calls that were accepted, on average.
+    usual_size: u64,
 }
 
 impl Lane {
     pub fn new(model: Arc<str>, now: Seconds) -> Self {
-        Self { model, controller: Controller::default(), announced: Announced::default(), permits: 0, used_at: now }
+        Self {
+            model,
+            controller: Controller::default(),
+            announced: Announced::default(),
+            permits: 0,
+            used_at: now,
+            usual_size: 0,
+        }
+    }
+
+    pub fn note_size(&mut self, size: u64) {
+        self.usual_size = if self.usual_size == 0 { size } else { self.usual_size - self.usual_size / 8 + size / 8 };
+    }
+
+    pub fn is_outsized(&self, size: u64) -> bool {
+        size / 2 > self.usual_size
     }
 
     /// When the lane last mattered, which is in the future while it is held. None while it is in use.

@@ -77,7 +77,17 @@ pub struct Request<'a> {
     pub choice: Choice,
     /// Runs only once this upstream is known to limit tokens.
     pub tokens: &'a (dyn Fn() -> Estimate + Sync),
+    /// Roughly its tokens, from its length in bytes.
+    pub size: u64,
     pub deadline: Instant,
+}
+
+/// A hold that is longer than this turns no call away untried, since no SDK would wait it out.
+pub const LONGEST_TRUSTED_HOLD: Duration = Duration::from_secs(60);
+
+/// Whether a call of `size` may have been told to `wait` for being too large, so that smaller ones could pass.
+pub fn may_be_too_large(size: u64, wait: Duration) -> bool {
+    size >= 1000 && wait > Duration::from_secs(10)
 }
 
 /// The tokens that a call is expected to read, and may write.

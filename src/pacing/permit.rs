@@ -8,7 +8,7 @@ use super::announced::{self, Unit};
 use super::key::Grant;
 use super::keyring::Choice;
 use super::scheduler::Attempt;
-use super::{Answer, Gate, KeyId, Next, Ticket};
+use super::{Answer, Gate, KeyId, Next, Request, Ticket};
 use crate::usage::Usage;
 
 /// Leave to make one upstream call. It holds a slot until it is dropped, or until any answer but acceptance.
@@ -17,13 +17,15 @@ pub struct Permit {
     grant: Grant,
     ticket: Ticket,
     choice: Choice,
+    size: u64,
     answer: Option<Answer>,
     used: Option<Usage>,
 }
 
 impl Permit {
-    pub(super) fn new(gate: &Arc<Gate>, grant: Grant, ticket: Ticket, choice: Choice) -> Self {
-        Self { gate: Arc::clone(gate), grant, ticket, choice, answer: None, used: None }
+    pub(super) fn new(gate: &Arc<Gate>, grant: Grant, request: &Request<'_>) -> Self {
+        let &Request { ticket, choice, size, .. } = request;
+        Self { gate: Arc::clone(gate), grant, ticket, choice, size, answer: None, used: None }
     }
 
     pub fn key(&self) -> KeyId {
@@ -43,7 +45,7 @@ impl Permit {
             self.gate.note_token_limit(&scheduler);
         }
         scheduler.answered(
-            Attempt { grant: &mut self.grant, ticket: self.ticket, choice: self.choice },
+            Attempt { grant: &mut self.grant, ticket: self.ticket, choice: self.choice, size: self.size },
             answer,
             &readings,
             now,

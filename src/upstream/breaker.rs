@@ -4,6 +4,9 @@
 //! nearly all of a run of attempts fail and the failures come from several sources: several requests of the agent,
 //! several agents of the credential, several credentials. So a caller's bad requests shut out no one else. An open
 //! circuit lets a probe through now and then, and any success closes it.
+//!
+//! An open circuit always stops the gateway's own retries. It stops a first attempt only if most of the failures were
+//! signs of an outage, since a 500 may be the request's own doing and says nothing of the next request.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -30,6 +33,28 @@ pub struct Identity<'a> {
     pub request: u64,
 }
 
+/// What a failure says of the upstream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sign {
+    /// The request may have caused it.
+    Unclear,
+    /// It is how an outage looks, though a relay may answer a bad request in the same way.
+    Outage,
+    /// No request can cause it, as with a refused connection.
+    CertainOutage,
+}
+
+/// How much an attempt may be held back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    /// The gateway's own retry: by any open circuit.
+    Retry,
+    /// The caller's attempt: only in an outage.
+    First,
+    /// Never.
+    Guaranteed,
+}
+
 #[derive(Default)]
 pub struct Breaker {
     hasher: RandomState,
@@ -46,6 +71,7 @@ struct Circuit {
 struct Run {
     model: String,
     failures: u64,
+    outage_signs: u64,
     /// The numbers of the earliest and latest attempts that failed. Those between that did not are still running.
     first: u64,
     last: u64,
@@ -73,10 +99,8 @@ pub struct Attempt<'a> {
 
 impl Breaker {
     /// On refusal, the time until the next probe.
-    pub fn admit(&self, identity: &Identity, now: Instant) -> Result<Attempt<'_>, Duration> {
-        let everyone = self.hasher.hash_one(identity.model);
-        let credential = everyone.rotate_left(17) ^ identity.credential ^ 1;
-        let keys = [self.hasher.hash_one((credential, identity.agent)), credential, everyone];
+    pub fn admit(&self, identity: &Identity, standing: Standing, now: Instant) -> Result<Attempt<'_>, Duration> {
+        let keys = self.keys(identity);
         let mut circuits = self.circuits.lock();
         if circuits.len() > MAX_CIRCUITS {
             circuits.retain(|_, circuit| circuit.run.is_some());
@@ -84,12 +108,32 @@ impl Breaker {
                 circuits.clear();
             }
         }
-        let wait = keys.iter().filter_map(|key| circuits.get_mut(key)?.wait(now)).max();
-        if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
+        let mut is_probe = false;
+        let waits = keys.iter().filter_map(|key| {
+            let circuit = circuits.get_mut(key)?;
+            let wait = circuit.wait(now)?;
+            is_probe = true;
+            let is_outage = circuit.run.as_ref().is_some_and(|run| run.outage_signs * 2 > run.failures);
+            (standing == Standing::Retry || (standing == Standing::First && is_outage)).then_some(wait)
+        });
+        if let Some(wait) = waits.max().filter(|wait| !wait.is_zero()) {
             return Err(wait);
         }
         let numbers = keys.map(|key| circuits.entry(key).or_default().start(now));
-        Ok(Attempt { breaker: self, keys, numbers, began: now, is_probe: wait.is_some() })
+        Ok(Attempt { breaker: self, keys, numbers, began: now, is_probe })
+    }
+
+    /// Whether this credential has had only a few failures since its last success.
+    pub fn has_few_failures(&self, identity: &Identity) -> bool {
+        let ([_, credential, _], circuits) = (self.keys(identity), self.circuits.lock());
+        let run = circuits.get(&credential).and_then(|circuit| circuit.run.as_ref());
+        run.is_none_or(|run| run.failures < FAILURES_TO_OPEN)
+    }
+
+    fn keys(&self, identity: &Identity) -> [u64; 3] {
+        let everyone = self.hasher.hash_one(identity.model);
+        let credential = everyone.rotate_left(17) ^ identity.credential ^ 1;
+        [self.hasher.hash_one((credential, identity.agent)), credential, everyone]
     }
 
     /// The models for which some circuit is open.
@@ -138,10 +182,12 @@ impl Attempt<'_> {
         }
     }
 
-    /// A failure that is `blameless`, such as a refused connection, cannot be the caller's doing.
-    pub fn failed(self, identity: &Identity, blameless: bool) {
+    pub fn failed(self, identity: &Identity, sign: Sign) {
         let now = Instant::now();
-        let sources = if blameless { [identity.request; 3] } else { [identity.request, self.keys[0], self.keys[1]] };
+        let sources = match sign {
+            Sign::CertainOutage => [identity.request; 3],
+            Sign::Outage | Sign::Unclear => [identity.request, self.keys[0], self.keys[1]],
+        };
         let mut circuits = self.breaker.circuits.lock();
         for (width, key) in self.keys.iter().enumerate() {
             let number = self.numbers[width];
@@ -151,6 +197,7 @@ impl Attempt<'_> {
                 Box::new(Run {
                     model,
                     failures: 0,
+                    outage_signs: 0,
                     first: number,
                     last: number,
                     sources,
@@ -160,6 +207,7 @@ impl Attempt<'_> {
                 })
             });
             run.failures += 1;
+            run.outage_signs += u64::from(sign != Sign::Unclear);
             (run.first, run.last) = (run.first.min(number), run.last.max(number));
             (run.slowest, run.latest) = (run.slowest.max(now - self.began), now);
             if run.sources.len() < SOURCES_TO_OPEN[width] && !run.sources.contains(&sources[width]) {
@@ -202,41 +250,53 @@ mod tests {
         Identity { model: "m", credential: credential << 8, agent, request }
     }
 
-    fn fail(breaker: &Breaker, identity: &Identity, blameless: bool) {
-        if let Ok(attempt) = breaker.admit(identity, Instant::now()) {
-            attempt.failed(identity, blameless);
+    fn fail(breaker: &Breaker, identity: &Identity, sign: Sign) {
+        if let Ok(attempt) = breaker.admit(identity, Standing::First, Instant::now()) {
+            attempt.failed(identity, sign);
         }
     }
 
     fn admits(breaker: &Breaker, identity: &Identity) -> bool {
-        breaker.admit(identity, Instant::now()).is_ok()
+        breaker.admit(identity, Standing::First, Instant::now()).is_ok()
     }
 
     #[tokio::test(start_paused = true)]
     async fn one_callers_failures_shut_out_no_one_else() {
         let breaker = Breaker::default();
-        (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), false));
+        (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), Sign::Outage));
         assert!(!admits(&breaker, &identity(1, "a", 99)));
         assert!(admits(&breaker, &identity(1, "b", 99)));
-        (0..50).for_each(|request| fail(&breaker, &identity(1, &request.to_string(), request), false));
+        (0..50).for_each(|request| fail(&breaker, &identity(1, &request.to_string(), request), Sign::Outage));
         assert!(!admits(&breaker, &identity(1, "b", 99)));
         assert!(admits(&breaker, &identity(2, "a", 99)));
         assert!(admits(&breaker, &Identity { model: "other", ..identity(1, "a", 99) }));
     }
 
     #[tokio::test(start_paused = true)]
+    async fn failures_that_requests_may_have_caused_stop_only_retries() {
+        for sign in [Sign::Unclear, Sign::Outage] {
+            let breaker = Breaker::default();
+            (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), sign));
+            let admitted = [Standing::Retry, Standing::First, Standing::Guaranteed]
+                .map(|standing| breaker.admit(&identity(1, "a", 99), standing, Instant::now()).is_ok());
+            assert_eq!(admitted, [false, sign == Sign::Unclear, true]);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn one_request_that_always_fails_opens_nothing() {
         let breaker = Breaker::default();
-        (0..50).for_each(|_| fail(&breaker, &identity(1, "a", 7), false));
+        (0..50).for_each(|_| fail(&breaker, &identity(1, "a", 7), Sign::Outage));
         assert!(admits(&breaker, &identity(1, "a", 8)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn quick_failures_among_slow_answers_open_nothing() {
         let breaker = Breaker::default();
-        let attempts: Vec<_> = (0..300).map(|n| breaker.admit(&identity(1, "a", n), Instant::now()).unwrap()).collect();
+        let attempts: Vec<_> =
+            (0..300).map(|n| breaker.admit(&identity(1, "a", n), Standing::First, Instant::now()).unwrap()).collect();
         for (request, attempt) in attempts.into_iter().enumerate().step_by(5) {
-            attempt.failed(&identity(1, "a", request as u64), false);
+            attempt.failed(&identity(1, "a", request as u64), Sign::Outage);
         }
         assert!(breaker.open_models().is_empty());
     }
@@ -244,18 +304,21 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_outage_is_probed_and_its_end_noticed() {
         let breaker = Breaker::default();
-        (0..8).for_each(|request| fail(&breaker, &identity(1, "a", request), true));
+        (0..8).for_each(|request| fail(&breaker, &identity(1, "a", request), Sign::CertainOutage));
         assert_eq!(breaker.open_models(), ["m"]);
         let (stranger, mut probes) = (identity(2, "b", 99), 0);
         for _ in 0..600 {
             probes += usize::from(
-                breaker.admit(&stranger, Instant::now()).map(|probe| probe.failed(&stranger, true)).is_ok(),
+                breaker
+                    .admit(&stranger, Standing::First, Instant::now())
+                    .map(|probe| probe.failed(&stranger, Sign::CertainOutage))
+                    .is_ok(),
             );
             advance(Duration::from_millis(100)).await;
         }
         assert_eq!(probes, 16);
         advance(SLOWEST_PROBE).await;
-        let slow_answer = breaker.admit(&stranger, Instant::now()).unwrap();
+        let slow_answer = breaker.admit(&stranger, Standing::First, Instant::now()).unwrap();
         assert!(!admits(&breaker, &stranger));
         advance(PROBE_SURVIVAL + Duration::from_millis(1)).await;
         assert!(admits(&breaker, &stranger) && admits(&breaker, &stranger));

@@ -3,6 +3,7 @@
 mod breaker;
 mod connect;
 mod early_reply;
+mod finish_reasons;
 mod pool;
 
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use http_body_util::Full;
 use thread_local::ThreadLocal;
 use tower::retry::budget::TpsBudget;
 
-pub use breaker::{Breaker, Identity};
+pub use breaker::{Attempt, Breaker, Identity, Sign, Standing};
 use connect::Connector;
 pub use connect::{lacks_descriptors, tls_provider};
+pub use finish_reasons::FinishReasons;
 use pool::Pool;
 pub use pool::{CLOSING_TIME, ReplyBody, SendError};
 
@@ -41,6 +43,7 @@ pub struct State {
     pub id: [u8; 32],
     pub gate: Arc<Gate>,
     pub breaker: Breaker,
+    pub finish_reasons: FinishReasons,
     /// Retries may add a fifth to the calls of the last ten seconds, and ten a second besides.
     pub retry_budget: TpsBudget,
     pub refuses_stream_usage: AtomicBool,
@@ -63,6 +66,7 @@ impl Upstream {
                 id: blake3::hash(settings.url.to_string().as_bytes()).into(),
                 gate: Gate::new(settings.limits.clone(), key_ids.clone()),
                 breaker: Breaker::default(),
+                finish_reasons: FinishReasons::default(),
                 retry_budget: TpsBudget::default(),
                 refuses_stream_usage: AtomicBool::new(false),
             }),

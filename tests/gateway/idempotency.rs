@@ -238,3 +238,33 @@ async fn identical_requests_whose_callers_still_wait_stay_separate() {
     latch.open();
     assert_eq!(first.await.unwrap().said(), "First.");
 }
+
+#[tokio::test]
+async fn another_way_of_fitting_is_other_content() {
+    let (gateway, _provider) =
+        start("[idempotency]\ncontent_keys = true\n[agents.small]\nmax_input_tokens = 999").await;
+    let fitted = |mode| gateway.chat().header("x-outrigger-context", mode);
+    let requests = [gateway.chat(), fitted("off"), fitted("fit"), fitted("map-reduce"), gateway.chat().agent("small")];
+    for is_repeat in [false, true] {
+        for request in &requests {
+            assert_eq!(request.clone().await.ok().is_replay(), is_repeat);
+        }
+    }
+}
+
+#[tokio::test]
+async fn keyed_streams_past_max_buffered_leave_memory_and_stay_whole() {
+    let (gateway, provider) = start("[server]\nmax_buffered = '1MiB'\nmax_body = '1MiB'").await;
+    let (latch, mut sent) = (Latch::default(), events(Chat, &saying("The last words.")));
+    sent.splice(1..1, std::iter::repeat_n(sent[1].replace("The last", &"x".repeat(30_000)), 100));
+    provider.then(stream(sent.clone()).held(sent.len() - 2, &latch));
+    let request = gateway.chat().with(json!({"stream": true, "stream_options": {"include_usage": true}})).keyed("k");
+    let first = request.clone().open().await.until("The last").await;
+    let joined = request.clone().open().await;
+    assert!(gateway.metric("buffered_bytes").await <= f64::from(1 << 20));
+    latch.open();
+    for received in [first.finish().await, joined.finish().await, request.await] {
+        assert!(received.text() == sent.concat());
+    }
+    assert_eq!(provider.count(), 1);
+}

@@ -48,12 +48,12 @@ async fn a_hidden_limit_on_calls_at_once_reaches_no_caller() {
 
 #[tokio::test]
 async fn a_pause_holds_everyone_on_that_key_and_model_and_no_one_else() {
-    let (gateway, provider) = start("").await;
-    provider.then(refusal(429, "theirs").header("retry-after", "600"));
+    let (gateway, provider) = start("max_wait = '1s'").await;
+    provider.then(refusal(429, "theirs").header("retry-after", "60"));
     assert_eq!(gateway.chat().await.error(), "429 theirs");
     let held = gateway.chat().agent("another").await;
     assert_eq!((&*held.error(), held.attempts(), held.header("x-should-retry")), ("429 queue_timeout", 0, ""));
-    assert!(held.number("retry-after") > 60);
+    assert!(held.number("retry-after") > 1);
     gateway.chat().model("another").await.ok();
     gateway.chat().bearer("another").await.ok();
 }

@@ -42,6 +42,12 @@ async fn a_200_that_holds_no_answer_is_a_failure() {
         ("text/plain", "upstream busy"),
         ("application/json", r#"{"code":500,"msg":"系统繁忙","success":false}"#),
         ("application/json", old_vllm),
+        ("application/json", r#"{"id":"1","object":"chat.completion"}"#),
+        ("application/json", r#"{"choices":[],"usage":{"prompt_tokens":9}}"#),
+        ("application/json", r#"{"choices":null,"base_resp":{"status_code":1002,"status_msg":"RPM"}}"#),
+        ("text/event-stream", "data: {\"base_resp\":{\"status_code\":1013}}\n\n"),
+        ("application/json", r#"{"choices":[{"message":{"content":"Half"},"finish_reason":"abort"}]}"#),
+        ("text/event-stream", "data: {\"choices\":[{\"delta\":{},\"finish_reason\":\"network_error\"}]}\n\n"),
         ("text/event-stream", &format!("data: {old_vllm}\n\ndata: [DONE]\n\n")),
         ("application/json", r#"{"choices":[{"error":{"code":502,"message":"Down"},"finish_reason":"error"}]}"#),
     ];
@@ -77,7 +83,7 @@ async fn what_waiting_cannot_cure_is_handed_over_at_once() {
         provider.then(Reply::json(status, &body));
         let received = gateway.chat().await;
         assert_eq!((received.status, received.json(), received.attempts()), (status, body, 1));
-        assert_eq!(received.header("x-should-retry"), "false", "{error}");
+        assert_eq!(received.header("x-should-retry"), "", "{error}");
     }
     provider.then(refusal(500, "final").header("x-should-retry", "false"));
     assert_eq!(gateway.chat().await.error(), "500 final");
@@ -204,4 +210,46 @@ async fn an_error_inside_a_200_is_handed_over_under_the_status_that_it_implies()
     let (gateway, provider) = start("").await;
     provider.always(|_| plain(200, "application/json", r#"{"error":{"message":"busy","code":"overloaded"}}"#));
     assert_eq!(gateway.chat().await.error(), "529 overloaded");
+}
+
+#[tokio::test]
+async fn an_sdk_keeps_its_retries_unless_the_gateway_has_made_them() {
+    let (gateway, provider) = start("[retry]\nmax_retries = 1\nbase_delay = '1ms'").await;
+    let sdk = |retries: &str| gateway.chat().header("x-stainless-retry-count", retries);
+    for (status, code) in [(409, "conflict"), (503, "model_not_found"), (500, "server_error")] {
+        provider.always(move |_| refusal(status, code));
+        let received = sdk("0").await;
+        assert_eq!((received.status, received.header("x-should-retry")), (status, ""));
+    }
+    let (gateway, provider) = start("").await;
+    provider.always(|_| refusal(500, "server_error"));
+    assert_eq!(gateway.chat().header("user-agent", "claude-cli/2.1").await.header("x-should-retry"), "");
+}
+
+#[tokio::test]
+async fn a_batch_that_always_fails_shuts_out_no_good_call() {
+    let (gateway, provider) = start("").await;
+    for (status, header) in [(500, "x-unrelated"), (503, "x-stainless-retry-count")] {
+        let ask = || gateway.chat().model(&format!("m{status}")).header(header, "0");
+        provider
+            .always(move |seen| if seen.text().contains("bad") { refusal(status, "no") } else { seen.usual_reply() });
+        for _ in 0..20 {
+            assert_eq!(ask().turns([user("bad")]).await.status, status);
+        }
+        ask().await.ok();
+    }
+}
+
+#[tokio::test]
+async fn a_call_too_large_for_the_limit_holds_no_small_one() {
+    let (gateway, provider) = start("").await;
+    let large = || gateway.chat().turns([user(&"word ".repeat(20_000))]);
+    provider.always(|seen| match seen.body.len() {
+        ..50_000 => seen.usual_reply(),
+        _ => refusal(429, "rate_limit_exceeded").header("retry-after", "86400"),
+    });
+    for _ in 0..3 {
+        assert_eq!(large().await.header("retry-after"), "86400");
+        gateway.chat().await.ok();
+    }
 }

@@ -226,10 +226,10 @@ async fn real_providers_habits_pass_untouched() {
         vec![chunk(json!({"reasoning_content": "Hm.", "tool_calls": []}), json!("")), billed(&text)],
         vec![billed(&chunk(json!({"content": "Hi.", "tool_calls": null}), json!("stop")))],
     ];
-    for habit in habits {
+    for (at, habit) in habits.into_iter().enumerate() {
         let sent = Chat.frame(&habit);
         provider.then(stream(sent.clone()));
-        assert_eq!(gateway.chat().streamed(true).await.text(), sent.concat());
+        assert_eq!(gateway.chat().model(&format!("m{at}")).streamed(true).await.text(), sent.concat());
     }
     gateway.until_metric("tokens_total kind=output", 100).await;
 }
@@ -252,4 +252,52 @@ async fn a_pool_key_that_an_error_event_quotes_is_hidden() {
         "data: {\"error\":{\"message\":\"upstream-key is spent\"}}\n\n",
     ]));
     assert_has(gateway.chat().streamed(true).await.text(), &["hi", "[redacted] is spent"]);
+}
+
+#[tokio::test]
+async fn an_answer_that_its_end_shows_to_be_short_is_an_error_and_is_not_kept() {
+    let (gateway, provider) = start("").await;
+    for (dialect, normal, short) in [
+        (Chat, "\"stop\"", "\"abort\""),
+        (Chat, "\"stop\"", "\"insufficient_system_resource\""),
+        (Chat, "\"stop\"", "null"),
+        (Anthropic, "\"end_turn\"", "\"network_error\""),
+        (Anthropic, "\"end_turn\"", "null"),
+    ] {
+        let request = ask(&gateway, dialect).keyed(&format!("{dialect:?}{short}"));
+        provider.then(stream([answer(dialect).0.concat().replace(normal, short)]));
+        let received = request.clone().await;
+        assert_eq!((received.said().as_str(), received.error().as_str()), (TEXT, "200 upstream_bad_response"));
+        assert_lacks(received.text(), &["[DONE]", "message_stop"]);
+        assert!(!request.await.ok().is_replay());
+    }
+}
+
+#[tokio::test]
+async fn a_compressed_stream_is_read_like_any_other() {
+    use std::io::Write;
+    let (gateway, provider) = start("").await;
+    let (events, opening) = answer(Chat);
+    for (sent, error) in [(events.concat(), "200 "), (events[..opening].concat(), "200 upstream_bad_response")] {
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(sent.as_bytes()).unwrap();
+        for (name, bytes) in [("gzip", gzip.finish().unwrap()), ("zstd", zstd::encode_all(sent.as_bytes(), 1).unwrap())]
+        {
+            provider.then(stream(bytes.chunks(7).map(Bytes::copy_from_slice)).header("content-encoding", name));
+            let received = ask(&gateway, Chat).await;
+            assert_eq!((received.error().as_str(), received.header("content-encoding")), (error, ""));
+            assert!(received.text().starts_with(&sent));
+        }
+    }
+}
+
+#[tokio::test]
+async fn blank_lines_before_a_whole_reply_reach_the_caller_and_the_reply_is_still_retried() {
+    let (gateway, provider) = start("").await;
+    let latch = Latch::default();
+    let steps = vec![Step::Send("\n".into()), Step::Send("{\"choices\":[]}".into())];
+    provider.then(Reply::new(200, "application/json", steps).held(1, &latch));
+    let open = gateway.chat().header("x-stainless-read-timeout", "4").open().await.until("\n").await;
+    latch.open();
+    assert_eq!(open.finish().await.ok().said(), "Answer 2.");
 }

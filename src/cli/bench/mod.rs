@@ -151,7 +151,7 @@ impl Caller<'_> {
                 }
             }
         }
-        let usage = match dialect::read_whole(CHAT, &framer.take_partial()) {
+        let usage = match dialect::read_whole(CHAT, dialect::Kind::Chat, &framer.take_partial()) {
             _ if progress.finished => progress.usage,
             // The endpoint does not stream.
             Whole::Answer(Some(usage)) => Some(usage),

@@ -113,7 +113,7 @@ fn upstream(name: String, section: &Section, url: BaseUrl, is_default: bool, ret
         max_wait: section.or("max_wait", Duration::from_secs(60))?,
         connect_timeout: timeout(section, "connect_timeout", 10)?,
         first_byte_timeout: timeout(section, "first_byte_timeout", 600)?,
-        idle_timeout: timeout(section, "idle_timeout", 300)?,
+        idle_timeout: timeout(section, "idle_timeout", 600)?,
         stream_usage: section.or("stream_usage", true)?,
     })
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::tools::Calls;
 use super::transcript::Transcript;
-use super::{Dialect, Progress, Signal, joined_text};
+use super::{Dialect, Progress, Signal, finish, joined_text};
 use crate::json::{Node, Splice};
 use crate::usage::Usage;
 use tool_calls::is_hosted;
@@ -60,11 +60,12 @@ impl Dialect for Anthropic {
                     () => Signal::Preamble,
                 }
             }
+            "message_delta" if finish::is_abnormal(delta.get("stop_reason")) => Signal::Aborted,
             "message_delta" => {
                 progress.finished |= delta.get("stop_reason").has_content();
                 Signal::Content
             }
-            "message_stop" => progress.close(),
+            "message_stop" => progress.close_after_reason(),
             "error" => progress.fail(),
             _ if error.has_content() => progress.fail(),
             "message_start" | "ping" | "" => Signal::Preamble,

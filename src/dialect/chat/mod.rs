@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::tools::Calls;
 use super::transcript::Transcript;
-use super::{Dialect, Progress, Signal, inclusive_usage, joined_text, write_inclusive_usage};
+use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
 use crate::json::{Node, Splice};
 use crate::usage::Usage;
 
@@ -27,13 +27,17 @@ impl Dialect for Chat {
     fn read_event(&self, data: Node, progress: &mut Progress) -> Signal {
         if data.raw().starts_with(b"[DONE]") {
             // With nothing before it, this is how some relays say that their own upstream failed.
-            progress.close();
+            progress.close_after_reason();
             return Signal::Preamble;
         }
-        let [choices, usage, error] = data.pick(["choices", "usage", "error"]);
+        let [choices, usage, error, minimax] = data.pick(["choices", "usage", "error", "base_resp"]);
         progress.note_usage(self, usage);
         if error.has_content() {
             return progress.fail();
+        }
+        // No SDK raises on MiniMax's kind of error, so the gateway has to end the stream with its own.
+        if finish::is_minimax_error(minimax) {
+            return Signal::Aborted;
         }
         if !choices.has_content() {
             return match () {
@@ -63,7 +67,9 @@ impl Dialect for Chat {
             text |= legacy.has_content();
             progress.note_output(legacy);
             let bit = 1 << (if index.raw() == b"0" { 0 } else { index.u64().unwrap_or(0) % 128 });
-            if reason.has_content() {
+            if finish::is_abnormal(reason) {
+                return Signal::Aborted;
+            } else if reason.has_content() {
                 finish = true;
                 progress.open_choices &= !bit;
             } else if text || call || !progress.finished {

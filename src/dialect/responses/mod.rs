@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::tools::Calls;
 use super::transcript::Transcript;
-use super::{Dialect, Progress, Signal, inclusive_usage, joined_text, write_inclusive_usage};
+use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
 use crate::json::{Node, Splice};
 use crate::usage::Usage;
 use tool_calls::is_hosted;
@@ -31,6 +31,9 @@ impl Dialect for Responses {
         let [kind, delta, item, response, error] = data.pick(["type", "delta", "item", "response", "error"]);
         progress.note_usage(self, response.get("usage"));
         match &*kind.text().unwrap_or_default() {
+            "response.incomplete" if finish::is_abnormal(response.get("incomplete_details").get("reason")) => {
+                Signal::Aborted
+            }
             "response.completed" | "response.incomplete" | "response.cancelled" | "response.done" => progress.close(),
             "response.failed" | "error" => progress.fail(),
             kind @ ("response.output_item.added" | "response.output_item.done") => {

@@ -83,6 +83,7 @@ impl<H: Handler> Guard<H> {
             span,
             trace,
             waiting: AtomicUsize::new(1),
+            heartbeat: Default::default(),
         };
         Ok(Call::new(Arc::new(request), payload, upstream))
     }

@@ -1,4 +1,7 @@
 //! An SDK that times out hangs up and sends the same request again. The first call is kept for it to adopt.
+//!
+//! That call may be slow or may hang, and only time tells. So a retry gives it most of its own timeout before it makes
+//! a call of its own beside it, and the next retry gives it none.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,8 +11,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep};
 
 use super::{Calls, digest};
 use crate::call::{Call, Handler, Outcome, Request, Step};
@@ -18,6 +21,9 @@ use crate::store::Digest;
 
 /// Past this many, a call whose caller leaves is cancelled at once.
 const MAX_ORPHANS: usize = 10_000;
+const MAX_ADOPTIONS: u32 = 2;
+/// Of its timeout, how much the first retry spends on the adopted call alone.
+const ADOPTED_SHARE: f64 = 0.8;
 
 #[derive(Default)]
 pub struct Orphans {
@@ -28,43 +34,78 @@ pub struct Orphans {
 }
 
 struct Running {
-    /// The request that began the call.
+    /// The latest request that waited for it.
     origin: Arc<Request>,
-    outcome: BoxFuture<'static, Outcome>,
+    /// `None` for a stream, which is cancelled with its caller. Its retry learns only that it hung.
+    outcome: Option<BoxFuture<'static, Outcome>>,
+    adoptions: u32,
+    timed_out: bool,
 }
 
-/// Runs `call`. With `keep_for`, it may adopt an orphan, and becomes one if its own caller leaves.
-pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, keep_for: Option<Duration>) -> Outcome {
-    let start = |call: Call| {
-        let inner = inner.clone();
-        Running { origin: call.request.clone(), outcome: Box::pin(async move { inner.call(call).await }) }
-    };
-    let Some(keep_for) = keep_for else { return start(call).outcome.await };
-    let mut parent = Parent { calls, keep_for, call: call.clone(), running: None };
-    if calls.orphans.count.load(Ordering::Relaxed) > 0
-        && let Some(orphan) = calls.orphans.adopt(&identity(&call).await).await
-    {
-        let origin = orphan.origin.clone();
-        origin.waiting.store(1, Ordering::Relaxed);
-        // If it failed, this request is the retry that it deserves.
-        if let Ok(mut reply) = parent.wait_for(orphan).await {
-            calls.telemetry.metrics.idempotency.with_label_values(&["adopted"]).inc();
-            call.trace().note(Step::Replayed { how: "adopted" });
-            let saved = origin.trace.record().known_cost();
-            calls.note_saving(&call.request, &answering_model(&reply, call.payload.model()), saved);
-            reply.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
-            return Ok(reply);
-        }
+/// Runs `call`. It may adopt an orphan, and becomes one for `keep_for` if its own caller leaves.
+pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, keep_for: Duration) -> Outcome {
+    let mut orphan = None;
+    if calls.orphans.count.load(Ordering::Relaxed) > 0 {
+        orphan = calls.orphans.adopt(&identity(&call).await).await;
     }
-    parent.wait_for(start(call)).await
+    let (inner, own) = (inner.clone(), call.clone());
+    let (adoptions, outcome): (_, BoxFuture<'static, Outcome>) = match orphan {
+        Some(orphan) => (orphan.adoptions + 1, Box::pin(race(calls.clone(), inner, own, orphan))),
+        None => (0, Box::pin(async move { inner.call(own).await })),
+    };
+    let mut parent = Parent { calls, keep_for, call, adoptions, outcome: None };
+    let outcome = parent.outcome.insert(outcome).await;
+    parent.outcome = None;
+    outcome
 }
 
-/// A retry has the very same bytes.
+/// Waits for an adopted call, and in time makes a new one too.
+async fn race<H: Handler>(calls: Arc<Calls>, inner: Arc<H>, mut call: Call, orphan: Running) -> Outcome {
+    call.hung_before = orphan.timed_out || orphan.adoptions > 0;
+    let Running { origin, outcome: Some(adopted), adoptions, .. } = orphan else { return inner.call(call).await };
+    origin.waiting.store(1, Ordering::Relaxed);
+    let request = call.request.clone();
+    let adopted_failed = Notify::new();
+    let patience = async {
+        match (adoptions, request.gives_up_at) {
+            (0, Some(limit)) => sleep(limit.saturating_duration_since(Instant::now()).mul_f64(ADOPTED_SHARE)).await,
+            (0, None) => std::future::pending().await,
+            _ => {}
+        }
+        if !request.is_awaited() || !call.may_resend() {
+            std::future::pending().await
+        }
+    };
+    let own = async {
+        let mut own = call.clone();
+        tokio::select! {
+            () = patience => {}
+            // Then this request is the retry that it deserves.
+            () = adopted_failed.notified() => own.hung_before = false,
+        }
+        Box::pin(inner.call(own)).await
+    };
+    let adopted = async { adopted.await.map_err(|_| adopted_failed.notify_one()) };
+    let mut reply = tokio::select! {
+        biased;
+        Ok(reply) = adopted => reply,
+        outcome = own => return outcome,
+    };
+    calls.telemetry.metrics.idempotency.with_label_values(&["adopted"]).inc();
+    call.trace().note(Step::Replayed { how: "adopted" });
+    let saved = origin.trace.record().known_cost();
+    calls.note_saving(&request, &answering_model(&reply, call.payload.model()), saved);
+    reply.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
+    Ok(reply)
+}
+
+/// A retry has the very same bytes, and is fitted in the same way.
 fn identity(call: &Call) -> BoxFuture<'static, Digest> {
     let request = call.request.clone();
     call.on_payload(move |payload| {
         let (path, query) = (request.endpoint.path(), request.endpoint.query().unwrap_or_default());
-        digest(&[&request.caller.scope, path.as_bytes(), query.as_bytes(), &payload.bytes])
+        let fitting = format!("{:?} {}", request.context_mode, request.caller.agent);
+        digest(&[&request.caller.scope, path.as_bytes(), query.as_bytes(), fitting.as_bytes(), &payload.bytes])
     })
 }
 
@@ -73,22 +114,20 @@ struct Parent<'a> {
     calls: &'a Arc<Calls>,
     keep_for: Duration,
     call: Call,
-    running: Option<Running>,
-}
-
-impl Parent<'_> {
-    async fn wait_for(&mut self, running: Running) -> Outcome {
-        let outcome = (&mut self.running.insert(running).outcome).await;
-        self.running = None;
-        outcome
-    }
+    adoptions: u32,
+    outcome: Option<BoxFuture<'static, Outcome>>,
 }
 
 impl Drop for Parent<'_> {
     fn drop(&mut self) {
-        let Some(running) = self.running.take().filter(|running| running.origin.trace.record().under_way > 0) else {
+        let Some(outcome) = self.outcome.take() else { return };
+        let origin = self.call.request.clone();
+        let (is_upstream, timed_out) = (origin.trace.record().under_way > 0, origin.has_timed_out());
+        let outcome = Some(outcome).filter(|_| !self.call.payload.stream && self.adoptions < MAX_ADOPTIONS);
+        if !(is_upstream || self.adoptions > 0) || !(outcome.is_some() || timed_out) {
             return;
-        };
+        }
+        let running = Running { origin, outcome, adoptions: self.adoptions, timed_out };
         let orphans = &self.calls.orphans;
         let is_usable = !std::thread::panicking() && tokio::runtime::Handle::try_current().is_ok();
         if !is_usable || orphans.count.load(Ordering::Relaxed) >= MAX_ORPHANS {
@@ -109,15 +148,18 @@ impl Drop for Parent<'_> {
 /// Drives an orphan until it is adopted or its time is up.
 async fn keep(mut running: Running, adoption: oneshot::Receiver<oneshot::Sender<Running>>, until: Instant) {
     let mut adoption = std::pin::pin!(tokio::time::timeout_at(until, adoption));
-    let adopter = tokio::select! {
-        adopter = &mut adoption => adopter,
-        outcome = &mut running.outcome => {
-            if outcome.is_err() {
-                return;
+    let adopter = match &mut running.outcome {
+        None => adoption.await,
+        Some(call) => tokio::select! {
+            adopter = &mut adoption => adopter,
+            outcome = &mut *call => {
+                if outcome.is_err() {
+                    return;
+                }
+                *call = Box::pin(std::future::ready(outcome));
+                adoption.await
             }
-            running.outcome = Box::pin(std::future::ready(outcome));
-            adoption.await
-        }
+        },
     };
     if let Ok(Ok(adopter)) = adopter {
         drop(adopter.send(running));

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering;
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, StatusCode, header};
-use tokio::sync::watch;
+use tokio::sync::{Notify, SemaphorePermit, watch};
 
 use super::Calls;
+use super::spool::{Spill, Spool};
 use crate::call::{Body, Code, End, Failure, Flow, MAX_HELD_REPLY, Next, Outcome, Reply, Request, Stage};
 use crate::cost::Money;
 use crate::dialect::{Dialect, Progress};
@@ -17,12 +18,16 @@ pub struct Flight {
     /// Of the first caller.
     request: Arc<Request>,
     state: watch::Sender<State>,
+    /// Told when the call is taken to hang.
+    pub resend: Notify,
 }
 
 #[derive(Default)]
 struct State {
     head: Option<Result<Head, Failure>>,
-    chunks: Vec<Bytes>,
+    spool: Spool,
+    /// What follows the spool's bytes, and comes with the end.
+    tail: Bytes,
     end: Option<End>,
     was_stored: bool,
     cost: Option<Money>,
@@ -44,8 +49,12 @@ enum Shape {
 impl Flight {
     /// A request starts out with its own caller counted as waiting.
     pub fn begin(request: Arc<Request>) -> (Arc<Self>, Seat) {
-        let flight = Arc::new(Self { request, state: watch::Sender::default() });
+        let flight = Arc::new(Self { request, state: watch::Sender::default(), resend: Notify::new() });
         (flight.clone(), Seat(flight))
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.request.is_awaited()
     }
 
     pub fn join(self: &Arc<Self>) -> Seat {
@@ -100,12 +109,21 @@ struct Reader {
 impl Stage for Reader {
     async fn next(&mut self) -> Next {
         let read = self.read;
-        let Ok(state) = self.changes.wait_for(|state| state.chunks.len() > read || state.end.is_some()).await else {
-            return Next::End(End::Broken);
+        let part = {
+            let Ok(state) = self.changes.wait_for(|state| state.spool.len() > read || state.end.is_some()).await else {
+                return Next::End(End::Broken);
+            };
+            if read >= state.spool.len() {
+                self.progress.finished = state.end == Some(End::Complete);
+                self.read = state.spool.len() + state.tail.len();
+                let end = Next::End(state.end.unwrap_or(End::Broken));
+                return if read < self.read { Next::Data(state.tail.clone()) } else { end };
+            }
+            state.spool.part(read)
         };
-        self.read += 1;
-        self.progress.finished = state.end == Some(End::Complete) && self.read >= state.chunks.len();
-        state.chunks.get(read).map_or(Next::End(state.end.unwrap_or(End::Broken)), |chunk| Next::Data(chunk.clone()))
+        let Ok(bytes) = part.read().await else { return Next::End(End::Broken) };
+        self.read += bytes.len();
+        Next::Data(bytes)
     }
 
     fn progress(&self) -> Progress {
@@ -125,6 +143,10 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(calls: Arc<Calls>, id: (Digest, Digest), flight: Arc<Flight>) -> Self {
         Self { calls, id, flight, last: State::default() }
+    }
+
+    pub fn flight(&self) -> &Flight {
+        &self.flight
     }
 
     pub fn fail(mut self, failure: Failure) {
@@ -149,6 +171,7 @@ impl Publisher {
         headers: HeaderMap,
         mut flow: Flow,
         dialect: &dyn Dialect,
+        spill: &Spill,
     ) {
         let head = Head { status, headers: headers.clone(), shape: Shape::Flow { is_events: flow.is_events } };
         self.flight.state.send_modify(|state| state.head = Some(Ok(head)));
@@ -160,33 +183,65 @@ impl Publisher {
                 Next::End(end) => break end,
             };
             length += chunk.len();
-            if length > MAX_HELD_REPLY {
-                let Code(code, status) = Code::UPSTREAM_BAD_RESPONSE;
-                let message = "Outrigger: the reply passed the 256 MiB that can be kept under an idempotency key";
-                held.extend_from_slice(
-                    if flow.is_events { dialect.error_event(status, code, message) } else { String::new() }.as_bytes(),
-                );
-                break if flow.is_events { End::Failed } else { End::Broken };
-            }
-            if flow.progress().finished || !held.is_empty() {
+            let kept = if length > MAX_HELD_REPLY {
+                let message = "the reply passed the 256 MiB that can be kept under an idempotency key";
+                Err((Code::UPSTREAM_BAD_RESPONSE, message.to_owned()))
+            } else if flow.progress().finished || !held.is_empty() {
                 held.extend_from_slice(&chunk);
+                Ok(())
             } else {
-                // A copy, since the chunk would keep its connection's whole read buffer alive.
-                let chunk = self.calls.buffers.count(Bytes::copy_from_slice(&chunk));
-                self.flight.state.send_modify(|state| state.chunks.push(chunk));
+                self.publish(&chunk, spill).await.map_err(|error| {
+                    let message = format!(
+                        "keyed streams have reached `server.max_buffered`, and no temporary file can be written ({error})"
+                    );
+                    (Code::OVERLOADED, message)
+                })
+            };
+            match kept {
+                Ok(()) => {}
+                Err(_) if !flow.is_events => break End::Broken,
+                Err((Code(code, status), message)) => {
+                    held.extend_from_slice(
+                        dialect.error_event(status, code, &format!("Outrigger: {message}")).as_bytes(),
+                    );
+                    break End::Failed;
+                }
             }
         };
         drop(flow);
-        if end == End::Complete {
-            let mut body = Vec::with_capacity(length);
-            self.flight.state.borrow().chunks.iter().for_each(|chunk| body.extend_from_slice(chunk));
-            body.extend_from_slice(&held);
-            self.commit(lease, status, &headers, body.into()).await;
-        } else {
-            lease.release().await;
+        match self.whole(end, &held, spill).await {
+            Some((body, _turn)) => self.commit(lease, status, &headers, body).await,
+            None => lease.release().await,
         }
-        self.last.chunks.extend((!held.is_empty()).then(|| held.freeze()));
-        self.last.end = Some(end);
+        (self.last.tail, self.last.end) = (held.freeze(), Some(end));
+    }
+
+    async fn publish(&self, chunk: &[u8], spill: &Spill) -> std::io::Result<()> {
+        let (state, buffers) = (&self.flight.state, &self.calls.buffers);
+        state.send_modify(|state| state.spool.push(chunk, buffers));
+        let due = state.borrow().spool.due(spill, buffers);
+        if let Some(write) = due {
+            let file = write.run(spill).await?;
+            state.send_modify(|state| state.spool.written(file));
+        }
+        Ok(())
+    }
+
+    /// The body to store, if there is one, and the turn that it holds meanwhile.
+    async fn whole<'a>(&self, end: End, tail: &[u8], spill: &'a Spill) -> Option<(Bytes, Option<SemaphorePermit<'a>>)> {
+        if end != End::Complete {
+            return None;
+        }
+        let has_file = self.flight.state.borrow().spool.has_file();
+        let turn = if has_file { spill.storing.acquire().await.ok() } else { None };
+        let all = self.flight.state.borrow().spool.all();
+        let start = all.read().await.inspect_err(|error| self.log_not_stored(error)).ok()?;
+        Some(([&start, tail].concat().into(), turn))
+    }
+
+    fn log_not_stored(&self, error: &dyn std::error::Error) {
+        let id = crate::telemetry::RequestId(self.flight.request.id);
+        tracing::error!(%id, %error, "a keyed reply was delivered but not stored, so a repeat may be paid for again");
     }
 
     async fn commit(&mut self, lease: Lease, status: StatusCode, headers: &HeaderMap, body: Bytes) {
@@ -198,8 +253,7 @@ impl Publisher {
         if let Err(error) =
             lease.commit(StoredReply { status: status.as_u16(), headers, body, cost: self.last.cost }).await
         {
-            let id = crate::telemetry::RequestId(self.flight.request.id);
-            tracing::error!(%id, %error, "a keyed reply was delivered but not stored, so a repeat may be paid for again");
+            self.log_not_stored(&error);
         }
     }
 }
@@ -210,7 +264,7 @@ impl Drop for Publisher {
         let last = std::mem::take(&mut self.last);
         self.flight.state.send_modify(|state| {
             state.head = state.head.take().or(last.head).or_else(|| Some(Err(interrupted())));
-            state.chunks.extend(last.chunks);
+            state.tail = last.tail;
             state.end = last.end.or(Some(End::Broken));
             (state.was_stored, state.cost) = (last.was_stored, last.cost);
         });

@@ -3,6 +3,9 @@
 
 mod adoption;
 mod flight;
+mod spool;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,13 +16,17 @@ use tokio_util::task::TaskTracker;
 
 use super::route::answering_model;
 use crate::call::{Body, Buffers, Call, Code, Failure, Handler, Outcome, Request, Step};
-use crate::config;
+use crate::config::{self, ContextMode};
 use crate::cost::{Entry, Event, Ledger, Money};
-use crate::dialect::Kind;
+use crate::dialect::{Kind, clients};
 use crate::store::{Claim, Digest, Store};
 use crate::telemetry::Telemetry;
 use adoption::Orphans;
 use flight::{Flight, Publisher};
+pub use spool::Spill;
+
+/// An SDK's last attempt by default. If it finds its keyed call still unanswered, that call is taken to hang.
+const LAST_SDK_RETRY: u32 = 2;
 
 /// The calls under way, which outlive a reload of the configuration.
 pub struct Calls {
@@ -60,6 +67,8 @@ impl Calls {
 
 pub struct Idempotency<H> {
     pub settings: config::Idempotency,
+    pub context: config::Context,
+    pub spill: Arc<Spill>,
     pub calls: Arc<Calls>,
     pub inner: Arc<H>,
 }
@@ -73,14 +82,10 @@ impl<H: Handler> Handler for Idempotency<H> {
         if is_keyed || (self.settings.content_keys && is_repeatable) {
             return Box::pin(self.once(call)).await;
         }
-        let adoptable = is_repeatable && !call.payload.stream;
-        adoption::run(
-            &self.calls,
-            &self.inner,
-            call,
-            Some(self.settings.adopt_for).filter(|time| adoptable && !time.is_zero()),
-        )
-        .await
+        if !is_repeatable || self.settings.adopt_for.is_zero() {
+            return self.inner.call(call).await;
+        }
+        adoption::run(&self.calls, &self.inner, call, self.settings.adopt_for).await
     }
 }
 
@@ -88,14 +93,21 @@ impl<H: Handler> Idempotency<H> {
     async fn once(&self, call: Call) -> Outcome {
         let (request, payload) = (call.request.clone(), call.payload.clone());
         let fingerprint = fingerprint(&call).await;
-        let name = request.idempotency_key.as_ref().map_or(("content", &fingerprint[..]), |(_, key)| ("key", key));
-        let key = digest(&[&request.caller.scope, name.0.as_bytes(), name.1]);
+        let key = match &request.idempotency_key {
+            Some((_, key)) => digest(&[&request.caller.scope, b"key", key]),
+            None => digest(&[&request.caller.scope, self.content_label(&request).as_bytes(), &fingerprint]),
+        };
 
         let mut publisher = None;
         let seat = {
             let mut flights = self.calls.flights.lock();
             match flights.get(&(key, fingerprint)) {
-                Some(flight) => flight.join(),
+                Some(flight) => {
+                    if !flight.is_awaited() && request.sdk_retries() >= Some(LAST_SDK_RETRY) && call.may_resend() {
+                        flight.resend.notify_one();
+                    }
+                    flight.join()
+                }
                 None => {
                     let (flight, seat) = Flight::begin(request.clone());
                     flights.insert((key, fingerprint), flight.clone());
@@ -107,7 +119,7 @@ impl<H: Handler> Idempotency<H> {
         let is_first = publisher.is_some();
         if let Some(publisher) = publisher {
             // A task of its own, so that the call runs on if its caller leaves.
-            self.calls.tasks.spawn(fly(self.inner.clone(), call, publisher));
+            self.calls.tasks.spawn(fly(self.inner.clone(), call, publisher, self.spill.clone()));
         }
 
         let (mut outcome, was_stored) = seat.outcome().await;
@@ -132,9 +144,21 @@ impl<H: Handler> Idempotency<H> {
         }
         outcome
     }
+
+    /// The same content that is fitted in another way is another request. The label is part of a stored key.
+    fn content_label(&self, request: &Request) -> String {
+        let mode = match request.context_mode.unwrap_or(self.context.mode) {
+            ContextMode::Auto if !clients::compacts_by_itself(&request.headers) => "",
+            ContextMode::Auto | ContextMode::Off => " off",
+            ContextMode::Fit => " fit",
+            ContextMode::MapReduce => " map-reduce",
+        };
+        let cap = self.context.max_input_tokens_by_agent.get(&*request.caller.agent);
+        format!("content{mode}{}", cap.map(|cap| format!(" {cap}")).unwrap_or_default())
+    }
 }
 
-async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher) {
+async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher, spill: Arc<Spill>) {
     let (key, fingerprint) = publisher.id;
     let lease = match publisher.calls.store.claim(key, fingerprint).await {
         Ok(Claim::Won(lease)) => lease,
@@ -149,10 +173,22 @@ async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher) {
         }
     };
     let dialect = call.dialect();
-    match inner.call(call).await {
+    let resend = async |mut call: Call| {
+        publisher.flight().resend.notified().await;
+        call.hung_before = true;
+        Box::pin(inner.call(call)).await
+    };
+    // Whichever ends first is the key's one answer.
+    let outcome = tokio::select! {
+        biased;
+        outcome = inner.call(call.clone()) => outcome,
+        outcome = resend(call.clone()) => outcome,
+    };
+    drop(call);
+    match outcome {
         Ok(reply) => match reply.body {
             Body::Whole { bytes, .. } => publisher.deliver(lease, reply.status, reply.headers, bytes).await,
-            Body::Flow(flow) => publisher.relay(lease, reply.status, reply.headers, flow, dialect).await,
+            Body::Flow(flow) => publisher.relay(lease, reply.status, reply.headers, flow, dialect, &spill).await,
         },
         Err(failure) => {
             lease.release().await;

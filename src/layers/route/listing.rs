@@ -47,6 +47,15 @@ impl Spellings {
     pub(super) fn recall(&self, call: &Call, name: &str) -> Option<Arc<str>> {
         self.any.load(Ordering::Relaxed).then(|| self.corrections.get(&(viewer(call), name.to_owned())))?
     }
+
+    pub(super) fn remember(&self, call: &Call, name: &str, spelling: Arc<str>) {
+        self.corrections.insert((viewer(call), name.to_owned()), spelling);
+        self.any.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn forget(&self, call: &Call, name: &str) {
+        self.corrections.invalidate(&(viewer(call), name.to_owned()));
+    }
 }
 
 fn viewer(call: &Call) -> Viewer {
@@ -87,8 +96,8 @@ impl<H: Handler> Route<H> {
         Some(lookup)
     }
 
-    /// Whether the upstream lists the call's model in another letter case. If so, that is remembered.
-    pub(super) async fn correct_spelling(&self, call: &Call) -> bool {
+    /// The call's model as the upstream lists it, if that is in another letter case.
+    pub(super) async fn listed_spelling(&self, call: &Call) -> Option<Arc<str>> {
         let list = self.spellings.lists.get_with(viewer(call), Arc::default);
         let fetch = || async {
             let list =
@@ -100,11 +109,7 @@ impl<H: Handler> Route<H> {
             .iter()
             .find(|name| name.eq_ignore_ascii_case(sent))
             .filter(|_| !names.iter().any(|name| name == sent));
-        let Some(spelling) = found else { return false };
-        let name = call.model.as_ref().map_or(sent, |model| &model.name);
-        self.spellings.corrections.insert((viewer(call), name.to_owned()), spelling.as_str().into());
-        self.spellings.any.store(true, Ordering::Relaxed);
-        true
+        found.map(|spelling| spelling.as_str().into())
     }
 
     async fn fetch_list(&self, call: &Call, upstream: &Arc<Upstream>) -> Result<Bytes, crate::call::Failure> {

@@ -8,9 +8,10 @@ use std::sync::Arc;
 pub use listing::Spellings;
 pub use table::Routes;
 
-use crate::call::{Call, Failure, Handler, Outcome, Reply, Step, header_text};
+use crate::call::{Call, Code, Failure, Handler, Outcome, Reply, Step, header_text};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
+use crate::pacing::Ticket;
 use crate::telemetry::Telemetry;
 
 const MODEL_HEADER: &str = "x-outrigger-model";
@@ -31,10 +32,11 @@ impl<H: Handler> Handler for Route<H> {
             return Box::pin(self.inner.call(lookup)).await;
         }
         let asked = call.payload.model();
-        let (outcome, name) = self.ask(&call, asked).await;
-        let (mut outcome, name) = match outcome {
-            Err(failure) => Box::pin(self.recover(&call, name, failure)).await,
-            answered => (answered, name),
+        let fallbacks = self.routes.model(asked).map_or(&[][..], |model| &model.fallbacks);
+        let (mut outcome, name) = if fallbacks.is_empty() {
+            self.ask(&call, asked, false).await
+        } else {
+            Box::pin(self.ask_in_turn(&call, fallbacks)).await
         };
         if *name != *asked {
             let headers = match &mut outcome {
@@ -57,10 +59,17 @@ pub fn answering_model(reply: &Reply, asked: &str) -> String {
 
 impl<H: Handler> Route<H> {
     /// Sends `call` to the model that `asked` names, and gives the name that the upstream saw.
-    async fn ask(&self, call: &Call, asked: &str) -> (Outcome, Arc<str>) {
-        let routed = self.direct(call, asked).await;
-        let name = routed.payload.model.clone().unwrap_or_default();
-        (self.inner.call(routed).await, name)
+    async fn ask(&self, call: &Call, asked: &str, has_fallback: bool) -> (Outcome, Arc<str>) {
+        let mut routed = self.direct(call, asked).await;
+        if has_fallback {
+            routed.has_fallback = true;
+        }
+        match self.inner.call(routed.clone()).await {
+            Err(failure) if failure.fault == Fault::UnknownModel => {
+                Box::pin(self.respell(routed, asked, failure)).await
+            }
+            outcome => (outcome, routed.payload.model.clone().unwrap_or_default()),
+        }
     }
 
     async fn direct(&self, call: &Call, asked: &str) -> Call {
@@ -68,45 +77,68 @@ impl<H: Handler> Route<H> {
         let model = self.routes.model(asked);
         let upstream = self.routes.upstream(model.map(Arc::as_ref), call.endpoint());
         if model.is_some() || !Arc::ptr_eq(upstream, &call.upstream) {
-            (routed.model, routed.upstream) = (model.cloned(), upstream.clone());
+            // With a ticket of its own, so that one model's refusals do not delay the next.
+            (routed.model, routed.upstream, routed.ticket) = (model.cloned(), upstream.clone(), Ticket::next());
         }
         let name = model.map_or(asked, |model| &model.name);
         let corrected = self.spellings.recall(&routed, name);
-        let name = corrected.as_deref().unwrap_or(name);
-        if name != call.payload.model() {
-            let name = name.to_owned();
-            routed.payload = call.on_payload(move |payload| payload.with_model(&name)).await;
-        }
-        routed
+        renamed(routed, corrected.as_deref().unwrap_or(name)).await
     }
 
-    async fn recover(&self, call: &Call, mut name: Arc<str>, mut failure: Failure) -> (Outcome, Arc<str>) {
-        let asked = call.payload.model();
-        if failure.fault == Fault::UnknownModel && self.correct_spelling(&self.direct(call, asked).await).await {
-            match self.ask(call, asked).await {
-                (Err(again), corrected) => (failure, name) = (again, corrected),
-                answered => return answered,
+    /// Tries the name as the upstream's list spells it, and remembers that only if it works.
+    async fn respell(&self, routed: Call, asked: &str, failure: Failure) -> (Outcome, Arc<str>) {
+        let name = self.routes.real_name(asked);
+        let Some(spelling) = self.listed_spelling(&routed).await else {
+            if !failure.status.is_server_error() {
+                self.spellings.forget(&routed, name);
             }
+            return (Err(failure), routed.payload.model().into());
+        };
+        let outcome = self.inner.call(renamed(routed.clone(), &spelling).await).await;
+        if outcome.is_ok() {
+            self.spellings.remember(&routed, name, spelling.clone());
         }
-        let fallbacks = self.routes.model(asked).map_or(&[][..], |model| &model.fallbacks);
-        if fallbacks.is_empty()
-            || !calls_for_fallback(call, &failure)
-            || call.on_payload(Payload::names_stored_state).await
-        {
-            return (Err(failure), name);
-        }
-        let mut reason = failure.label();
-        for fallback in fallbacks.iter().take_while(|_| call.request.is_awaited()) {
-            call.trace().note(Step::Fallback { model: fallback.as_str().into(), reason });
-            self.telemetry.metrics.fallbacks.with_label_values(&[self.routes.real_name(asked), fallback, reason]).inc();
-            match self.ask(call, fallback).await {
-                (Err(next), _) => reason = next.label(),
-                answered => return answered,
-            }
-        }
-        // The caller asked for the first model, so that model's error is the one it can act on.
-        (Err(failure), name)
+        (outcome, spelling)
     }
+
+    /// Asks the caller's model, then its fallbacks.
+    async fn ask_in_turn(&self, call: &Call, fallbacks: &[String]) -> (Outcome, Arc<str>) {
+        let asked = call.payload.model();
+        let mut first = None;
+        if !call.hung_before {
+            match self.ask(call, asked, true).await {
+                (Err(failure), name) if calls_for_fallback(call, &failure) => first = Some((failure, name)),
+                answered => return answered,
+            }
+        }
+        if !call.on_payload(Payload::names_stored_state).await {
+            let mut reason = first.as_ref().map_or(Fault::Timeout.label(), |(failure, _)| failure.label());
+            for fallback in fallbacks.iter().take_while(|_| call.request.is_awaited()) {
+                call.trace().note(Step::Fallback { model: fallback.as_str().into(), reason });
+                let labels = [self.routes.real_name(asked), fallback, reason];
+                self.telemetry.metrics.fallbacks.with_label_values(&labels).inc();
+                let is_last = fallbacks.last() == Some(fallback);
+                match self.ask(call, fallback, !is_last).await {
+                    (Err(next), _) => reason = next.label(),
+                    answered => return answered,
+                }
+            }
+        }
+        match first.filter(|(failure, _)| !matches!(failure.own, Some((Code::CIRCUIT_OPEN, _)))) {
+            // The caller asked for the first model, so that model's error is the one it can act on.
+            Some((failure, name)) => (Err(failure), name),
+            // It was passed over untried, in the hope of a fallback.
+            None => self.ask(call, asked, false).await,
+        }
+    }
+}
+
+async fn renamed(mut call: Call, name: &str) -> Call {
+    if name != call.payload.model() {
+        let name = name.to_owned();
+        call.payload = call.on_payload(move |payload| payload.with_model(&name)).await;
+    }
+    call
 }
 
 fn calls_for_fallback(call: &Call, failure: &Failure) -> bool {

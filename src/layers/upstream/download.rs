@@ -6,20 +6,27 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::{HeaderMap, header};
 use http_body::Body as _;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{bad_response, causes, timed_out};
-use crate::call::{Buffers, End, Failure, MAX_HELD_REPLY, Next, Source};
+use crate::call::{Buffers, Call, End, Failure, MAX_HELD_REPLY, Next, Source};
 use crate::dialect::Progress;
 use crate::dialect::fault::Fault;
+use crate::encoding::Decoder;
 use crate::upstream::{CLOSING_TIME, ReplyBody, Upstream};
+
+pub const UNDECODABLE: &str = "sent a compressed reply that cannot be read";
+const MAX_BLANK: usize = 1 << 20;
 
 pub struct Download {
     pub upstream: Arc<Upstream>,
     body: ReplyBody,
     /// Read already, and given again first.
     pub unread: Option<Bytes>,
+    /// For a compressed stream.
+    pub decoder: Option<Box<Decoder>>,
     patience: Duration,
     /// For the first chunk only. Later deadlines are set when a wait begins.
     deadline: Option<Instant>,
@@ -29,9 +36,38 @@ pub struct Download {
 }
 
 impl Download {
-    pub fn new(upstream: Arc<Upstream>, body: ReplyBody, first_byte_by: Instant) -> Self {
-        let patience = upstream.settings.idle_timeout;
-        Self { upstream, body, unread: None, patience, deadline: Some(first_byte_by), timer: None, is_waiting: false }
+    pub fn new(call: &Call, body: ReplyBody, first_byte_by: Instant) -> Self {
+        Self {
+            upstream: call.upstream.clone(),
+            body,
+            unread: None,
+            decoder: None,
+            patience: call.request.timeout(call.upstream.settings.idle_timeout),
+            deadline: Some(first_byte_by),
+            timer: None,
+            is_waiting: false,
+        }
+    }
+
+    /// Reads up to the first byte that is not white space, and reports the chunks before it as heartbeats.
+    /// All of it is given again.
+    pub async fn skip_keep_alives(&mut self, call: &Call, headers: &HeaderMap) -> Result<(), Failure> {
+        let mut blank = Vec::new();
+        let first = loop {
+            match self.chunk().await? {
+                Some(chunk) if chunk.trim_ascii_start().is_empty() && blank.len() < MAX_BLANK => {
+                    blank.extend_from_slice(&chunk);
+                    // The headers of the gateway's own call, such as a summary, are not the caller's.
+                    if call.errand.is_none() && !headers.contains_key(header::CONTENT_ENCODING) {
+                        call.request.heartbeat.beat(headers);
+                    }
+                }
+                other => break other,
+            }
+        };
+        self.unread =
+            if blank.is_empty() { first } else { Some([&blank[..], &first.unwrap_or_default()].concat().into()) };
+        Ok(())
     }
 
     /// `None` at the end of the body.
@@ -39,6 +75,20 @@ impl Download {
         if let Some(chunk) = self.unread.take() {
             return Poll::Ready(Ok(Some(chunk)));
         }
+        loop {
+            match self.decoder.as_mut().map(|decoder| decoder.next()) {
+                Some(Ok(Some(plain))) => return Poll::Ready(Ok(Some(plain))),
+                Some(Err(_)) => return Poll::Ready(Err(bad_response(&self.upstream, UNDECODABLE))),
+                Some(Ok(None)) | None => {}
+            }
+            match (ready!(self.poll_raw(context))?, &mut self.decoder) {
+                (Some(chunk), Some(decoder)) => decoder.push(chunk),
+                (chunk, _) => return Poll::Ready(Ok(chunk)),
+            }
+        }
+    }
+
+    fn poll_raw(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         while !self.body.is_end_stream() {
             match Pin::new(&mut self.body).poll_frame(context) {
                 Poll::Ready(None) => break,
@@ -86,7 +136,9 @@ impl Download {
     }
 
     pub async fn whole(&mut self, buffers: &Buffers) -> Result<Bytes, Failure> {
-        let mut collector = buffers.collector((self.body.size_hint().lower() as usize).min(MAX_HELD_REPLY));
+        let mut collector = buffers.collector(
+            (self.body.size_hint().lower() as usize).min(MAX_HELD_REPLY) + self.unread.as_ref().map_or(0, Bytes::len),
+        );
         while let Some(chunk) = self.chunk().await? {
             collector.push(chunk);
             if collector.len() > MAX_HELD_REPLY {

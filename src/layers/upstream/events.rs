@@ -1,24 +1,23 @@
 //! An event stream from the upstream.
 //!
-//! It commits at its first content, or after [`COMMIT_AFTER`]. Until then its preamble is held and any failure is a
+//! It commits at its first content, or when the caller cannot be kept waiting. Until then its preamble is held and any failure is a
 //! failed attempt. Afterwards whole events pass as they come, and a stream that stops short ends in an error event.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::response::Parts;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout_at;
 
 use super::bad_response;
 use super::download::Download;
-use super::reading::judge;
+use super::reading::{ABORTED, judge};
 use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source, redact};
 use crate::dialect::sse::{self, Framer};
-use crate::dialect::{self, Dialect, Pattern, Progress, Signal};
+use crate::dialect::{self, Dialect, Pattern, Progress, Signal, Whole};
 use crate::json::{self, Node};
 
-const COMMIT_AFTER: Duration = Duration::from_secs(15);
 const MAX_PREAMBLE: usize = 4 << 20;
 /// An event can hold a whole generated image.
 const MAX_EVENT: usize = 64 << 20;
@@ -34,8 +33,12 @@ pub async fn open(call: &Call, head: Parts, download: Download) -> Outcome {
         opening: Opening::Preamble,
         ready: None,
         is_over: false,
+        cut: None,
+        has_content: false,
+        model: call.payload.model.clone(),
+        credential: if call.forwards_credentials() { call.request.caller.number() } else { 0 },
     };
-    let (deadline, mut held) = (Instant::now() + COMMIT_AFTER, BytesMut::new());
+    let (deadline, mut held) = (call.request.hold_until(), BytesMut::new());
     while matches!(events.opening, Opening::Preamble) && held.len() < MAX_PREAMBLE {
         let Ok(read) = timeout_at(deadline, std::future::poll_fn(|context| events.poll_events(context))).await else {
             break;
@@ -49,12 +52,19 @@ pub async fn open(call: &Call, head: Parts, download: Download) -> Outcome {
                 // Labelled a stream, it may be a JSON reply, a JSON error or a web page.
                 held.extend_from_slice(&events.framer.take_partial());
                 if matches!(held.trim_ascii_start().first(), Some(b'{' | b'<')) {
-                    let whole = dialect::read_whole(events.dialect, &held);
+                    let whole = dialect::read_whole(events.dialect, call.endpoint().kind, &held);
                     return judge(call, head, held.freeze(), whole);
                 }
                 return Err(bad_response(&call.upstream, "ended its stream before any content"));
             }
         }
+    }
+    if let Opening::Aborted(data) = &events.opening {
+        // Read as a whole reply, the event may turn out to be an error with a meaning of its own.
+        return match dialect::read_whole(events.dialect, call.endpoint().kind, data) {
+            whole @ Whole::Error => judge(call, head, data.clone().into(), whole),
+            _ => Err(bad_response(&call.upstream, events.cut.unwrap_or(ABORTED))),
+        };
     }
     if let Opening::Failed(error) = &events.opening {
         return Err(Failure::upstream(head.status, head.headers, held.freeze(), error));
@@ -70,6 +80,8 @@ enum Opening {
     Preamble,
     /// With the data of the error event.
     Failed(Vec<u8>),
+    /// With the data of the event that broke the answer off.
+    Aborted(Vec<u8>),
     Committed,
 }
 
@@ -86,6 +98,11 @@ struct Events {
     ready: Option<Bytes>,
     /// The upstream has nothing more to give.
     is_over: bool,
+    /// What the upstream did, if an event showed the answer to be short. That event and the rest are left out.
+    cut: Option<&'static str>,
+    has_content: bool,
+    model: Option<Arc<str>>,
+    credential: u64,
 }
 
 impl Events {
@@ -93,7 +110,10 @@ impl Events {
     fn poll_events(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         while !self.is_over {
             let whole = match ready!(self.download.poll_chunk(context))? {
-                Some(chunk) => self.framer.push(chunk),
+                Some(chunk) => match self.framer.push(chunk) {
+                    whole if whole.is_empty() => self.framer.take_comments(),
+                    whole => whole,
+                },
                 None => {
                     self.is_over = true;
                     self.unterminated_last_event()
@@ -103,7 +123,7 @@ impl Events {
                 return Poll::Ready(Err(bad_response(&self.download.upstream, "sent an event larger than 64 MiB")));
             }
             let shown = self.inspect(whole);
-            if !shown.is_empty() {
+            if !shown.is_empty() || matches!(self.opening, Opening::Aborted(_)) {
                 return Poll::Ready(Ok(Some(shown)));
             }
         }
@@ -115,9 +135,9 @@ impl Events {
         let rest = self.framer.take_partial();
         let mut progress = self.progress;
         let is_last = sse::events(&rest).any(|event| {
-            self.dialect.read_event(Node::new(&event.data), &mut progress);
+            let signal = self.dialect.read_event(Node::new(&event.data), &mut progress);
             let is_whole = json::is_valid(&event.data) || event.data.trim_ascii() == b"[DONE]";
-            is_whole && (progress.finished || progress.failed)
+            is_whole && (progress.finished || progress.failed || signal == Signal::Aborted)
         });
         match () {
             () if !is_last => self.framer.push(rest).slice(..0),
@@ -125,6 +145,20 @@ impl Events {
             () if progress.failed => [&rest[..], b"\n\n"].concat().into(),
             () => rest,
         }
+    }
+
+    /// What the upstream did, if the event just read shows that the answer is short.
+    fn shortfall(&self, signal: Signal, before: Progress) -> Option<&'static str> {
+        if signal == Signal::Aborted {
+            return Some(ABORTED);
+        }
+        let has_ended = self.progress.finished && !before.finished && !self.progress.failed;
+        let (habits, model) = (&self.download.upstream.state.finish_reasons, self.model.as_deref().unwrap_or_default());
+        let has_reason = !self.progress.lacks_finish_reason;
+        // With neither content nor a reason it is a failure anyway, and says nothing of the model's habit.
+        let is_empty = !has_reason && !self.has_content;
+        (has_ended && (is_empty || !habits.is_whole(model, self.credential, has_reason)))
+            .then_some("ended its stream with no finish reason")
     }
 
     /// Reads each event, and leaves out those that the caller did not ask for.
@@ -138,8 +172,18 @@ impl Events {
             let (data, before) = (Node::new(&event.data), self.progress);
             let signal =
                 if data.is_missing() { Signal::Preamble } else { self.dialect.read_event(data, &mut self.progress) };
+            self.cut = self.shortfall(signal, before);
+            if self.cut.is_some() {
+                (self.progress.finished, self.is_over) = (false, true);
+                if matches!(self.opening, Opening::Preamble) {
+                    self.opening = Opening::Aborted(event.data.to_vec());
+                }
+                shown.get_or_insert_with(|| whole[..offset].to_vec());
+                break;
+            }
             self.progress.calls_tool |= signal == Signal::ToolCall;
             let is_content = matches!(signal, Signal::Text | Signal::Content);
+            self.has_content |= is_content || signal == Signal::ToolCall;
             self.pattern = is_content.then(|| Pattern::of(self.dialect, &event, before, self.progress)).flatten();
             match (&self.opening, signal) {
                 (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed(event.data.to_vec()),
@@ -175,7 +219,10 @@ impl Source for Events {
             Ok(Some(chunk)) => return Poll::Ready(Next::Data(chunk)),
             _ if self.progress.failed => return Poll::Ready(Next::End(End::Failed)),
             _ if self.progress.finished => return Poll::Ready(Next::End(End::Complete)),
-            Ok(None) => bad_response(&self.download.upstream, "ended its stream in the middle of the answer"),
+            Ok(None) => bad_response(
+                &self.download.upstream,
+                self.cut.unwrap_or("ended its stream in the middle of the answer"),
+            ),
             Err(failure) => failure,
         };
         (self.is_over, self.progress.failed) = (true, true);

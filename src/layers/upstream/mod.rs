@@ -46,7 +46,7 @@ impl Handler for Exchange {
 impl Exchange {
     async fn exchange(&self, call: &Call, began: Instant, span: Option<&Span>) -> Outcome {
         let upstream = &call.upstream;
-        let deadline = began + upstream.settings.first_byte_timeout;
+        let deadline = began + call.request.timeout(upstream.settings.first_byte_timeout);
         let sent = {
             let mut request = request::build(call, request::derived_key(call).await)?;
             span.inspect(|span| span.inject(request.headers_mut()));

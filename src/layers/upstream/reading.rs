@@ -5,23 +5,24 @@ use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode, header};
 use tokio::time::Instant;
 
-use super::download::{Download, Opaque};
+use super::download::{Download, Opaque, UNDECODABLE};
 use super::{bad_response, events};
 use crate::call::{Body, Buffers, Call, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply};
 use crate::dialect::{self, Kind, Whole, sse};
 use crate::encoding::Encoding;
 use crate::upstream::{ReplyBody, Upstream};
 
+pub const ABORTED: &str = "broke its answer off, as its finish reason says";
+
 pub async fn read(call: &Call, response: http::Response<ReplyBody>, deadline: Instant, buffers: &Buffers) -> Outcome {
     let (mut head, body) = response.into_parts();
     crate::layers::remove_hop_by_hop(&mut head.headers);
-    let (endpoint, mut download) = (call.endpoint(), Download::new(call.upstream.clone(), body, deadline));
-    let (is_success, encoding) = (head.status.is_success(), Encoding::of(&head.headers));
+    let (endpoint, mut download) = (call.endpoint(), Download::new(call, body, deadline));
+    let (is_success, mut encoding) = (head.status.is_success(), Encoding::of(&head.headers));
     let is_inspected = endpoint.kind.is_metered() || endpoint.kind == Kind::Models;
     let says_events = content_type_is(&head.headers, "text/event-stream");
-    let is_readable = encoding == Encoding::Identity || (encoding != Encoding::Unknown && !says_events);
 
-    if is_success && (endpoint.method == Method::HEAD || !is_inspected || !is_readable) {
+    if is_success && (endpoint.method == Method::HEAD || !is_inspected || encoding == Encoding::Unknown) {
         if endpoint.kind == Kind::Stateless && content_type_is(&head.headers, "text/html") {
             return Err(web_page(&call.upstream));
         }
@@ -29,14 +30,17 @@ pub async fn read(call: &Call, response: http::Response<ReplyBody>, deadline: In
         return Ok(Reply { status: head.status, headers: head.headers, body: Body::Flow(flow) });
     }
     head.headers.remove(header::CONTENT_LENGTH);
-    if is_success && encoding == Encoding::Identity && (says_events || call.payload.stream) {
-        // Relays mislabel streams, so the first bytes decide.
-        if !says_events {
-            download.unread = download.chunk().await?;
-        }
-        if says_events || download.unread.as_deref().is_some_and(sse::starts_a_stream) {
-            return Box::pin(events::open(call, head, download)).await;
-        }
+    let may_be_events = is_success && (says_events || call.payload.stream);
+    if may_be_events && let Some(decoder) = encoding.decoder() {
+        (download.decoder, encoding) = (Some(decoder), Encoding::Identity);
+        head.headers.remove(header::CONTENT_ENCODING);
+    }
+    if is_success && !says_events {
+        download.skip_keep_alives(call, &head.headers).await?;
+    }
+    // Relays mislabel streams, so the first bytes decide.
+    if may_be_events && (says_events || download.unread.as_deref().is_some_and(sse::starts_a_stream)) {
+        return Box::pin(events::open(call, head, download)).await;
     }
     let mut bytes = match download.whole(buffers).await {
         Ok(bytes) => bytes,
@@ -47,12 +51,11 @@ pub async fn read(call: &Call, response: http::Response<ReplyBody>, deadline: In
     if !matches!(encoding, Encoding::Identity | Encoding::Unknown) && !bytes.is_empty() {
         let plain =
             Box::pin(encoding.decode(bytes, MAX_HELD_REPLY)).await.ok().filter(|plain| plain.len() <= MAX_HELD_REPLY);
-        bytes = buffers
-            .count(plain.ok_or_else(|| bad_response(&call.upstream, "sent a compressed reply that cannot be read"))?);
+        bytes = buffers.count(plain.ok_or_else(|| bad_response(&call.upstream, UNDECODABLE))?);
         head.headers.remove(header::CONTENT_ENCODING);
     }
-    let (dialect, body) = (call.dialect(), bytes.clone());
-    let whole = crate::cpu::pass(bytes.len(), move || dialect::read_whole(dialect, &body)).await;
+    let (dialect, kind, body) = (call.dialect(), endpoint.kind, bytes.clone());
+    let whole = crate::cpu::pass(bytes.len(), move || dialect::read_whole(dialect, kind, &body)).await;
     judge(call, head, bytes, whole)
 }
 
@@ -70,7 +73,12 @@ pub fn judge(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
         Whole::Broken if head.status == StatusCode::OK => {
             Err(bad_response(&call.upstream, "sent a reply that is empty, cut off or not JSON"))
         }
-        Whole::Broken => Ok(Reply::whole(head.status, head.headers, bytes)),
+        Whole::Aborted => Err(bad_response(&call.upstream, ABORTED)),
+        // xAI answers a deferred completion with its id alone.
+        Whole::Empty if head.status == StatusCode::OK && !call.payload.root().get("deferred").is_true() => {
+            Err(bad_response(&call.upstream, "sent a reply with no answer in it"))
+        }
+        Whole::Broken | Whole::Empty => Ok(Reply::whole(head.status, head.headers, bytes)),
         Whole::Answer(usage) => {
             Ok(Reply { status: head.status, headers: head.headers, body: Body::Whole { bytes, usage } })
         }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until};
 
 use super::reading;
-use crate::call::{Body, Buffers, Call, End, Handler, Outcome};
+use crate::call::{Body, Buffers, Call, End, Handler, Outcome, SDK_TIMEOUT};
 use crate::config::GuardMode;
 use crate::dialect::fault::Fault;
 use crate::layers::testing::{call, drain};
@@ -48,7 +48,7 @@ impl Handler for Timed {
 
 async fn stream(handler: impl Handler) -> Result<(u64, Vec<(u64, String)>, End), Fault> {
     let start = Instant::now();
-    let reply = handler.call(call(r#"{"stream":true}"#, None)).await.map_err(|failure| failure.fault)?;
+    let reply = handler.call(call(r#"{"stream":true}"#, Some(SDK_TIMEOUT))).await.map_err(|failure| failure.fault)?;
     let (committed_at, Body::Flow(flow)) = (start.elapsed().as_secs(), reply.body) else { panic!("not a stream") };
     let (chunks, end) = drain(flow, start).await;
     Ok((committed_at, chunks, end))
@@ -68,13 +68,33 @@ async fn an_error_is_a_failed_attempt_until_the_stream_commits() {
 #[tokio::test(start_paused = true)]
 async fn the_first_content_commits_and_only_silence_times_out() {
     let slow =
-        Timed([(0, ROLE)].into_iter().chain((0..20).map(|n| (2 + 299 * n, TEXT))).chain([(5700, STOP)]).collect());
+        Timed([(0, ROLE)].into_iter().chain((0..20).map(|n| (2 + 599 * n, TEXT))).chain([(11_400, STOP)]).collect());
     let (committed_at, chunks, end) = stream(slow).await.unwrap();
     assert_eq!((committed_at, &chunks[0], chunks.len(), end), (2, &(2, [ROLE, TEXT].concat()), 21, End::Complete));
 
-    let (_, chunks, end) = stream(Timed(vec![(0, TEXT), (1, "data: {\"cho"), (400, STOP)])).await.unwrap();
-    assert_eq!((chunks.len(), chunks[1].0, end), (2, 301, End::Failed));
+    let (_, chunks, end) = stream(Timed(vec![(0, TEXT), (1, "data: {\"cho"), (700, STOP)])).await.unwrap();
+    assert_eq!((chunks.len(), chunks[1].0, end), (2, 601, End::Failed));
     assert!(chunks[1].1.starts_with("data: {\"error\"") && chunks[1].1.contains("idle_timeout"), "{chunks:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn keep_alives_reach_the_caller_within_its_timeout() {
+    for comment in [": busy\n\n", ": busy\n", "\n"] {
+        for (timeout, first_at) in [(Some(Duration::from_secs(5)), 2), (None, 4)] {
+            let (start, texts) = (Instant::now(), vec![(0, comment), (6, comment), (7, TEXT), (7, STOP)]);
+            let reply = Timed(texts).call(call(r#"{"stream":true}"#, timeout)).await.ok().unwrap();
+            let Body::Flow(flow) = reply.body else { panic!("not a stream") };
+            assert_eq!(drain(flow, start).await.0[..2], [(first_at, comment.into()), (6, comment.into())]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_waits_longer_than_the_default_timeout_is_not_cut_off() {
+    let patient = call(r#"{"stream":true}"#, Some(Duration::from_secs(3600)));
+    let reply = Timed(vec![(0, TEXT), (3000, STOP)]).call(patient).await.ok().unwrap();
+    let Body::Flow(flow) = reply.body else { panic!("not a stream") };
+    assert_eq!(drain(flow, Instant::now()).await.1, End::Complete);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use crate::pacing::{NEVER, Seconds};
+use crate::pacing::{LONGEST_TRUSTED_HOLD, NEVER, Seconds};
 
 /// The first wait after a refusal, unless `base_delay` is shorter still.
 const FIRST_DELAY: Seconds = 0.05;
 const SHORTEST_DELAY: Seconds = 0.002;
-/// A long `Retry-After` is tested this often, since the user may have raised the limit in the meantime.
-const RECHECK: Seconds = 60.0;
 /// The most of its time that a lane spends waiting for calls that were refused by chance.
 const PAUSED_SHARE: f64 = 0.02;
 
@@ -59,7 +57,6 @@ enum Probe {
 pub struct Hold {
     /// What the upstream asked for.
     asked_until: Seconds,
-    asked_at: Seconds,
     backoff_until: Seconds,
     next_pause: Seconds,
     probe: Probe,
@@ -126,7 +123,7 @@ impl Hold {
 
     pub fn ask(&mut self, until: Seconds, now: Seconds) {
         if until > now {
-            (self.asked_until, self.asked_at, self.probe) = (self.asked_until.max(until), now, Probe::Due);
+            (self.asked_until, self.probe) = (self.asked_until.max(until), Probe::Due);
         }
     }
 
@@ -146,11 +143,12 @@ impl Hold {
         self.backoff_until = -NEVER;
     }
 
-    /// Gives up a long `Retry-After` that has gone untested for a while. The probe's refusal will bring it back.
+    /// Gives up a long `Retry-After`, which may have been for one call alone. The probe's refusal will bring it back.
     pub fn recheck(&mut self, now: Seconds) -> bool {
-        let due = now - self.asked_at >= RECHECK && self.asked_until - now > RECHECK;
+        let due = self.asked_until - now > LONGEST_TRUSTED_HOLD.as_secs_f64();
         if due {
             self.asked_until = now;
+            self.lift_backoff();
         }
         due
     }

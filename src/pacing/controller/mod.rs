@@ -136,9 +136,13 @@ impl Controller {
         self.strays.are_common()
     }
 
-    /// Whether a long pause was given up, so that one call can test it.
+    /// Whether a long pause was given up, so that one call can test it. Its refusals were no measure of a rate.
     pub fn recheck(&mut self, now: Seconds) -> bool {
-        self.hold.recheck(now)
+        let is_lifted = self.hold.recheck(now);
+        if is_lifted {
+            self.forget();
+        }
+        is_lifted
     }
 
     pub fn send(&mut self, now: Seconds) -> Sent {
@@ -206,8 +210,12 @@ impl Controller {
     fn forget_if_stale(&mut self, now: Seconds) {
         let at_cap = self.belief.cap.is_some_and(|cap| self.in_flight() >= cap.limit());
         if self.episode.is_some() && !at_cap && now - self.bound_at.max(self.hold.ready_at()) > FORGET_AFTER {
-            (self.belief, self.episode, self.step) = (Belief::default(), None, 0.0);
-            self.futility = Futility::default();
+            self.forget();
         }
+    }
+
+    fn forget(&mut self) {
+        (self.belief, self.episode, self.step) = (Belief::default(), None, 0.0);
+        self.futility = Futility::default();
     }
 }

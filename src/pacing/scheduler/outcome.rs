@@ -1,6 +1,7 @@
 //! Takes in what became of a call: the upstream's answer, the tokens used, and the end of its permit.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::records::Record;
 use super::{LONGEST_WAIT, Scheduler, owner};
@@ -8,8 +9,7 @@ use crate::pacing::announced::Readings;
 use crate::pacing::controller::{Backoff, Refused};
 use crate::pacing::key::Grant;
 use crate::pacing::keyring::Choice;
-use crate::pacing::lane::Lane;
-use crate::pacing::{Answer, Next, Seconds, Ticket};
+use crate::pacing::{Answer, Next, Seconds, Ticket, may_be_too_large};
 use crate::usage::Usage;
 
 /// How a call came not to be served.
@@ -26,19 +26,20 @@ pub struct Attempt<'a> {
     pub grant: &'a mut Grant,
     pub ticket: Ticket,
     pub choice: Choice,
+    pub size: u64,
 }
 
 impl Scheduler {
     /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
     pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> Next {
-        let Attempt { grant, ticket, choice } = attempt;
+        let Attempt { grant, ticket, choice, size } = attempt;
         let mut next = Next::Done;
         match answer {
             Answer::Accepted => {}
             Answer::Failed => self.end_unserved(grant, Fate::Failed, now),
             Answer::Throttled { retry_after } => {
                 let retry_after = retry_after.map_or(0.0, |wait| wait.as_secs_f64().min(LONGEST_WAIT));
-                self.throttled(Attempt { grant, ticket, choice }, retry_after, now);
+                self.throttled(Attempt { grant, ticket, choice, size }, retry_after, now);
             }
             Answer::KeyRevoked | Answer::KeyExhausted => {
                 self.end_unserved(grant, Fate::Dismissed, now);
@@ -60,6 +61,7 @@ impl Scheduler {
                 lane.announced.hear(readings, &grant.charge, grant.sent.at, now);
                 if answer == Answer::Accepted {
                     lane.controller.accepted(grant.sent);
+                    lane.note_size(size);
                 }
             }
         }
@@ -70,17 +72,23 @@ impl Scheduler {
         next
     }
 
-    fn throttled(&mut self, Attempt { grant, ticket, choice }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
+    fn throttled(&mut self, Attempt { grant, ticket, choice, size }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
         let line = self.line(choice, Arc::clone(&grant.model), now);
         let waiting = self.rooms.get(&owner(choice)).map_or(0, |room| room.queue.waiting_in(&line));
         let backoff = Backoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
         let mut record = self.records.get(ticket).unwrap_or_default();
         let refusal =
             Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
-        let Some(Lane { controller, .. }) = self.keyring.lane(grant.key, &grant.model, now) else { return };
+        let Some(lane) = self.keyring.lane(grant.key, &grant.model, now) else { return };
+        // In a pool the hold is what sends the call to another key.
+        let waits_alone = line.pinned.is_some()
+            && may_be_too_large(size, Duration::from_secs_f64(retry_after))
+            && lane.is_outsized(size);
+        let controller = &mut lane.controller;
         record.singled_out |= record.refusals >= 2 && controller.passed_since(record.refused_at);
         // Chance then picks some calls again and again, and every refusal must count for a limit to be noticed.
         record.singled_out &= !controller.refuses_at_random();
+        record.singled_out |= waits_alone;
         let is_stray = !record.singled_out && controller.excuses(grant.sent, refusal);
         let delay = backoff.delay(record.refusals, &mut self.random).max(retry_after);
         let lane_waits = is_stray && waiting > 0 && controller.wait_for_stray(delay, now);

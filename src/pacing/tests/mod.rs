@@ -140,6 +140,7 @@ impl Ask {
                 Via::Pinned(number) => Choice::Pinned(number),
             },
             tokens: &|| self.tokens,
+            size: self.tokens.input,
             deadline: Instant::now() + secs(self.patience),
         };
         gate.admit(&request).await

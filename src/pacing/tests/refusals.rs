@@ -73,21 +73,29 @@ async fn a_hint_beyond_their_deadlines_turns_waiters_away_at_once() {
         answer(permit, Answer::Throttled { retry_after: Some(hint) });
         let Err(Refusal::Timeout { retry_after }) = waiting.await.unwrap() else { panic!() };
         assert!(retry_after > secs(3599.0) && began.elapsed() < secs(0.01));
-        assert!(matches!(ask().at_once(&gate), Some(Err(Refusal::Timeout { .. }))));
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_hold_is_tested_once_a_minute() {
+async fn a_long_hold_turns_no_new_call_away_untried() {
     let gate = gate(unlimited());
-    answer(ask().go(&gate), throttled(3600.0));
-    sleep(secs(61.0)).await;
-    answer(ask().go(&gate), throttled(3500.0));
-    sleep(secs(59.0)).await;
-    assert!(matches!(ask().at_once(&gate), Some(Err(_))));
-    sleep(secs(2.0)).await;
+    let refused = ask();
+    answer(refused.go(&gate), throttled(3600.0));
+    assert!(matches!(refused.at_once(&gate), Some(Err(_))));
+    (0..20).for_each(|_| _ = answer(ask().go(&gate), throttled(3500.0)));
     answer(ask().go(&gate), Answer::Accepted);
     ask().go(&gate);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outsized_call_waits_alone_and_one_of_the_usual_size_holds_the_lane() {
+    for (usual, holds_others) in [(100, false), (30_000, true)] {
+        let (gate, large) = (gate(unlimited()), ask().tokens(30_000, 0));
+        answer(ask().tokens(usual, 0).go(&gate), Answer::Accepted);
+        answer(large.go(&gate), throttled(40.0));
+        assert_eq!(ask().tokens(usual, 0).at_once(&gate).is_none(), holds_others);
+        assert!(large.at_once(&gate).is_none());
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -88,6 +88,7 @@ async fn nothing_is_estimated_until_it_is_needed() {
         priority: Priority::Normal,
         choice: Choice::Any { conversation: 0 },
         tokens: &|| panic!("nothing limits tokens"),
+        size: 0,
         deadline: Instant::now(),
     };
     assert_eq!(Gate::new(spaced(1.0), vec![key(1)]).admit(&request).await.unwrap().key(), key(1));

@@ -183,7 +183,7 @@ impl World {
             Event::Alarm(ticket) => self.poll(ticket),
             Event::Reach(ticket, grant) => self.reach(ticket, grant),
             Event::Hear(ticket, mut grant, answer) => {
-                let attempt = Attempt { grant: &mut grant, ticket, choice: CHOICE };
+                let attempt = Attempt { grant: &mut grant, ticket, choice: CHOICE, size: 0 };
                 self.scheduler.answered(attempt, answer, &[None; 4], self.now);
                 self.scheduler.release(&mut grant, answer == Answer::Accepted, self.now);
                 if answer != Answer::Accepted {

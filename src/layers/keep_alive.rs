@@ -1,0 +1,139 @@
+//! Passes on the blank lines with which an upstream keeps a caller from timing out on a slow, whole reply.
+//!
+//! The reply's head goes out only when the caller cannot wait longer. The layers below work on as before, so the
+//! answer is still checked, retried and metered; only its status can no longer change.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+use tokio::time::timeout_at;
+
+use crate::call::{Body, Call, End, Flow, Handler, Next, Outcome, Reply, Request, Source};
+use crate::dialect::Progress;
+use crate::dialect::fault::Fault;
+
+pub struct KeepAlive<H> {
+    pub inner: Arc<H>,
+}
+
+impl<H: Handler> Handler for KeepAlive<H> {
+    async fn call(&self, call: Call) -> Outcome {
+        let (request, inner) = (call.request.clone(), self.inner.clone());
+        let mut outcome: BoxFuture<'static, Outcome> = Box::pin(async move { inner.call(call).await });
+        let outcome_or_beat = std::future::poll_fn(|context| match outcome.poll_unpin(context) {
+            Poll::Pending if request.heartbeat.take() => Poll::Ready(None),
+            polled => polled.map(Some),
+        });
+        if let Some(outcome) = outcome_or_beat.await {
+            return outcome;
+        }
+        if let Ok(outcome) = Box::pin(timeout_at(request.hold_until(), &mut outcome)).await {
+            return outcome;
+        }
+        let headers = request.heartbeat.take_headers();
+        let late = LateReply { request, state: State::Waiting(outcome), owes_beat: true };
+        Ok(Reply { status: StatusCode::OK, headers, body: Body::Flow(Flow::new(late, false)) })
+    }
+}
+
+struct LateReply {
+    request: Arc<Request>,
+    state: State,
+    owes_beat: bool,
+}
+
+enum State {
+    Waiting(BoxFuture<'static, Outcome>),
+    Flowing(Flow),
+    Over(End),
+}
+
+impl Source for LateReply {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        let outcome = match &mut self.state {
+            State::Waiting(outcome) => outcome.poll_unpin(context),
+            State::Flowing(flow) => return flow.poll_next(context),
+            State::Over(end) => return Poll::Ready(Next::End(*end)),
+        };
+        let (end, bytes) = match outcome {
+            Poll::Pending if self.request.heartbeat.take() | std::mem::take(&mut self.owes_beat) => {
+                return Poll::Ready(Next::Data(Bytes::from_static(b"\n")));
+            }
+            Poll::Pending => return Poll::Pending,
+            Poll::Ready(Ok(Reply { body: Body::Flow(flow), .. })) => {
+                self.state = State::Flowing(flow);
+                return self.poll_next(context);
+            }
+            Poll::Ready(Ok(Reply { body: Body::Whole { bytes, .. }, .. })) => (End::Complete, bytes),
+            // A broken connection makes the SDK retry, as the status would have.
+            Poll::Ready(Err(failure))
+                if failure.fault.is_transient() || matches!(failure.fault, Fault::Throttled | Fault::Unavailable) =>
+            {
+                self.state = State::Over(End::Broken);
+                return Poll::Ready(Next::End(End::Broken));
+            }
+            Poll::Ready(Err(failure)) => (End::Failed, failure.into_body(self.request.endpoint.dialect)),
+        };
+        self.state = State::Over(end);
+        Poll::Ready(Next::Data(bytes))
+    }
+
+    fn progress(&self) -> Progress {
+        let mut progress = Progress::default();
+        match &self.state {
+            State::Flowing(flow) => return flow.progress(),
+            State::Over(end) => (progress.finished, progress.failed) = (*end == End::Complete, *end != End::Complete),
+            State::Waiting(_) => {}
+        }
+        progress
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use http::HeaderMap;
+    use tokio::time::{Instant, sleep};
+
+    use super::*;
+    use crate::layers::testing::{answer, call, drain, refusal};
+
+    /// Beats each second for so many seconds, and then answers with this status.
+    struct Beating(u64, u16);
+
+    impl Handler for Beating {
+        async fn call(&self, call: Call) -> Outcome {
+            for _ in 0..self.0 {
+                call.request.heartbeat.beat(&HeaderMap::new());
+                sleep(Duration::from_secs(1)).await;
+            }
+            if self.1 == 200 { answer() } else { refusal(self.1, None) }
+        }
+    }
+
+    async fn under_a_five_second_timeout(upstream: Beating) -> Option<(Vec<(u64, String)>, End)> {
+        let (start, layer) = (Instant::now(), KeepAlive { inner: Arc::new(upstream) });
+        match layer.call(call("{}", Some(Duration::from_secs(5)))).await.ok()?.body {
+            Body::Flow(flow) => Some(drain(flow, start).await),
+            Body::Whole { .. } => None,
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn blank_lines_go_out_from_half_the_callers_timeout() {
+        assert_eq!(under_a_five_second_timeout(Beating(2, 200)).await, None);
+        let expected = [(2, "\n"), (3, "\n"), (4, "\n"), (5, "{}")].map(|(at, text)| (at, text.to_owned()));
+        assert_eq!(under_a_five_second_timeout(Beating(5, 200)).await, Some((expected.into(), End::Complete)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_failure_never_ends_as_an_answer() {
+        assert_eq!(under_a_five_second_timeout(Beating(5, 503)).await.unwrap().1, End::Broken);
+        assert_eq!(under_a_five_second_timeout(Beating(5, 400)).await.unwrap().1, End::Failed);
+    }
+}

@@ -1,0 +1,65 @@
+//! Which models end their streams with a finish reason, so that a stream without one is known to be cut.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+
+use parking_lot::Mutex;
+
+/// Each stream with a reason adds one to a model's score, and each without takes one away.
+const BELIEVED_FROM: i8 = 2;
+/// A model that stops sending reasons is believed again after this many streams, less [`BELIEVED_FROM`].
+const HIGHEST_SCORE: i8 = 5;
+/// A model that has been seen to do without must send many in a row.
+const DOUBTED_SCORE: i8 = -20;
+const MAX_MODELS: usize = 10_000;
+
+#[derive(Default)]
+pub struct FinishReasons {
+    hasher: RandomState,
+    scores: Mutex<HashMap<u64, i8, rustc_hash::FxBuildHasher>>,
+}
+
+impl FinishReasons {
+    /// Takes in a stream that reached its end marker, and tells whether it is whole.
+    pub fn is_whole(&self, model: &str, credential: u64, has_reason: bool) -> bool {
+        let key = self.hasher.hash_one((model, credential));
+        let mut scores = self.scores.lock();
+        if scores.len() >= MAX_MODELS {
+            scores.clear();
+        }
+        let score = scores.entry(key).or_default();
+        let is_expected = *score >= BELIEVED_FROM;
+        *score = match (has_reason, is_expected) {
+            (true, _) => HIGHEST_SCORE.min(*score + 1),
+            (false, true) => *score - 1,
+            (false, false) => DOUBTED_SCORE,
+        };
+        has_reason || !is_expected
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `+` is a stream with a reason and `-` one without; `!` marks those taken for cut.
+    fn verdicts(streams: &str) -> String {
+        let reasons = FinishReasons::default();
+        streams.chars().map(|stream| if reasons.is_whole("m", 0, stream == '+') { stream } else { '!' }).collect()
+    }
+
+    #[test]
+    fn a_missing_reason_is_a_cut_only_while_reasons_are_the_rule() {
+        assert_eq!(verdicts("----"), "----");
+        assert_eq!(verdicts("+++-++-"), "+++!++!");
+        assert_eq!(verdicts("+-+++-++-"), "+-+++-++-");
+        assert_eq!(verdicts("++++++++-------"), "++++++++!!!!---");
+    }
+
+    #[test]
+    fn one_models_habit_says_nothing_of_another() {
+        let reasons = FinishReasons::default();
+        (0..5).for_each(|_| assert!(reasons.is_whole("m", 0, true)));
+        assert!(reasons.is_whole("other", 0, false) && reasons.is_whole("m", 1, false));
+    }
+}
