@@ -57,7 +57,13 @@ fn unwrapped(error: &ValidationError) -> Option<String> {
         b'{' => expected.contains(&JsonType::Object),
         b'[' => expected.contains(&JsonType::Array),
         b't' | b'f' => expected.contains(&JsonType::Boolean),
-        b'-' | b'0'..=b'9' => expected.contains(&JsonType::Number) || expected.contains(&JsonType::Integer),
+        b'-' | b'0'..=b'9' if !inner.parse().is_ok_and(f64::is_finite) => false,
+        b'-' | b'0'..=b'9' if expected.contains(&JsonType::Number) => true,
+        // The validator would round a long fraction to a whole number.
+        b'-' | b'0'..=b'9' => {
+            expected.contains(&JsonType::Integer)
+                && inner.split_once('.').is_none_or(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
+        }
         // Encoded once more: the next round looks inside.
         b'"' => !expected.contains(&JsonType::Null) || expected.len() > 1,
         _ => false,

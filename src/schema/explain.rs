@@ -33,11 +33,8 @@ fn collect(errors: &[ValidationError], reasons: &mut Vec<String>) {
             reasons.push(describe(error));
             continue;
         };
-        // The branch that the model meant has the value's type, its tag if it has one, and the fewest faults.
-        let wrong_tag = |fault: &ValidationError| matches!(fault.kind(), Kind::Constant { .. } | Kind::Enum { .. });
-        let plausible = branches.iter().filter(|branch| !branch.iter().any(|fault| is_type_of(fault, error)));
         let allowed = allowed_values(error, branches);
-        match plausible.min_by_key(|branch| (branch.iter().any(wrong_tag), branch.len())) {
+        match meant_branch(error, branches) {
             Some(_) if allowed.len() > 1 => {
                 let allowed = Value::Array(allowed);
                 reasons.push(clip(format_args!("{} must be one of {allowed}", field(error)), MAX_REASON_BYTES));
@@ -49,6 +46,16 @@ fn collect(errors: &[ValidationError], reasons: &mut Vec<String>) {
             }
         }
     }
+}
+
+/// The branch that the model meant has the value's type, its tag if it has one, and the fewest faults.
+pub fn meant_branch<'a, 'v>(
+    error: &ValidationError,
+    branches: &'a [Vec<ValidationError<'v>>],
+) -> Option<&'a Vec<ValidationError<'v>>> {
+    let wrong_tag = |fault: &ValidationError| matches!(fault.kind(), Kind::Constant { .. } | Kind::Enum { .. });
+    let plausible = branches.iter().filter(|branch| !branch.iter().any(|fault| is_type_of(fault, error)));
+    plausible.min_by_key(|branch| (branch.iter().any(wrong_tag), branch.len()))
 }
 
 fn is_type_of(fault: &ValidationError, parent: &ValidationError) -> bool {

@@ -10,7 +10,7 @@ use super::{Schema, coerce, syntax};
 /// Longer arguments have their syntax checked and no more: a tree takes many times the memory of its text.
 const MAX_CHECKED_BYTES: usize = 8 << 20;
 /// How many layers of strings inside strings are unwrapped.
-const MAX_ROUNDS: usize = 4;
+pub(super) const MAX_ROUNDS: usize = 4;
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {

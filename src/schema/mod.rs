@@ -5,13 +5,17 @@
 
 mod coerce;
 mod compiled;
+mod draft;
 mod effort;
 mod explain;
 mod judge;
+mod spelling;
 mod syntax;
 #[cfg(test)]
 mod tests;
 mod translate;
 
 pub use compiled::Schema;
+pub use draft::Draft;
 pub use judge::{Verdict, judge};
+pub use spelling::{is_respelling, words};

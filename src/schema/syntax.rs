@@ -9,11 +9,12 @@ use serde::de::IgnoredAny;
 /// The text as valid JSON: borrowed if it already was. The error is that of the text as written.
 pub fn read(text: &str) -> Result<Cow<'_, str>, serde_json::Error> {
     let Err(error) = validate(text) else { return Ok(text.into()) };
-    let repaired = respell(unfenced(text));
-    match validate(&repaired) {
-        Ok(()) => Ok(repaired.into()),
-        Err(_) => Err(error),
-    }
+    respell(unfenced(text)).filter(|repaired| validate(repaired).is_ok()).map(Cow::Owned).ok_or(error)
+}
+
+/// Whether the text would be JSON if it went on.
+pub fn is_cut(text: &str) -> bool {
+    respell(text.trim_end_matches(['`', '\n'])).is_some_and(|json| validate(&json).is_err_and(|error| error.is_eof()))
 }
 
 /// Builds no tree, so it accepts any depth, any number and lone surrogates.
@@ -36,13 +37,13 @@ fn unfenced(text: &str) -> &str {
 }
 
 /// Respells JavaScript's and Python's literals as JSON. What it does not know it copies, for the parser to refuse.
-fn respell(text: &str) -> String {
+fn respell(text: &str) -> Option<String> {
     let mut json = String::with_capacity(text.len() + 16);
     let mut rest = text.chars().peekable();
     while let Some(next) = rest.next() {
         match next {
-            '"' | '\'' => copy_string(&mut rest, next, &mut json),
-            '“' => copy_string(&mut rest, '”', &mut json),
+            '"' | '\'' => copy_string(&mut rest, next, &mut json)?,
+            '“' => copy_string(&mut rest, '”', &mut json)?,
             '}' | ']' => {
                 drop_trailing_comma(&mut json);
                 json.push(next);
@@ -51,14 +52,22 @@ fn respell(text: &str) -> String {
             _ => json.push(next),
         }
     }
-    json
+    Some(json)
 }
 
-fn copy_string(rest: &mut Peekable<Chars>, closing: char, json: &mut String) {
+/// `None` for a string with both raw line breaks and escapes: its `\n` may be a line break, or code that prints one.
+fn copy_string(rest: &mut Peekable<Chars>, closing: char, json: &mut String) -> Option<()> {
+    let (mut has_line_break, mut has_escape) = (false, false);
     json.push('"');
     while let Some(next) = rest.next() {
+        has_line_break |= next == '\n';
+        has_escape |= next == '\\' && rest.peek() != Some(&closing);
         match next {
-            _ if next == closing => return json.push('"'),
+            _ if has_line_break && has_escape => return None,
+            _ if next == closing => {
+                json.push('"');
+                break;
+            }
             '\\' if closing == '\'' && rest.next_if_eq(&'\'').is_some() => json.push('\''),
             '\\' => json.extend(std::iter::once('\\').chain(rest.next())),
             '"' => json.push_str("\\\""),
@@ -69,6 +78,7 @@ fn copy_string(rest: &mut Peekable<Chars>, closing: char, json: &mut String) {
             _ => json.push(next),
         }
     }
+    Some(())
 }
 
 /// A key without quotes gets them. A value without quotes stays wrong: it could be a variable or half a sentence.

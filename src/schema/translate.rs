@@ -141,6 +141,11 @@ impl<'a> Translator<'a> {
         Some(json!({"anyOf": [schema, {"type": "null"}]}))
     }
 
+    fn leave_out(&mut self) -> Option<()> {
+        self.loosened += 1;
+        Some(())
+    }
+
     /// Keywords that test the value itself.
     fn assertion(
         &mut self,
@@ -162,9 +167,9 @@ impl<'a> Translator<'a> {
                 return Some(());
             }
             // Gemini lists the values of a numeric enum as strings.
-            "enum" if source["format"] == "enum" && lower_case(&source["type"]) != "string" => return Some(()),
+            "enum" if source["format"] == "enum" && lower_case(&source["type"]) != "string" => return self.leave_out(),
             // Generated from a list that happened to be empty; asking again could not satisfy it.
-            "enum" if value.as_array().is_some_and(Vec::is_empty) => return Some(()),
+            "enum" if value.as_array().is_some_and(Vec::is_empty) => return self.leave_out(),
             "enum" | "const" | "required" | "dependentRequired" => node.steps += size(value),
             "minLength" | "maxLength" => node.string_passes += 1,
             "uniqueItems" => node.reads_whole_value = true,
@@ -175,8 +180,7 @@ impl<'a> Translator<'a> {
                 node.string_passes += passes(value.as_str()?);
             }
             "pattern" | "format" | "maxContains" | "unevaluatedProperties" | "unevaluatedItems" => {
-                self.loosened += 1;
-                return Some(());
+                return self.leave_out();
             }
             "$dynamicRef" | "$recursiveRef" => return None,
             // An inner `$id` changes what the pointers below it mean.
