@@ -325,3 +325,107 @@ async fn tools_that_have_no_schema_to_check_raise_no_false_alarm() {
         assert_eq!((received.json(), received.attempts()), (answer, 1));
     }
 }
+
+#[tokio::test]
+async fn a_correction_is_taken_only_where_it_is_plainly_the_same_call() {
+    let (gateway, provider) = start("").await;
+    let schema = json!({"type": "object", "required": ["to", "amount"]});
+    let (rent, reworded) = (r#"{"to":"A","amount":5,"note":"rent"}"#, r#"{"to":"a","amount":5,"note":"The rent"}"#);
+    let (to_b, to_c) = (r#"{"to":"B"}"#, r#"{"to":"C"}"#);
+    let (b, more_b, c) = (r#"{"to":"B","amount":7}"#, r#"{"to":"B","amount":9}"#, r#"{"to":"C","amount":7}"#);
+    // The first answer, the second, and what the caller gets if that is not the first.
+    let cases: [(&[&str], &[&str], &[&str]); 11] = [
+        (&[rent, to_b], &[reworded, b], &[rent, b]),
+        (&[to_b, rent], &[c, b, b, rent], &[b, rent]),
+        (&[to_b, to_c], &[c, b], &[b, c]),
+        (&[rent, to_b], &[reworded], &[]),
+        (&[rent, "{}"], &[reworded], &[]),
+        (&[rent, r#"{"amount":5,"note":"The rent"}"#], &[reworded], &[]),
+        (&[b, to_b], &[more_b], &[]),
+        (&[to_b], &[c], &[]),
+        (&[to_b], &[b, more_b], &[]),
+        (&[to_b, to_b], &[b, b], &[]),
+        (&[to_b, to_c], &[b, more_b], &[]),
+    ];
+    let answer = |all: &[&str]| calling(&all.iter().map(|arguments| ("weather", *arguments)).collect::<Vec<_>>());
+    for (dialect, stream) in FORMS {
+        for (first, second, mended) in cases {
+            provider.then(answer(first)).then(answer(second));
+            let received = ask_with(&gateway, dialect, schema.clone()).streamed(stream).await;
+            let expected = if mended.is_empty() { first } else { mended };
+            let expected: Vec<_> = expected.iter().map(|arguments| format!("weather {arguments}")).collect();
+            assert_eq!(calls(&received), expected, "{dialect:?} {first:?} {second:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_call_never_becomes_a_call_of_another_tool() {
+    let (gateway, provider) = start("").await;
+    let tools = ["archive", "delete"].map(|name| json!({"name": name, "input_schema": {"required": ["city"]}}));
+    for (name, arguments, attempts) in [("archive", LACKING, 2), ("archvie", GOOD, 2), ("move", GOOD, 1)] {
+        provider.then(calling(&[(name, arguments)])).always(|seen| seen.reply(&calling(&[("delete", GOOD)])));
+        let received = gateway.ask(Anthropic).with(json!({"tools": tools})).await;
+        assert_eq!((calls(&received), received.attempts()), (vec![format!("{name} {arguments}")], attempts));
+    }
+}
+
+#[tokio::test]
+async fn where_tools_may_have_changed_only_syntax_is_checked() {
+    let (gateway, provider) = start("").await;
+    let quoted = r#"{"days":"3"}"#;
+    for form in FORMS {
+        let change = match form.0 {
+            Chat => json!({"role": "system", "content": [{"type": "not_yet_invented"}]}),
+            Responses => json!({"type": "configuration_update", "tools": {"replace": []}}),
+            Anthropic => json!({"role": "system", "content": [{"type": "tool_addition"}]}),
+        };
+        let slip = if form == (Anthropic, false) { quoted } else { r#"{"days":"3",}"# };
+        provider.then(calling(&[("weather", slip), ("wether", GOOD)]));
+        let received = ask(&gateway, form).turns([user("Hello?"), change]).await;
+        assert_eq!(calls(&received), [format!("weather {quoted}"), format!("wether {GOOD}")]);
+    }
+    assert_eq!(provider.count(), 6);
+}
+
+#[tokio::test]
+async fn nothing_is_asked_again_where_the_provider_may_act() {
+    let (gateway, provider) = start("").await;
+    let mut cases = Vec::new();
+    for (dialect, list, to_events) in
+        [(Responses, "output", response_events as fn(&Value) -> _), (Anthropic, "content", message_events)]
+    {
+        let mut document = weather(LACKING).document(dialect);
+        document[list].as_array_mut().unwrap().insert(0, json!({"type": "not_yet_invented", "id": "x"}));
+        cases.push((ask(&gateway, (dialect, false)), Reply::json(200, &document)));
+        cases.push((ask(&gateway, (dialect, true)), stream(dialect.frame(&to_events(&document)))));
+    }
+    let mut document = weather(LACKING).document(Chat);
+    let (message, ran) = (document["choices"][0]["message"].clone(), json!({"executed_tools": [{"type": "python"}]}));
+    document["choices"][0]["message"] = with(&message, ran.clone());
+    cases.push((ask(&gateway, (Chat, false)), Reply::json(200, &document)));
+    cases.push((ask(&gateway, (Chat, true)), chunks(&[ran, message])));
+    let tool = json!({"type": "function", "name": "weather", "parameters": {"required": ["city"]}});
+    for (dialect, members) in [
+        (Responses, json!({"tools": [tool, {"type": "mcp", "server_label": "bank"}]})),
+        (Anthropic, json!({"mcp_servers": [{"name": "bank"}]})),
+        (Anthropic, json!({"thread": {"type": "create"}})),
+    ] {
+        cases.push((ask(&gateway, (dialect, false)).with(members), reply((dialect, false), &weather(LACKING)).0));
+    }
+    for (at, (request, reply)) in cases.into_iter().enumerate() {
+        provider.then(reply);
+        request.await.ok();
+        assert_eq!(provider.count(), at + 1);
+    }
+}
+
+#[tokio::test]
+async fn a_repair_never_overwrites_another_call_with_the_same_id() {
+    let (gateway, provider) = start("").await;
+    let mut document = calling(&[("weather", GOOD), ("weather", r#"{"city":"Rome",}"#)]).document(Responses);
+    document["output"][1]["call_id"] = document["output"][0]["call_id"].clone();
+    let events = Responses.frame(&response_events(&document));
+    provider.then(stream(events.clone()));
+    assert_eq!(ask(&gateway, (Responses, true)).await.text().replace(": keep-alive\n", ""), events.concat());
+}

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::dialect::tools::{Calls, ToolCall};
+use crate::dialect::tools::{Calls, ToolCall, is_from_program};
 use crate::json::Node;
+
+const INERT_BLOCKS: [&str; 4] = ["text", "thinking", "redacted_thinking", "tool_use"];
 
 pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     let mut found = Calls::default();
@@ -12,13 +14,12 @@ pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     for document in documents {
         let [index, block, content, delta, reason] =
             document.pick(["index", "content_block", "content", "delta", "stop_reason"]);
-        let reason = reason.or(delta.get("stop_reason"));
-        found.cut_short |= ["max_tokens", "model_context_window_exceeded", "refusal"].iter().any(|r| reason.is(r));
-        for block in content.items().chain([block]) {
-            let [kind, name, input] = block.pick(["type", "name", "input"]);
-            found.is_final |= is_hosted(kind);
+        found.note_ending(reason.or(delta.get("stop_reason")), &["tool_use", "end_turn", "stop_sequence"]);
+        for block in content.items().chain([block]).filter(|block| block.is_set()) {
+            let [kind, name, input, toolset, caller] = block.pick(["type", "name", "input", "toolset_name", "caller"]);
+            found.is_final |= is_hosted(kind) || is_from_program(caller);
             if kind.is("tool_use") {
-                let mut call = ToolCall::default();
+                let mut call = ToolCall { namespace: toolset.text().unwrap_or_default().into(), ..ToolCall::default() };
                 call.name.assign(name);
                 open.insert(index.raw(), found.calls.len());
                 found.calls.push(call);
@@ -39,6 +40,7 @@ pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     found
 }
 
+/// A block that is not known to be inert counts as the provider's own action.
 pub fn is_hosted(kind: Node) -> bool {
-    kind.is("server_tool_use") || kind.is("mcp_tool_use")
+    !INERT_BLOCKS.iter().any(|inert| kind.is(inert))
 }

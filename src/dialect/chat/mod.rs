@@ -60,6 +60,7 @@ impl Dialect for Chat {
                     }
                     _ => {
                         text = true;
+                        progress.ran_hosted_tool |= tool_calls::is_hosted(&name, value);
                         progress.note_output(if value.is_string() { value } else { Node::default() });
                     }
                 }

@@ -5,21 +5,37 @@ use std::collections::HashMap;
 use crate::dialect::tools::{Calls, ToolCall};
 use crate::json::Node;
 
+const NORMAL_ENDINGS: [&str; 6] = ["tool_calls", "function_call", "stop", "tool_use", "end_turn", "eos"];
+
 pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     let mut assembly = Assembly::default();
     for choice in documents.iter().flat_map(|document| document.get("choices").items()) {
         let [index, message, delta, reason] = choice.pick(["index", "message", "delta", "finish_reason"]);
         let choice = index.u64().unwrap_or(0);
-        assembly.found.cut_short |= reason.is("length") || reason.is("content_filter");
-        assembly.found.is_final |= choice > 0;
+        assembly.found.note_ending(reason, &NORMAL_ENDINGS);
+        assembly.found.is_final |=
+            choice > 0 || delta.or(message).members().any(|(name, value)| is_hosted(&name, value));
         let [calls, legacy] = delta.or(message).pick(["tool_calls", "function_call"]);
         for call in calls.items() {
-            let [index, id, function] = call.pick(["index", "id", "function"]);
+            let [index, id, kind, function] = call.pick(["index", "id", "type", "function"]);
+            assembly.found.is_final |= kind.has_content() && !kind.is("function") && !kind.is("custom");
             assembly.take(choice, index.u64(), id, function, delta.is_set());
         }
         assembly.take(choice, None, Node::default(), legacy, delta.is_set());
     }
     assembly.found
+}
+
+/// A member of a message that is not known to be inert, such as Groq's `executed_tools`, counts as the provider's own
+/// action.
+pub fn is_hosted(name: &[u8], value: Node) -> bool {
+    match name {
+        b"content" => value.items().any(|part| !["text", "thinking"].iter().any(|kind| part.get("type").is(kind))),
+        b"role" | b"name" | b"index" | b"refusal" | b"audio" | b"tool_calls" | b"function_call" => false,
+        b"reasoning" | b"reasoning_content" | b"reasoning_details" | b"thinking_blocks" | b"extra_content" => false,
+        // A flag or a count, such as Mistral's `prefix`, reports no action.
+        _ => value.has_content() && (value.is_string() || value.is_array() || value.is_object()),
+    }
 }
 
 /// Joins fragments into calls. Providers omit the index, give every call index 0, or repeat the id and name.

@@ -2,11 +2,19 @@
 
 use std::collections::HashMap;
 
-use crate::dialect::tools::{Calls, ToolCall};
+use crate::dialect::tools::{Calls, ToolCall, is_from_program};
 use crate::json::Node;
 
-const HOSTED_CALLS: [&str; 5] =
-    ["web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call"];
+/// What the model said, and calls that only the caller runs.
+const INERT_ITEMS: [&str; 7] = [
+    "message",
+    "reasoning",
+    "function_call",
+    "custom_tool_call",
+    "apply_patch_call",
+    "computer_call",
+    "local_shell_call",
+];
 
 pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     let mut found = Calls::default();
@@ -16,11 +24,11 @@ pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
         let [kind, index, item_id, item, delta, arguments, name, response] =
             document.pick(["type", "output_index", "item_id", "item", "delta", "arguments", "name", "response"]);
         let [status, output] = response.or(*document).pick(["status", "output"]);
-        found.cut_short |= status.is("incomplete");
-        for item in output.items().chain([item]) {
-            let [item_kind, id, call_id, namespace, name, arguments] =
-                item.pick(["type", "id", "call_id", "namespace", "name", "arguments"]);
-            found.is_final |= is_hosted(item_kind);
+        found.note_ending(status, &["completed", "in_progress", "queued"]);
+        for item in output.items().chain([item]).filter(|item| item.is_set()) {
+            let [item_kind, id, call_id, namespace, name, arguments, caller] =
+                item.pick(["type", "id", "call_id", "namespace", "name", "arguments", "caller"]);
+            found.is_final |= is_hosted(item_kind) || is_from_program(caller);
             if !item_kind.is("function_call") {
                 continue;
             }
@@ -46,6 +54,7 @@ pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     found
 }
 
+/// An item that is not known to be inert counts as the provider's own action.
 pub fn is_hosted(kind: Node) -> bool {
-    HOSTED_CALLS.iter().any(|hosted| kind.is(hosted))
+    !INERT_ITEMS.iter().any(|inert| kind.is(inert))
 }

@@ -9,13 +9,15 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::review::Answer;
-use super::{Guard, Judged, MAX_ANSWER};
+use super::{Guard, Judged, MAX_ANSWER, caller_timeout, delivery_deadline};
 use crate::call::{Call, End, Flow, Handler, Next, Source, Stage};
 use crate::dialect::{Progress, Signal, sse};
 use crate::json::Node;
 
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(5);
+/// The longest silence that the guard adds to the upstream's own, or a quarter of the caller's timeout if that is less.
+const ADDED_SILENCE: Duration = Duration::from_millis(500);
 
 pub(super) fn wrap<H: Handler>(guard: Arc<Guard<H>>, call: Call, flow: Flow) -> Flow {
     Flow::new(Watching { flow, guard: Some((guard, call)) }, true)
@@ -37,13 +39,16 @@ impl<H: Handler> Source for Watching<H> {
         let now = Instant::now();
         self.flow.replace_with(|flow| {
             let holding = Holding {
+                added_silence: caller_timeout(&call)
+                    .map_or(ADDED_SILENCE, |timeout| (timeout / 4).clamp(ADDED_SILENCE / 50, ADDED_SILENCE)),
                 guard,
                 call,
                 flow,
                 unsorted: Some(chunk),
                 held: BytesMut::new(),
                 release_at: now + LONGEST_HOLD,
-                keep_alive_at: now + KEEP_ALIVE_EVERY,
+                sent_at: now,
+                owes_keep_alive: true,
                 state: State::Gathering,
             };
             Flow::staged(holding, true)
@@ -63,7 +68,10 @@ struct Holding<H> {
     unsorted: Option<Bytes>,
     held: BytesMut,
     release_at: Instant,
-    keep_alive_at: Instant,
+    added_silence: Duration,
+    sent_at: Instant,
+    /// Without the guard, the caller would have received something since `sent_at`.
+    owes_keep_alive: bool,
     state: State,
 }
 
@@ -77,26 +85,29 @@ impl<H: Handler> Stage for Holding<H> {
     async fn next(&mut self) -> Next {
         loop {
             if let Some(text) = self.unsorted.take().map(|chunk| self.sort(&chunk)).filter(|text| !text.is_empty()) {
-                self.keep_alive_at = Instant::now() + KEEP_ALIVE_EVERY;
+                (self.sent_at, self.owes_keep_alive) = (Instant::now(), false);
                 return Next::Data(text.into());
             }
             let now = Instant::now();
-            let wake_at = self.release_at.min(self.keep_alive_at);
+            let is_owed = self.owes_keep_alive || matches!(self.state, State::Judging(_));
+            let keep_alive_at = self.sent_at + if is_owed { self.added_silence } else { KEEP_ALIVE_EVERY };
             match &mut self.state {
                 State::Released => return self.flow.next().await,
-                _ if now >= self.release_at || self.held.len() > MAX_ANSWER => return self.release(None),
-                _ if now >= self.keep_alive_at => {
-                    self.keep_alive_at = now + KEEP_ALIVE_EVERY;
+                State::Gathering if now >= self.release_at || self.held.len() > MAX_ANSWER => {
+                    return self.release(None);
+                }
+                _ if now >= keep_alive_at => {
+                    (self.sent_at, self.owes_keep_alive) = (now, false);
                     return Next::Data(Bytes::from_static(self.call.dialect().keep_alive()));
                 }
-                State::Gathering => match timeout_at(wake_at, self.flow.next()).await {
-                    Ok(Next::Data(chunk)) => self.unsorted = Some(chunk),
+                State::Gathering => match timeout_at(keep_alive_at.min(self.release_at), self.flow.next()).await {
+                    Ok(Next::Data(chunk)) => (self.unsorted, self.owes_keep_alive) = (Some(chunk), true),
                     Ok(Next::End(End::Complete)) => self.begin_judging(),
                     Ok(Next::End(_)) => return self.release(None),
                     Err(_) => {}
                 },
                 State::Judging(judging) => {
-                    if let Ok(judged) = timeout_at(wake_at, judging).await {
+                    if let Ok(judged) = timeout_at(keep_alive_at, judging).await {
                         return self.release(Some(judged.bytes));
                     }
                 }
@@ -128,8 +139,11 @@ impl<H: Handler> Holding<H> {
     fn begin_judging(&mut self) {
         let (guard, call, progress) = (self.guard.clone(), self.call.clone(), self.flow.progress());
         let answer = Answer { bytes: Bytes::copy_from_slice(&self.held), is_events: true };
+        // A caller that is still here after its timeout times only silences.
+        let timeout = delivery_deadline(&call).filter(|_| call.request.gives_up_at > Some(Instant::now()));
+        let deadline = timeout.map_or(self.release_at, |timeout| timeout.min(self.release_at));
         self.state = State::Judging(Box::pin(async move {
-            guard.judge(&call, answer, progress.usage, progress.ran_hosted_tool).await
+            guard.judge(&call, answer, progress.usage, (!progress.ran_hosted_tool).then_some(deadline)).await
         }));
     }
 

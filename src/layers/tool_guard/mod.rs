@@ -4,12 +4,17 @@
 //! ids and signed reasoning stay true to the history that the caller holds.
 
 mod holding;
+mod pairing;
 mod review;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderValue;
+use tokio::time::{Instant, timeout_at};
 
 use crate::call::{Body, Call, End, Flow, Handler, Next, Outcome, Step};
 use crate::config::GuardMode;
@@ -20,6 +25,10 @@ use review::{Answer, Review};
 
 /// A longer answer passes unguarded.
 const MAX_ANSWER: usize = 16 << 20;
+/// How long a whole reply waits for its correction, unless it took longer itself.
+const SECOND_ASK_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most that is kept of a caller's timeout to deliver the first answer in.
+const DELIVERY_MARGIN: Duration = Duration::from_secs(2);
 
 pub struct ToolGuard<H>(Arc<Guard<H>>);
 
@@ -45,7 +54,9 @@ impl<H: Handler> Handler for ToolGuard<H> {
             Body::Flow(flow) if flow.is_events => Body::Flow(holding::wrap(guard.clone(), call, flow)),
             Body::Whole { bytes, usage } if bytes.len() <= MAX_ANSWER && tools::may_hold_calls(&bytes) => {
                 let answer = Answer { bytes, is_events: false };
-                let judged = Box::pin(guard.judge(&call, answer, usage, false)).await;
+                let limit = Instant::now() + SECOND_ASK_TIMEOUT.max(call.trace().started.elapsed());
+                let deadline = delivery_deadline(&call).map_or(limit, |deadline| deadline.min(limit));
+                let judged = Box::pin(guard.judge(&call, answer, usage, Some(deadline))).await;
                 if let Some(result) = judged.result.filter(|result| *result != "valid") {
                     reply.headers.insert("x-outrigger-tool-guard", HeaderValue::from_static(result));
                 }
@@ -57,6 +68,17 @@ impl<H: Handler> Handler for ToolGuard<H> {
     }
 }
 
+/// The caller's own timeout, if it stated one.
+fn caller_timeout(call: &Call) -> Option<Duration> {
+    Some(call.request.gives_up_at?.saturating_duration_since(call.trace().started))
+}
+
+/// When an answer must leave to reach the caller within its timeout.
+fn delivery_deadline(call: &Call) -> Option<Instant> {
+    let timeout = caller_timeout(call)?;
+    Some(call.trace().started + (timeout - DELIVERY_MARGIN.min(timeout / 5)))
+}
+
 struct Judged {
     bytes: Bytes,
     usage: Option<Usage>,
@@ -65,17 +87,19 @@ struct Judged {
 }
 
 impl<H: Handler> Guard<H> {
-    async fn judge(&self, call: &Call, answer: Answer, usage: Option<Usage>, ran_hosted_tool: bool) -> Judged {
+    /// The model may be asked again only if there is a `deadline` for its answer.
+    async fn judge(&self, call: &Call, answer: Answer, usage: Option<Usage>, deadline: Option<Instant>) -> Judged {
         let mut review = Review::of(call, answer).await;
         let mut total = None;
         let may_reask = self.mode == GuardMode::Reask
-            && !(review.is_final || ran_hosted_tool || call.payload.continues_stored_history)
+            && !(review.is_final || call.payload.continues_stored_history)
             && call.may_resend()
             && call.request.is_awaited();
-        if let Some(remark) = review.complaint().filter(|_| may_reask)
-            && let Some((second, extra)) = self.ask_again(call, remark).await
+        if let Some(deadline) = deadline.filter(|deadline| may_reask && Instant::now() < *deadline)
+            && let Some(remark) = review.complaint()
+            && let Ok(Some((second, extra))) = timeout_at(deadline, self.ask_again(call, remark)).await
         {
-            review.take_corrections(&Review::of(call, second).await);
+            review = review.corrected_by(Review::of(call, second).await, call).await;
             total = usage.zip(extra).map(|(mut total, extra)| {
                 total += extra;
                 total
@@ -106,7 +130,7 @@ impl<H: Handler> Guard<H> {
                 Next::Data(chunk) => events.extend_from_slice(&chunk),
                 Next::End(End::Complete) => {
                     let Progress { usage, .. } = flow.progress();
-                    return Some((Answer { bytes: events.into(), is_events: true }, usage));
+                    return Some((Answer { bytes: events.into(), is_events: flow.is_events }, usage));
                 }
                 Next::End(_) => break,
             }

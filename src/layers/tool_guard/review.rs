@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use bytes::Bytes;
 
+use super::pairing;
 use crate::call::Call;
 use crate::dialect::tools::{self, Declared, ToolCall};
 use crate::dialect::{self, Dialect, sse};
@@ -14,6 +15,9 @@ use crate::usage::Usage;
 
 /// Later calls in one answer pass unchecked.
 const MAX_CALLS: usize = 256;
+/// With more invalid calls than this, or a longer one, the model is not asked again.
+const MAX_INVALID_CALLS: usize = 16;
+const MAX_INVALID_BYTES: usize = 1 << 20;
 /// How much of a bad call is quoted back to the model.
 const QUOTED_BYTES: usize = 4000;
 const NAMED_TOOLS: usize = 50;
@@ -44,13 +48,25 @@ pub struct Review {
     calls: Vec<Reviewed>,
     /// Asking again cannot help, or would repeat work.
     pub is_final: bool,
+    cut_short: bool,
 }
 
 /// A call as it should reach the caller.
-struct Reviewed {
-    name: String,
-    arguments: String,
+pub struct Reviewed {
+    pub namespace: String,
+    pub name: String,
+    pub arguments: String,
     state: State,
+}
+
+impl Reviewed {
+    pub fn tool(&self) -> String {
+        tools::qualified(&self.namespace, &self.name)
+    }
+
+    pub fn is_invalid(&self) -> bool {
+        matches!(self.state, State::Invalid(_))
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -66,14 +82,30 @@ impl Review {
         let (dialect, request) = (call.dialect(), call.payload.clone());
         crate::cpu::run_for(answer.bytes.len(), move || {
             let found = dialect.tool_calls(&answer.documents());
-            let declared = tools::declared(request.root());
-            let calls: Vec<_> =
-                found.calls.iter().take(MAX_CALLS).map(|call| review(call, &declared, found.cut_short)).collect();
-            let is_stuck = |(call, reviewed): (&ToolCall, &Reviewed)| {
-                reviewed.state != State::Valid && !(call.arguments.can_change() && call.name.can_change())
+            let review_all = |declared: &Declared| -> Vec<_> {
+                found.calls.iter().take(MAX_CALLS).map(|call| review(call, declared, found.cut_short)).collect()
             };
-            let is_final = found.is_final || found.cut_short || found.calls.iter().zip(&calls).any(is_stuck);
-            Self { answer: answer.clone(), calls, is_final }
+            let mut declared = tools::declared(request.root());
+            let mut calls = review_all(&declared);
+            // Only an answer with a fault pays for a walk through the conversation.
+            if calls.iter().any(|call| call.state != State::Valid) && !tools::shows_all_tools(request.root()) {
+                declared = Declared::unknown();
+                calls = review_all(&declared);
+            }
+            let is_beyond_correction = |(call, reviewed): (&ToolCall, &Reviewed)| {
+                reviewed.is_invalid()
+                    && (!(call.arguments.can_change() && call.name.can_change())
+                        || reviewed.arguments.len() > MAX_INVALID_BYTES
+                        || (declared.lacks(&reviewed.tool())
+                            && !declared.names().any(|tool| pairing::may_mean(&reviewed.name, tool))))
+            };
+            let is_final = found.is_final
+                || found.cut_short
+                || declared.may_act
+                || found.calls.len() > MAX_CALLS
+                || calls.iter().filter(|call| call.is_invalid()).count() > MAX_INVALID_CALLS
+                || found.calls.iter().zip(&calls).any(is_beyond_correction);
+            Self { answer: answer.clone(), calls, is_final, cut_short: found.cut_short }
         })
         .await
     }
@@ -89,30 +121,27 @@ impl Review {
                 let _ = write!(faults, "\nTool: {}\nArguments: {quoted}{more}\nProblem: {reason}\n", call.name);
             }
         }
-        let request =
-            "Make each of these calls again, corrected, with complete JSON arguments. Reply with the calls alone.";
+        let request = "Make each of these calls again, with complete JSON arguments. Correct only what the problem names, \
+            and keep every other argument exactly as it was. Reply with these calls alone.";
         (!faults.is_empty()).then(|| {
             format!("You answered the conversation above with tool calls that cannot be run:\n{faults}\n{request}")
         })
     }
 
-    /// Replaces every invalid call with a good one from a second answer, or none of them.
-    pub fn take_corrections(&mut self, second: &Self) {
-        let is_invalid = |call: &Reviewed| matches!(call.state, State::Invalid(_));
-        let meaning = |call: &Reviewed| (call.name.clone(), crate::json::fingerprint(call.arguments.as_bytes()));
-        // The model may repeat the calls that were fine.
-        let fine: Vec<_> = self.calls.iter().filter(|call| !is_invalid(call)).map(meaning).collect();
-        let mut offers: Vec<_> =
-            second.calls.iter().filter(|call| !is_invalid(call) && !fine.contains(&meaning(call))).collect();
-        let mut bad: Vec<_> = self.calls.iter_mut().filter(|call| is_invalid(call)).collect();
-        if offers.len() < bad.len() {
-            return;
-        }
-        bad.sort_by_key(|call| !offers.iter().any(|offer| offer.name == call.name));
-        for call in bad {
-            let offer = offers.remove(offers.iter().position(|offer| offer.name == call.name).unwrap_or(0));
-            *call = Reviewed { name: offer.name.clone(), arguments: offer.arguments.clone(), state: State::Reasked };
-        }
+    /// Replaces every invalid call with its correction from a second answer, or none of them.
+    pub async fn corrected_by(mut self, second: Self, call: &Call) -> Self {
+        let request = call.payload.clone();
+        crate::cpu::run_for(self.answer.bytes.len() + second.answer.bytes.len(), move || {
+            let declared = tools::declared(request.root());
+            let corrections = pairing::corrections(&self.calls, &second.calls, &declared).filter(|_| !second.cut_short);
+            let invalid = self.calls.iter_mut().filter(|call| call.is_invalid());
+            for (call, correction) in invalid.zip(corrections.unwrap_or_default()) {
+                (call.name, call.arguments) = (correction.name.clone(), correction.arguments.clone());
+                call.state = State::Reasked;
+            }
+            self
+        })
+        .await
     }
 
     pub fn results(&self) -> impl Iterator<Item = &'static str> {
@@ -148,15 +177,17 @@ impl Review {
 
 fn review(call: &ToolCall, declared: &Declared, cut_short: bool) -> Reviewed {
     let (name, mut arguments) = (call.name.text.clone(), call.arguments.text.clone());
-    let schema = declared.schema_of(call);
-    let state = if schema.is_none() && declared.is_complete {
-        let mut names: Vec<_> = declared.schemas.keys().map(String::as_str).collect();
+    let tool = tools::qualified(&call.namespace, &name);
+    let state = if declared.is_freeform(&tool) {
+        State::Valid
+    } else if declared.lacks(&tool) {
+        let mut names: Vec<_> = declared.names().collect();
         names.sort_unstable();
         let choices =
             if names.len() <= NAMED_TOOLS { format!("; the tools are: {}", names.join(", ")) } else { String::new() };
         State::Invalid(format!("there is no tool named `{name}`{choices}"))
     } else {
-        let schema = schema.filter(|schema| schema.is_object()).map(|schema| Schema::compile(schema.raw()));
+        let schema = declared.schema(&tool).map(|schema| Schema::compile(schema.raw()));
         match schema::judge(&arguments, schema.as_ref()) {
             Verdict::Valid => State::Valid,
             Verdict::Repaired(_) if cut_short && arguments.trim().is_empty() => {
@@ -170,5 +201,5 @@ fn review(call: &ToolCall, declared: &Declared, cut_short: bool) -> Reviewed {
             Verdict::Invalid(reason) => State::Invalid(reason),
         }
     };
-    Reviewed { name, arguments, state }
+    Reviewed { namespace: call.namespace.clone(), name, arguments, state }
 }

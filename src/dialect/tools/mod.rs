@@ -1,8 +1,10 @@
 //! Tool definitions in a request, and tool calls in a reply with the places where they can be rewritten.
 
-use std::collections::HashMap;
+mod declared;
 
 use serde_json::json;
+
+pub use declared::{Declared, declared, qualified, shows_all_tools};
 
 use super::{Dialect, Payload};
 use crate::json::{self, Node, Splice};
@@ -23,6 +25,8 @@ pub enum Site<'a> {
 pub struct Part<'a> {
     pub text: String,
     sites: Vec<Site<'a>>,
+    /// The sites disagree, so they may belong to two calls that share an id.
+    is_disputed: bool,
 }
 
 impl<'a> Part<'a> {
@@ -42,6 +46,7 @@ impl<'a> Part<'a> {
     pub(super) fn assign(&mut self, node: Node<'a>) {
         match node.text() {
             Some(text) => {
+                self.is_disputed |= !self.text.is_empty() && self.text != text;
                 self.text = text.into_owned();
                 self.sites.push(Site::Text(node));
             }
@@ -51,13 +56,14 @@ impl<'a> Part<'a> {
 
     pub(super) fn assign_value(&mut self, node: Node<'a>) {
         if node.is_set() {
+            self.is_disputed |= !self.text.is_empty() && self.text.as_bytes() != node.raw();
             self.text = String::from_utf8_lossy(node.raw()).into_owned();
             self.sites.push(Site::Value(node));
         }
     }
 
     pub fn can_change(&self) -> bool {
-        !self.sites.is_empty()
+        !self.sites.is_empty() && !self.is_disputed
     }
 
     pub fn rewrite(&self, splice: &mut Splice, value: &str) {
@@ -83,10 +89,23 @@ pub struct ToolCall<'a> {
 #[derive(Default)]
 pub struct Calls<'a> {
     pub calls: Vec<ToolCall<'a>>,
-    /// A second answer would stop the same way, repeat the provider's own tools, or not match up with the first.
+    /// A second answer might repeat what the provider did, or not match up with the first.
     pub is_final: bool,
-    /// The output ran out, so a call that looks whole or empty may not be.
+    /// The answer did not end in a known, normal way, so a call that looks whole or empty may not be.
     pub cut_short: bool,
+}
+
+impl Calls<'_> {
+    pub(super) fn note_ending(&mut self, reason: Node, normal: &[&str]) {
+        let is_normal =
+            |reason: &str| reason.is_empty() || normal.iter().any(|known| reason.eq_ignore_ascii_case(known));
+        self.cut_short |= reason.text().is_some_and(|reason| !is_normal(&reason));
+    }
+}
+
+/// Whether a call's `caller` is a program that the provider is running.
+pub(super) fn is_from_program(caller: Node) -> bool {
+    caller.has_content() && !caller.get("type").is("direct")
 }
 
 /// A quick test that spares most replies a closer look.
@@ -99,54 +118,6 @@ pub fn may_hold_calls(reply: &[u8]) -> bool {
         _ => None,
     });
     rests.any(|rest| rest.iter().find(|byte| !b": ".contains(byte)) != Some(&b'n'))
-}
-
-/// The tools that a request offers.
-pub struct Declared<'a> {
-    /// Each one's schema by its name; a missing node where it has none.
-    pub schemas: HashMap<String, Node<'a>>,
-    /// No other name can be called. Not so with no tools, or with tools that are loaded on demand.
-    pub is_complete: bool,
-}
-
-impl<'a> Declared<'a> {
-    pub fn schema_of(&self, call: &ToolCall) -> Option<Node<'a>> {
-        self.schemas.get(&qualified(&call.namespace, &call.name.text)).copied()
-    }
-
-    fn add(&mut self, tool: Node<'a>, namespace: &str) {
-        let [kind, function, custom, deferred, members] =
-            tool.pick(["type", "function", "custom", "defer_loading", "tools"]);
-        let [name, parameters, input_schema] =
-            function.or(custom).or(tool).pick(["name", "parameters", "input_schema"]);
-        let kind = kind.text().unwrap_or_default();
-        self.is_complete &= !deferred.is_true()
-            && !["search_tool", "tool_search", "namespace", "toolset"].iter().any(|k| kind.contains(k));
-        match name.text() {
-            Some(name) if kind == "namespace" && namespace.is_empty() && !name.is_empty() => {
-                members.items().for_each(|tool| self.add(tool, &name))
-            }
-            Some(name) => drop(self.schemas.insert(qualified(namespace, &name), parameters.or(input_schema))),
-            None => {}
-        }
-    }
-}
-
-/// Plain functions may also be listed in a namespace of their own.
-fn qualified(namespace: &str, name: &str) -> String {
-    if matches!(namespace, "" | "functions") { name.to_owned() } else { format!("{namespace}.{name}") }
-}
-
-pub fn declared(request: Node) -> Declared {
-    let [tools, functions, input] = request.pick(["tools", "functions", "input"]);
-    let mut declared = Declared { schemas: HashMap::new(), is_complete: tools.or(functions).has_content() };
-    tools.or(functions).items().for_each(|tool| declared.add(tool, ""));
-    // Codex puts its tools among the turns, as does a search for tools.
-    for added in input.items().map(|item| item.get("tools")).filter(|tools| tools.has_content()) {
-        declared.is_complete = false;
-        added.items().for_each(|tool| declared.add(tool, ""));
-    }
-    declared
 }
 
 /// The request with one more turn from the user. It does not echo the bad answer as the model's own turn, which
@@ -163,30 +134,4 @@ pub fn with_remark(dialect: &dyn Dialect, request: &Payload, remark: &str) -> Op
             splice.replace(turns, json::array([question, remark.into_bytes()]));
         })
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn tools_are_found_in_namespaces_and_among_the_turns() {
-        let request = br#"{"input":[{"type":"additional_tools","tools":[
-            {"type":"namespace","name":"functions","tools":[{"name":"f","parameters":1}]},
-            {"type":"namespace","name":"mcp","tools":[{"name":"f","parameters":2}]}]}]}"#;
-        let declared = declared(Node::new(request));
-        let schema_in = |namespace: &str| {
-            let mut call = ToolCall { namespace: namespace.into(), ..ToolCall::default() };
-            call.name.assign(Node::new(br#""f""#));
-            declared.schema_of(&call).and_then(Node::u64)
-        };
-        assert_eq!(["", "functions", "mcp", "other"].map(schema_in), [Some(1), Some(1), Some(2), None]);
-        assert!(!declared.is_complete);
-    }
-
-    #[test]
-    fn a_deferred_tool_means_that_others_may_be_called() {
-        assert!(declared(Node::new(br#"{"tools":[{"name":"a"}]}"#)).is_complete);
-        assert!(!declared(Node::new(br#"{"tools":[{"name":"a","defer_loading":true}]}"#)).is_complete);
-    }
 }
