@@ -1,6 +1,7 @@
 //! What a request's path asks for.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -9,7 +10,7 @@ use super::{ANTHROPIC, CHAT, Dialect, RESPONSES};
 
 const NOT_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':').remove(b'@');
 
-/// First segments of the routes that read or change what an account stores.
+/// First segments of the account's routes that are served without `/v1` too. Access does not depend on this list.
 const ACCOUNT: [&str; 16] = [
     "files",
     "uploads",
@@ -43,6 +44,7 @@ pub enum Kind {
     Stateless,
     /// Files, batches, fine-tuning and the like.
     Account,
+    /// Not known, so it may do anything to the account.
     Other,
 }
 
@@ -64,6 +66,11 @@ impl Kind {
         matches!(self, Self::Chat | Self::Responses | Self::Messages)
     }
 
+    /// Known to reach nothing that the account stores, other than by an id in the body.
+    pub fn is_open_to_clients(self) -> bool {
+        self.is_metered() || matches!(self, Self::Models | Self::Stateless)
+    }
+
     pub fn is_metered(self) -> bool {
         self.is_conversation() || matches!(self, Self::Embeddings | Self::Completions)
     }
@@ -79,6 +86,8 @@ pub struct Endpoint {
     uri: Uri,
     /// Where the path goes on after any `/v1`.
     start: usize,
+    /// Azure's SDKs put the model in the path.
+    deployment: Option<Arc<str>>,
 }
 
 impl Endpoint {
@@ -90,8 +99,8 @@ impl Endpoint {
             path = rest;
         }
         let start = uri.path().len() - path.len();
-        let (kind, anthropic) = match (method, path) {
-            (&Method::POST, "/chat/completions") => (Kind::Chat, false),
+        let (kind, anthropic, deployment) = match (method, path) {
+            (&Method::POST, "/chat/completions") => (Kind::Chat, false, None),
             _ => classify(method, path)?,
         };
         if kind == Kind::Other && !uri.path()[..start].contains("v1") {
@@ -104,13 +113,13 @@ impl Endpoint {
             _ if anthropic => ANTHROPIC,
             _ => CHAT,
         };
-        Some(Self { kind, method: method.clone(), dialect, anthropic, uri: uri.clone(), start })
+        Some(Self { kind, method: method.clone(), dialect, anthropic, uri: uri.clone(), start, deployment })
     }
 
     /// The model list, in the conventions of this endpoint.
     pub fn model_list(&self) -> Self {
         let uri = Uri::from_static(if self.anthropic { "/models?limit=1000" } else { "/models" });
-        Self { kind: Kind::Models, method: Method::GET, uri, start: 0, ..self.clone() }
+        Self { kind: Kind::Models, method: Method::GET, uri, start: 0, deployment: None, ..self.clone() }
     }
 
     /// The `NAME` of `GET /v1/models/NAME`.
@@ -126,9 +135,57 @@ impl Endpoint {
         Some(Self { uri, start: 0, ..self.clone() })
     }
 
+    /// The `NAME` of a call to a model at `/deployments/NAME/…`.
+    pub fn deployment(&self) -> Option<&str> {
+        self.deployment.as_deref()
+    }
+
+    /// The same call, to the deployment `model`. `None` if the path names that one already, or none.
+    pub fn deploying(&self, model: &str) -> Option<Self> {
+        self.deployment().filter(|deployment| *deployment != model && !model.is_empty())?;
+        let path = decoded(self.path());
+        let escaped = |segment| utf8_percent_encode(segment, NOT_IN_SEGMENT).to_string();
+        let route: Vec<_> = [model].into_iter().chain(segments(&path).skip(2)).map(escaped).collect();
+        let query = self.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let uri = format!("/deployments/{}{query}", route.join("/")).parse().ok()?;
+        Some(Self { uri, start: 0, deployment: Some(model.into()), ..self.clone() })
+    }
+
+    /// The `ID` of a call that fetches, cancels or deletes one stored response, spelled as the SDKs spell it.
+    pub fn stored_response(&self) -> Option<Cow<'_, str>> {
+        let rest = self.path().strip_prefix("/responses/").filter(|_| self.kind == Kind::Other)?;
+        let (id, action) = rest.split_once('/').unwrap_or((rest, ""));
+        let is_known = matches!(
+            (&self.method, action),
+            (&Method::GET, "" | "input_items") | (&Method::DELETE, "") | (&Method::POST, "cancel")
+        );
+        is_known.then(|| decoded(id))
+    }
+
+    /// Whether the body may name a stored response or a thread.
+    pub fn may_continue_stored_state(&self) -> bool {
+        let is_stateful =
+            |segment: &str| ["responses", "messages"].iter().any(|name| segment.eq_ignore_ascii_case(name));
+        self.method == Method::POST && segments(&decoded(self.path())).any(is_stateful)
+    }
+
+    /// `query` is a part of this endpoint's own.
+    pub fn with_query(&self, query: &str) -> Self {
+        let uri = [self.path(), if query.is_empty() { "" } else { "?" }, query].concat().parse().unwrap_or_default();
+        Self { uri, start: 0, ..self.clone() }
+    }
+
     pub fn chat() -> Self {
         let uri = Uri::from_static("/chat/completions");
-        Self { kind: Kind::Chat, method: Method::POST, dialect: CHAT, anthropic: false, uri, start: 0 }
+        Self {
+            kind: Kind::Chat,
+            method: Method::POST,
+            dialect: CHAT,
+            anthropic: false,
+            uri,
+            start: 0,
+            deployment: None,
+        }
     }
 
     /// The path after `/v1`, as the caller spelled it.
@@ -145,37 +202,57 @@ impl Endpoint {
     }
 }
 
-/// Reads the path as a lenient server would, so that no spelling slips past the rule on account routes.
-fn classify(method: &Method, path: &str) -> Option<(Kind, bool)> {
-    let path = percent_decode_str(path).decode_utf8_lossy().to_ascii_lowercase();
-    let segments = path.split(['/', '\\']).filter_map(|segment| segment.split(';').next());
-    let segments: Vec<_> = segments.filter(|segment| !segment.is_empty()).collect();
-    if segments.iter().any(|segment| matches!(*segment, "." | "..")) {
+fn decoded(path: &str) -> Cow<'_, str> {
+    percent_decode_str(path).decode_utf8_lossy()
+}
+
+fn segments(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['/', '\\']).filter_map(|segment| segment.split(';').next()).filter(|segment| !segment.is_empty())
+}
+
+/// The kind, whether the route is Anthropic's, and the deployment. Reads the path as a lenient server would, so that no
+/// spelling passes one route off as another.
+fn classify(method: &Method, path: &str) -> Option<(Kind, bool, Option<Arc<str>>)> {
+    let path = decoded(path);
+    let lower = path.to_ascii_lowercase();
+    let all: Vec<_> = segments(&lower).collect();
+    if all.iter().any(|segment| matches!(*segment, "." | "..")) {
         return None;
     }
-    let segments = match segments.as_slice() {
-        // Azure's SDK puts the model in the path.
-        ["deployments", _, route @ ..] | route => route,
+    let (route, is_deployed) = match all.as_slice() {
+        ["deployments", _, route @ ..] => (route, true),
+        route => (route, false),
     };
-    let kind = match (method, segments) {
+    let kind = match (method, route) {
+        // A server that decodes twice would see another path.
+        _ if path.contains('%') => Kind::Other,
         (&Method::POST, ["chat", "completions"]) => Kind::Chat,
         (&Method::POST, ["responses"]) => Kind::Responses,
         (&Method::POST, ["messages"]) => Kind::Messages,
         (&Method::POST, ["embeddings"]) => Kind::Embeddings,
         (&Method::POST, ["completions"] | ["responses", "compact"]) => Kind::Completions,
         (&Method::GET, ["models"]) => Kind::Models,
-        (&Method::GET, ["models", ..]) => Kind::Stateless,
+        (&Method::GET | &Method::HEAD, ["models", ..]) => Kind::Stateless,
         (&Method::POST, ["messages", "count_tokens"] | ["responses", "input_tokens"] | ["moderations" | "rerank"]) => {
             Kind::Stateless
         }
-        (&Method::POST, ["audio", "speech" | "transcriptions" | "translations"] | ["images", _]) => Kind::Stateless,
+        (&Method::POST, ["audio", "speech" | "transcriptions" | "translations"]) => Kind::Stateless,
+        (&Method::POST, ["images", "generations" | "edits" | "variations"]) => Kind::Stateless,
+        (&Method::POST, ["decisions" | "content_provenance_checks"]) => Kind::Stateless,
+        // Those of vLLM and Mistral.
+        (&Method::POST, ["score" | "classify" | "tokenize" | "detokenize" | "ocr"] | ["fim", "completions"]) => {
+            Kind::Stateless
+        }
         (&Method::DELETE, ["models", ..]) | (_, ["messages", "batches", ..] | ["chat", "completions", ..]) => {
             Kind::Account
         }
         (_, [first, ..]) if ACCOUNT.contains(first) => Kind::Account,
         _ => Kind::Other,
     };
-    Some((kind, segments.first() == Some(&"messages")))
+    // Anthropic's `/deployments/ID/…` are routes of the account, and name no model.
+    let is_model_call = is_deployed && method == Method::POST && kind.is_open_to_clients();
+    let deployment = segments(&path).nth(1).filter(|_| is_model_call).map(Arc::from);
+    Some((kind, route.first() == Some(&"messages"), deployment))
 }
 
 #[cfg(test)]
@@ -194,6 +271,20 @@ mod tests {
         }
         assert_eq!(post("/v1/new/route"), Some((Kind::Other, "/new/route".into())));
         assert_eq!(post("/favicon.ico"), None);
+    }
+
+    #[test]
+    fn a_deployment_is_read_and_replaced_in_any_spelling() {
+        let parse = |path: &str| Endpoint::parse(&Method::POST, &path.parse().unwrap(), &HeaderMap::new()).unwrap();
+        for path in ["/v1/deployments/Big/chat/completions?a=1", "/v1/%44eployments//B%69g/chat/completions/?a=1"] {
+            let (endpoint, other) = (parse(path), parse(path).deploying("a/b").unwrap());
+            assert_eq!((endpoint.deployment(), other.deployment()), (Some("Big"), Some("a/b")));
+            assert_eq!((other.path(), other.query()), ("/deployments/a%2Fb/chat/completions", Some("a=1")));
+            assert!(endpoint.deploying("Big").is_none());
+        }
+        for path in ["/v1/chat/completions", "/v1/deployments/depl_1/pause", "/v1/deployments/d/files"] {
+            assert!(parse(path).deployment().is_none() && parse(path).deploying("m").is_none(), "{path}");
+        }
     }
 
     #[test]

@@ -1,10 +1,14 @@
 //! A request body, scanned once for the few members that the layers need.
 
+mod stored_state;
+
 use std::hash::Hasher;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use memchr::memmem;
+
+pub use stored_state::{Reference, stored_ids};
 
 use crate::json::{self, Node, Splice};
 
@@ -21,7 +25,9 @@ pub struct Payload {
     pub as_sent: Option<Bytes>,
     /// A whole JSON object, so it may be edited.
     pub readable: bool,
+    /// The deployment in the call's path, else the body's `model`.
     pub model: Option<Arc<str>>,
+    is_deployed: bool,
     pub stream: bool,
     pub max_tokens: Option<u64>,
     pub asks_for_usage: bool,
@@ -50,21 +56,37 @@ impl Payload {
             "previous_response_id",
             "conversation",
             "background",
+            "thread",
+            "container",
+            "input",
+            "tools",
         ];
         let (found, readable) = Node::new(&bytes).pick_checked(names);
         if !readable {
             return Self { bytes, ..Self::default() };
         }
-        let [model, stream, options, completion, output, max, previous, conversation, background] = found;
+        let [model, stream, options, completion, output, max, state @ ..] = found;
+        let [previous, conversation, background, thread, container, input, tools] = state;
+        // Only Responses names containers in its tools, and a search is faster than reading them.
+        let has_container = stored_state::container_id(container).is_some()
+            || (input.is_set()
+                && memmem::find(tools.raw(), b"\"container").is_some()
+                && stored_state::containers_of(tools).next().is_some());
         Self {
             as_sent: None,
             readable,
             model: model.text().filter(|name| name.len() <= MAX_MODEL_NAME).map(Arc::from),
+            is_deployed: false,
             stream: stream.is_true(),
             max_tokens: completion.or(output).or(max).u64(),
             asks_for_usage: options.get("include_usage").is_true(),
-            continues_stored_history: previous.has_content() || conversation.has_content(),
-            changes_stored_state: conversation.has_content() || background.is_true(),
+            continues_stored_history: previous.has_content()
+                || conversation.has_content()
+                || (thread.has_content() && !thread.get("type").is("create")),
+            changes_stored_state: conversation.has_content()
+                || background.is_true()
+                || thread.has_content()
+                || has_container,
             rough_tokens: (bytes.len() >= GUESSED_AHEAD_BYTES).then(|| rough_tokens(&bytes)),
             bytes,
         }
@@ -73,6 +95,18 @@ impl Payload {
     /// For a body that was decoded from `as_sent`.
     pub fn sent_as(self, as_sent: Bytes) -> Self {
         Self { as_sent: Some(as_sent), ..self }
+    }
+
+    /// For a call whose path names the model, whatever the body says. The bytes stay as they are.
+    pub fn deployed_as(self, deployment: &str) -> Self {
+        let model = (deployment.len() <= MAX_MODEL_NAME).then(|| deployment.into());
+        Self { model, is_deployed: true, ..self }
+    }
+
+    /// Another body for the same call.
+    pub fn with_bytes(&self, bytes: Bytes) -> Self {
+        let scanned = Self::scan(bytes);
+        if self.is_deployed { scanned.deployed_as(self.model()) } else { scanned }
     }
 
     pub fn model(&self) -> &str {
@@ -86,11 +120,16 @@ impl Payload {
     pub fn edit(&self, change: impl FnOnce(&mut Splice, Node)) -> Self {
         let mut splice = Splice::new(&self.bytes);
         change(&mut splice, self.root());
-        Self::scan(splice.finish().into())
+        self.with_bytes(splice.finish().into())
     }
 
     pub fn with_model(&self, model: &str) -> Self {
-        self.edit(|splice, root| splice.set(root, "model", json::quote(model)))
+        let renamed = || self.edit(|splice, root| splice.set(root, "model", json::quote(model)));
+        match self.is_deployed {
+            false => renamed(),
+            true if self.readable && self.root().get("model").is_set() => renamed().deployed_as(model),
+            true => self.clone().deployed_as(model),
+        }
     }
 
     pub fn with_max_tokens(&self, most: usize) -> Self {
@@ -109,23 +148,19 @@ impl Payload {
         })
     }
 
-    /// Refers to something that only one account holds: a response, a file, a container, a stored prompt.
+    /// May refer to something that only one account holds: a response, a thread, a file, a container, a stored prompt.
     pub fn names_stored_state(&self) -> bool {
-        let named = |name: &str| {
-            memmem::find_iter(&self.bytes, name).any(|at| {
-                // A tool's schema or arguments may use the same name for something else.
-                let value = self.bytes[at + name.len()..].trim_ascii_start().strip_prefix(b":");
-                let value = value.unwrap_or_default().trim_ascii_start();
-                let id = value.strip_prefix(b"[").unwrap_or(value).trim_ascii_start();
-                [r#""file"#, r#""vs_"#, r#""assistant-"#].iter().any(|start| id.starts_with(start.as_bytes()))
-            })
-        };
-        if [r#""file_id""#, r#""file_ids""#, r#""vector_store_ids""#].into_iter().any(named) {
-            return true;
-        }
-        let has_reference = memmem::find(&self.bytes, br#""item_reference""#).is_some();
-        let [container, prompt] = self.root().pick(["container", "prompt"]);
-        self.continues_stored_history || container.is_set() || prompt.is_object() || has_reference
+        stored_state::is_named_in(self.root())
+    }
+
+    /// The state of earlier calls that this one would read or continue.
+    pub fn references(&self) -> impl Iterator<Item = Reference> {
+        stored_state::references(self.root())
+    }
+
+    /// Asks the provider not to store the response.
+    pub fn declines_storage(&self) -> bool {
+        self.root().pick(["store"])[0].raw() == b"false"
     }
 
     /// The same for every request of one conversation: a hash of its turns up to the user's first.
@@ -191,6 +226,33 @@ mod tests {
         assert!(!scan(r#"{"tools":[{"required":["file_id"]}]}"#).names_stored_state());
         assert!(!scan(r#"{"messages":[{"input":{"file_id":"42"}}]}"#).names_stored_state());
         assert!(scan(r#"{"messages":[{"file":{"file_id": "file-1"}}]}"#).names_stored_state());
+    }
+
+    #[test]
+    fn a_thread_or_a_named_container_is_changed_by_a_call() {
+        for (body, continues, changes) in [
+            (r#"{"thread":{"type":"create"}}"#, false, true),
+            (r#"{"thread":{"type":"continue","previous_message_id":"m"}}"#, true, true),
+            (r#"{"container":"container_1"}"#, false, true),
+            (r#"{"input":"a","tools":[{"container":"cntr_1"}]}"#, false, true),
+            (r#"{"input":"a","tools":[{"container":{"type":"auto"}}],"thread":null}"#, false, false),
+        ] {
+            let payload = scan(body);
+            assert_eq!(
+                (payload.continues_stored_history, payload.changes_stored_state),
+                (continues, changes),
+                "{body}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_deployment_stays_the_model_through_edits() {
+        let edited = scan(r#"{"model":"cheap","max_tokens":9}"#).deployed_as("big").with_max_tokens(1);
+        assert_eq!((edited.model(), &edited.bytes[..]), ("big", &br#"{"model":"cheap","max_tokens":1}"#[..]));
+        assert_eq!(edited.with_model("other").bytes, r#"{"model":"other","max_tokens":1}"#);
+        let form = Payload::opaque("--form".into()).deployed_as("a").with_model("b");
+        assert_eq!((form.model(), form.as_sent.as_deref()), ("b", Some(&b"--form"[..])));
     }
 
     #[test]

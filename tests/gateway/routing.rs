@@ -119,6 +119,9 @@ async fn a_bad_request_or_one_that_names_stored_state_never_falls_back() {
         (500, gateway.ask(Responses).with(json!({"previous_response_id": "resp_1"}))),
         (500, gateway.ask(Responses).with(json!({"background": true}))),
         (500, gateway.chat().turns([file])),
+        (500, gateway.ask(Anthropic).with(json!({"thread": {"type": "continue", "previous_message_id": "msg_1"}}))),
+        (500, gateway.ask(Responses).with(json!({"tools": [{"type": "code_interpreter", "container": "cntr_1"}]}))),
+        (500, gateway.chat().with(json!({"next_years_store_id": "s"}))),
     ];
     for (status, request) in cases {
         provider.then(refusal(status, "theirs"));
@@ -129,6 +132,46 @@ async fn a_bad_request_or_one_that_names_stored_state_never_falls_back() {
     provider.then(refusal(500, "the_first_models"));
     spare.then(refusal(400, "the_fallbacks"));
     assert_eq!(gateway.chat().await.error(), "500 the_first_models");
+}
+
+#[tokio::test]
+async fn a_deployment_in_the_path_is_the_model() {
+    let settings =
+        "[retry]\nmax_retries = 0\n[models.big]\naliases = ['nickname']\nprice = { input = 100, output = 0 }";
+    let (gateway, provider, spare) = start_with_spare(settings).await;
+    let path = |name: &str| format!("/v1/deployments/{name}/chat/completions?api-version=1");
+    let to = |name: &str| gateway.post(&path(name), r#"{"model":"cheap"}"#).turns([user("Hello?")]);
+    let line = |name: &str| format!("POST {}", path(name));
+
+    assert_eq!(to("big").await.ok().header("x-outrigger-cost-usd"), "0.01");
+    assert_eq!((&provider.last().line, &provider.last().body), (&line("big"), &to("big").bytes()));
+    assert_eq!(to("nickname").await.ok().header("x-outrigger-model"), "big");
+    assert_eq!((&provider.last().line, &provider.last().json["model"]), (&line("big"), &json!("big")));
+
+    let form = gateway.post("/v1/deployments/nickname/audio/transcriptions", "--b--");
+    form.header("content-type", "multipart/form-data; boundary=b").await.ok();
+    assert_eq!(
+        (&*provider.last().line, provider.last().text()),
+        ("POST /v1/deployments/big/audio/transcriptions", "--b--")
+    );
+
+    // A fallback is guarded like any other call.
+    provider.then(refusal(500, "down"));
+    spare.then(calling(&[("f", "{'a': 1}")]));
+    let tools = json!({"tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]});
+    let calls = to("m").with(tools).await.calls();
+    assert_eq!(calls[0].replace(' ', ""), r#"f{"a":1}"#);
+    assert_eq!((&spare.last().line, &spare.last().json["model"]), (&line("spare"), &json!("spare")));
+}
+
+#[tokio::test]
+async fn a_fitted_call_is_still_priced_as_its_deployment() {
+    let (gateway, provider) = start("[models.big]\nmax_input_tokens = 1000\nprice = { input = 100, output = 0 }").await;
+    let turns = (0..41)
+        .map(|at| json!({"role": (["user", "assistant"][at % 2]), "content": format!("Turn {at}. ").repeat(20)}));
+    let request = gateway.post("/v1/deployments/big/chat/completions", r#"{"model":"cheap"}"#).turns(turns);
+    assert_eq!(request.clone().await.ok().header("x-outrigger-cost-usd"), "0.01");
+    assert!(provider.last().body.len() < request.bytes().len() / 2);
 }
 
 #[tokio::test]
