@@ -22,12 +22,13 @@ use crate::layers::retry::Retry;
 use crate::layers::route::{Route, Routes, Spellings};
 use crate::layers::tool_guard::ToolGuard;
 use crate::layers::upstream::Exchange;
-use crate::store::Store;
+use crate::store::{Owners, Store};
 use crate::telemetry::Telemetry;
 
 /// What every stack of one process shares, so that a reload loses nothing.
 pub struct Shared {
     pub store: Store,
+    pub owners: Arc<Owners>,
     pub ledger: Arc<Ledger>,
     pub telemetry: Arc<Telemetry>,
     pub buffers: Buffers,
@@ -46,7 +47,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(config: Config, shared: &Shared, previous: Option<&Stack>) -> Self {
-        let Shared { store, ledger, telemetry, buffers, calls, spellings, context } = shared;
+        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context } = shared;
         let door = Arc::new(Door::new(&config, buffers.clone()));
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
         let prices = Arc::new(Prices::new(config.prices.clone()));
@@ -55,7 +56,13 @@ impl Stack {
 
         let entrance = ServiceBuilder::new()
             // Nothing runs for a stranger.
-            .layer_fn(|inner| Guard { door: door.clone(), routes: routes.clone(), telemetry: telemetry.clone(), inner })
+            .layer_fn(|inner| Guard {
+                door: door.clone(),
+                owners: owners.clone(),
+                routes: routes.clone(),
+                telemetry: telemetry.clone(),
+                inner,
+            })
             // Sees what the caller sees.
             .layer_fn(|inner| Observe { telemetry: telemetry.clone(), inner })
             // A replay costs nothing below.

@@ -151,6 +151,8 @@ pub struct Particulars {
     pub model: Option<Arc<Model>>,
     /// Set on a call of the gateway's own, such as a summary, which is neither fitted nor guarded.
     pub errand: Option<Arc<Endpoint>>,
+    /// Set where routing has put another model in the path.
+    pub rerouted: Option<Arc<Endpoint>>,
     /// The caller has a budget, so no model without a price may be called for it.
     pub is_budgeted: bool,
     /// A value to add to `anthropic-beta`.
@@ -178,6 +180,7 @@ impl Call {
             upstream,
             model: None,
             errand: None,
+            rerouted: None,
             is_budgeted: false,
             beta: None,
             ticket: Ticket::next(),
@@ -210,7 +213,7 @@ impl Call {
     }
 
     pub fn endpoint(&self) -> &Endpoint {
-        self.errand.as_deref().unwrap_or(&self.request.endpoint)
+        self.rerouted.as_deref().or(self.errand.as_deref()).unwrap_or(&self.request.endpoint)
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {

@@ -2,6 +2,7 @@
 
 mod base_url;
 mod document;
+mod issuer;
 mod keys;
 mod read;
 mod section;
@@ -14,6 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use base_url::{BaseUrl, is_loopback_host};
+pub use issuer::Issuer;
 #[cfg(test)]
 pub use keys::KEYS;
 pub use keys::nearest;

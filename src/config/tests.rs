@@ -86,10 +86,21 @@ fn with_nothing_set_each_provider_gets_its_own_routes() {
 
 #[test]
 fn with_no_upstream_named_each_key_goes_to_its_own_provider_once() {
-    for list in ["sk-a, sk-ant-b, sk-a", "sk-ant-b,sk-a"] {
+    for list in ["sk-proj-a, sk-ant-b, sk-proj-a", "sk-ant-b,sk-proj-a"] {
         let config = read("", &sources(&[("OUTRIGGER_UPSTREAM_KEY", list)])).unwrap();
         let keys = |at: usize| config.upstreams[at].api_keys.iter().map(Secret::expose).collect::<Vec<_>>();
-        assert_eq!([keys(0), keys(1)], [["sk-a"], ["sk-ant-b"]], "{list}");
+        assert_eq!([keys(0), keys(1)], [["sk-proj-a"], ["sk-ant-b"]], "{list}");
+    }
+}
+
+#[test]
+fn a_key_of_an_unknown_provider_needs_its_upstream_named() {
+    let key = ("OUTRIGGER_UPSTREAM_KEY", "sk-secret");
+    let message = read("", &sources(&[key])).err().unwrap().to_string();
+    assert!(message.contains("`OUTRIGGER_UPSTREAM`") && !message.contains("sk-secret"), "{message}");
+    for (variable, counts) in [("OPENAI_BASE_URL", [1, 0]), ("ANTHROPIC_BASE_URL", [0, 1])] {
+        let config = read("", &Sources { wraps_program: true, ..sources(&[key, (variable, "http://h")]) }).unwrap();
+        assert_eq!([0, 1].map(|at| config.upstreams[at].api_keys.len()), counts);
     }
 }
 

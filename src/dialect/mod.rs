@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 pub use endpoint::{Endpoint, Kind};
 pub use overflow::Overflow;
 pub use pattern::Pattern;
-pub use payload::Payload;
+pub use payload::{Payload, Reference, stored_ids};
 pub use transcript::{Chunking, Thinking, Transcript};
 
 use crate::json::{Node, Splice};

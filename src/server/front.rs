@@ -57,7 +57,7 @@ impl Front {
             let server = path.strip_prefix("/mcp/").map(str::to_owned);
             let (parts, body) = request.into_parts();
             let upload = Upload::new(body);
-            let (caller, _) = door.identify(&parts.headers)?;
+            let (caller, _) = door.identify(&parts.headers, None)?;
             let request = Request::from_parts(parts, door.read(upload).await?);
             let caller = mcp::Caller { scope: caller.scope, agent: caller.agent.to_string() };
             self.gateway.mcp.handle(server.as_deref(), caller, request).await

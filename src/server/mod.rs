@@ -23,7 +23,7 @@ use crate::cost::Ledger;
 use crate::layers::idempotency::Calls;
 use crate::mcp::Hub;
 use crate::stack::{Shared, Stack};
-use crate::store::{Store, StoreError};
+use crate::store::{Owners, Store, StoreError};
 use crate::telemetry::Telemetry;
 use listen::Workers;
 
@@ -99,8 +99,17 @@ impl Server {
         );
         let calls =
             Arc::new(Calls::new(store.clone(), ledger.clone(), telemetry.clone(), buffers.clone(), tasks.clone()));
-        let shared =
-            Shared { store, ledger, telemetry, buffers, calls, spellings: Arc::default(), context: Arc::default() };
+        let owners = Arc::new(Owners::new(&store));
+        let shared = Shared {
+            store,
+            owners,
+            ledger,
+            telemetry,
+            buffers,
+            calls,
+            spellings: Arc::default(),
+            context: Arc::default(),
+        };
         let stack = ArcSwap::from_pointee(Stack::new(config, &shared, None));
         let gateway = Arc::new(Gateway {
             shared,

@@ -10,6 +10,7 @@ mod error;
 mod handle;
 mod lease;
 mod memory;
+mod owners;
 mod record;
 mod redis;
 mod settings;
@@ -25,6 +26,7 @@ pub use clock::Clock;
 pub use error::StoreError;
 pub use handle::{Claim, Store};
 pub use lease::{Lease, new_token};
+pub use owners::{Owner, Owners};
 pub use record::StoredReply;
 pub use settings::{Location, Settings};
 

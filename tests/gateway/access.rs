@@ -81,6 +81,167 @@ async fn account_routes_need_leave_in_any_spelling() {
 }
 
 #[tokio::test]
+async fn a_client_reaches_only_routes_that_are_known_to_be_safe() {
+    let (gateway, provider) = start(CLIENTS).await;
+    let closed = [
+        ("GET", "/v1/vaults"),
+        ("POST", "/v1/videos"),
+        ("POST", "/v1/next_years_route"),
+        ("POST", "/v1/images/next_years_route"),
+        ("GET", "/v1/responses"),
+        ("GET", "/v1/chat/completions"),
+        ("POST", "/v1/deployments/depl_1/pause"),
+        ("GET", "/v1/models/%252e%252e/files"),
+    ];
+    for (method, path) in closed {
+        let received = gateway.request(method, path).bearer("bot-key").await;
+        assert_eq!(received.error(), "403 forbidden_route", "{path}");
+        assert_has(received.text(), &["account_routes = true"]);
+    }
+    assert_eq!(provider.count(), 0);
+    gateway.get("/v1/vaults").bearer("admin-key").await.ok();
+    for path in ["/v1/images/generations", "/v1/audio/speech", "/v1/messages/count_tokens", "/v1/decisions"] {
+        gateway.post(path, "{}").bearer("bot-key").await.ok();
+    }
+}
+
+/// Clients `bot` and `rival`, and a provider whose nth reply has the ids `resp_n` and `msg_n`.
+async fn start_with_rival(settings: &str) -> (Gateway, Provider) {
+    let (gateway, provider) = start(&format!("{settings}\n{CLIENTS}\n[clients.rival]\nkey = 'rival-key'")).await;
+    provider.always(|seen| seen.reply(&Answer { serial: seen.number as _, ..saying("Hi.") }));
+    (gateway, provider)
+}
+
+/// Every way to reach the nth response.
+fn uses_of_response(gateway: &Gateway, number: usize) -> Vec<Outgoing> {
+    let (path, previous) =
+        (format!("/v1/responses/resp_{number}"), json!({"previous_response_id": format!("resp_{number}")}));
+    vec![
+        gateway.get(&path),
+        gateway.get(&format!("{path}/input_items?limit=5")),
+        gateway.post(&format!("{path}/cancel"), ""),
+        gateway.request("DELETE", &path),
+        gateway.ask(Responses).with(previous.clone()),
+        gateway.post("/v1/responses/compact", previous.to_string()),
+        gateway.post("/v1/responses/input_tokens", previous.to_string()),
+        gateway.ask(Responses).turns([json!({"id": format!("msg_{number}")})]),
+    ]
+}
+
+#[tokio::test]
+async fn a_stored_response_is_its_clients_alone_even_after_a_restart() {
+    let (mut gateway, provider) = start_with_rival("").await;
+    gateway.ask(Responses).bearer("bot-key").await.ok();
+    gateway.ask(Responses).streamed(true).bearer("bot-key").await.ok();
+    gateway.ask(Responses).streamed(true).keyed("k").bearer("bot-key").await.ok();
+    for is_restarted in [false, true] {
+        if is_restarted {
+            gateway.restart().await;
+        }
+        for request in (1..=3).flat_map(|number| uses_of_response(&gateway, number)) {
+            let count = provider.count();
+            let refused = request.clone().bearer("rival-key").await;
+            assert_eq!((&*refused.error(), provider.count()), ("403 forbidden_route", count));
+            assert_has(refused.text(), &["account_routes = true"]);
+            request.clone().bearer("bot-key").await.ok();
+            request.bearer("admin-key").await.ok();
+        }
+    }
+    for unknown in uses_of_response(&gateway, 9999) {
+        assert_eq!(unknown.bearer("bot-key").await.error(), "403 forbidden_route");
+    }
+}
+
+#[tokio::test]
+async fn the_first_owner_of_an_id_keeps_it() {
+    for store in ["", "[store]\nurl = 'memory'"] {
+        let (gateway, provider) = start_with_rival(store).await;
+        provider.always(|seen| seen.reply(&Answer { serial: 1, ..saying("Hi.") }));
+        gateway.ask(Responses).bearer("bot-key").await.ok();
+        gateway.ask(Responses).bearer("rival-key").await.ok();
+        assert_eq!(gateway.get("/v1/responses/resp_1").bearer("rival-key").await.error(), "403 forbidden_route");
+        gateway.get("/v1/responses/resp_1").bearer("bot-key").await.ok();
+    }
+}
+
+#[tokio::test]
+async fn threads_containers_and_a_background_responses_items_have_owners_too() {
+    let (gateway, provider) = start_with_rival("").await;
+    let message = || gateway.ask(Anthropic).without("x-api-key");
+    message().with(json!({"thread": {"type": "create"}})).streamed(true).bearer("bot-key").await.ok();
+    let document = with(&saying("Hi.").document(Anthropic), json!({"container": {"id": "container_1"}}));
+    provider.then(Reply::json(200, &document));
+    message().bearer("bot-key").await.ok();
+    gateway.ask(Responses).with(json!({"background": true})).bearer("bot-key").await.ok();
+    let output = json!([{"id": "rs_1"}, {"id": "ci_1", "container_id": "cntr_1"}]);
+    provider.then(Reply::json(200, &json!({"id": "resp_3", "output": output})));
+    gateway.get("/v1/responses/resp_3").bearer("bot-key").await.ok();
+
+    for request in [
+        message().with(json!({"thread": {"type": "continue", "previous_message_id": "msg_1"}})),
+        message().with(json!({"container": "container_1"})),
+        gateway.ask(Responses).with(json!({"tools": [{"type": "code_interpreter", "container": "cntr_1"}]})),
+        gateway.ask(Responses).turns([json!({"type": "reasoning", "id": "rs_1", "summary": []})]),
+    ] {
+        assert_eq!(request.clone().bearer("rival-key").await.error(), "403 forbidden_route");
+        request.bearer("bot-key").await.ok();
+    }
+    let conversation = gateway.ask(Responses).with(json!({"conversation": "conv_1"}));
+    assert_eq!(conversation.bearer("bot-key").await.error(), "403 forbidden_route");
+
+    // A history from elsewhere, and what the operator has set up for the client.
+    let history = [json!({"type": "reasoning", "id": "rs_elsewhere", "summary": []}), user("Go on.")];
+    let tools = json!({"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]});
+    gateway.ask(Responses).turns(history).with(tools).bearer("rival-key").await.ok();
+}
+
+#[tokio::test]
+async fn a_body_that_cannot_be_checked_is_refused_to_a_client() {
+    let (gateway, provider) = start(CLIENTS).await;
+    let request = gateway.post("/v1/responses", "\u{feff}{\"previous_response_id\":\"resp_1\"}");
+    assert_eq!(request.clone().bearer("bot-key").await.error(), "400 invalid_request");
+    assert_eq!(provider.count(), 0);
+    request.bearer("admin-key").await.ok();
+}
+
+#[tokio::test]
+async fn the_admin_key_goes_nowhere_however_it_is_sent() {
+    for (settings, sent) in [("", ""), ("auth = 'api-key'", ""), ("api_keys = ['upstream-key']", "upstream-key")] {
+        let (gateway, provider) = start(&format!("{settings}\n[server]\nadmin_key = 'root-key'")).await;
+        let bare = gateway.chat().without("authorization");
+        for request in [
+            gateway.chat().bearer("root-key"),
+            gateway.chat().header("x-goog-api-key", "root-key"),
+            gateway.chat().header("cf-aig-authorization", "Bearer root-key"),
+            gateway.chat().header("cookie", "a=1; token=root-key"),
+            gateway.post("/v1/chat/completions?key=root-key&a=1&token=root%2Dkey", "{}"),
+            bare.header("api-key", "root-key"),
+        ] {
+            request.await.ok();
+            let seen = provider.last();
+            assert_lacks(&format!("{} {:?}", seen.line, seen.headers), &["root"]);
+        }
+        assert_eq!(provider.last().header("api-key"), sent);
+        assert_eq!(provider.seen()[4].line, "POST /v1/chat/completions?a=1");
+    }
+}
+
+#[tokio::test]
+async fn a_workspace_and_a_key_in_the_query_tell_callers_apart() {
+    let (gateway, provider) = start("").await;
+    for tenant in ["a", "b"] {
+        let in_workspace = gateway.ask(Anthropic).header("anthropic-workspace-id", tenant).keyed("k");
+        assert!(!in_workspace.clone().await.ok().is_replay() && in_workspace.await.is_replay());
+        assert_eq!(provider.last().header("anthropic-workspace-id"), tenant);
+        let in_query = gateway.post(&format!("/v1/chat/completions?key={tenant}"), "{}").without("authorization");
+        assert!(!in_query.keyed("k").await.ok().is_replay());
+    }
+    let (gateway, provider) = start("api_keys = ['upstream-key']").await;
+    gateway.ask(Anthropic).header("anthropic-workspace-id", "a").await.ok();
+    assert_eq!(provider.last().header("anthropic-workspace-id"), "");
+}
+
+#[tokio::test]
 async fn a_foreign_host_or_origin_is_refused_unless_listed() {
     let (gateway, provider) =
         start("[server]\nallowed_hosts = ['gateway.test']\nallowed_origins = ['https://app.test']").await;

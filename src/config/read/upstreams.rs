@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Result, Sources, timeout};
 use crate::config::section::Section;
 use crate::config::value::Value;
-use crate::config::{Auth, BaseUrl, ConfigError, Proxy, Retry, Secret, Upstream};
+use crate::config::{Auth, BaseUrl, ConfigError, Issuer, Proxy, Retry, Secret, Upstream};
 use crate::pacing::Limits;
 
 const RATES: RangeInclusive<f64> = 0.0001..=100_000_000.0;
@@ -50,12 +50,15 @@ pub fn read(
     if let Some(list) = sources.variable("OUTRIGGER_UPSTREAM_KEY") {
         let keys = list.split(',').filter(|key| !key.trim().is_empty()).map(Secret::parse);
         let keys = keys.collect::<Result<_, _>>();
-        let mut keys = distinct(keys.map_err(|problem| ConfigError(format!("`OUTRIGGER_UPSTREAM_KEY` {problem}")))?);
+        let keys = distinct(keys.map_err(|problem| ConfigError(format!("`OUTRIGGER_UPSTREAM_KEY` {problem}")))?);
         if by_route {
-            // Neither provider may be sent the other's key.
-            upstreams[1].api_keys = keys.extract_if(.., |key| key.expose().starts_with("sk-ant-")).collect();
+            for key in keys {
+                let at = provider_of(&key, &upstreams)?;
+                upstreams[at].api_keys.push(key);
+            }
+        } else {
+            upstreams[0].api_keys = keys;
         }
-        upstreams[0].api_keys = keys;
     }
     if let Some(rpm) = sources.parsed_variable::<f64>("OUTRIGGER_RPM")? {
         if !RATES.contains(&rpm) {
@@ -66,6 +69,22 @@ pub fn read(
         }
     }
     Ok((upstreams, by_route))
+}
+
+/// Which of [`PROVIDERS`] gets `key`. Neither may be sent a key that is not its own.
+fn provider_of(key: &Secret, upstreams: &[Upstream]) -> Result<usize> {
+    match Issuer::of_key(key.expose().as_bytes()) {
+        Some(Issuer::OpenAi) => Ok(0),
+        Some(Issuer::Anthropic) => Ok(1),
+        // A wrapped program may have a base URL of its own.
+        _ => upstreams.iter().position(|upstream| Issuer::of_host(upstream.url.host()).is_none()).ok_or_else(|| {
+            ConfigError(
+                "`OUTRIGGER_UPSTREAM_KEY` has a key that does not look like OpenAI's or Anthropic's, and no upstream \
+                 is set\nhint: give its provider's URL in `OUTRIGGER_UPSTREAM` or `--upstream`"
+                    .into(),
+            )
+        }),
+    }
 }
 
 fn put_default_first(sections: &mut [(String, Section)], warnings: &mut Vec<String>) -> Result<()> {

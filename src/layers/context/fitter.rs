@@ -60,7 +60,7 @@ impl Fitter<'_> {
                 Fit::Changed(context::Fitted { items, tokens_before, tokens_after, steps, unsummarised }) => {
                     let rewritten = transcript.rewrite(items, self.bounds.lesson.thinking);
                     let (payload, tokens) =
-                        (Payload::scan(rewritten.bytes.into()), Some((tokens_before, tokens_after)));
+                        (request.with_bytes(rewritten.bytes.into()), Some((tokens_before, tokens_after)));
                     fitted =
                         Fitted { payload, beta: rewritten.beta, tokens, lowered_max_tokens: None, steps, unsummarised };
                     tokens_after
@@ -83,7 +83,7 @@ impl Fitter<'_> {
     fn split_long_messages(&self, fitted: &mut Fitted) -> Option<()> {
         let chunking = self.bounds.chunking()?;
         let transcript = self.dialect.transcript(&fitted.payload.bytes)?;
-        let chunked = Payload::scan(transcript.chunked(chunking)?.into());
+        let chunked = fitted.payload.with_bytes(transcript.chunked(chunking)?.into());
         let before = fitted.tokens.map_or_else(|| transcript.size().0, |(before, _)| before);
         fitted.tokens = Some((before, self.dialect.transcript(&chunked.bytes)?.size().0));
         fitted.steps.push(format!("split the messages that were longer than {} tokens", chunking.max_tokens));

@@ -48,7 +48,7 @@ impl<H: Handler> Context<H> {
             };
         }
         let payload = cpu::run_for(bytes.len(), move || replace_documents(&dialect.transcript(&bytes)?, &text)).await;
-        Ok(payload.map(|bytes| (Payload::scan(bytes.into()), usage)))
+        Ok(payload.map(|bytes| (call.payload.with_bytes(bytes.into()), usage)))
     }
 
     async fn take_notes(

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use http::{HeaderMap, header};
 
 use super::headers::{self, CREDENTIALS};
+use super::own_keys::OwnKeys;
+use super::query;
 use crate::call::{Buffers, Caller, Code, Failure};
 use crate::config::{self, Config};
 use crate::dialect::clients;
@@ -13,6 +15,7 @@ use crate::dialect::clients;
 pub struct Door {
     pub(super) server: config::Server,
     pub(super) buffers: Buffers,
+    pub(super) own_keys: OwnKeys,
     /// By the hash of the key, so that how long a look-up takes says nothing of the keys.
     clients: HashMap<blake3::Hash, Client>,
     default_agent: Arc<str>,
@@ -32,11 +35,17 @@ impl Door {
             (blake3::hash(client.key.expose().as_bytes()), entry)
         };
         let clients = config.clients.iter().map(client).collect();
-        Self { server: config.server.clone(), buffers, clients, default_agent: "default".into() }
+        Self {
+            server: config.server.clone(),
+            buffers,
+            own_keys: OwnKeys::new(config),
+            clients,
+            default_agent: "default".into(),
+        }
     }
 
     /// The caller, and whether it may use account routes.
-    pub fn identify(&self, headers: &HeaderMap) -> Result<(Caller, bool), Failure> {
+    pub fn identify(&self, headers: &HeaderMap, query: Option<&str>) -> Result<(Caller, bool), Failure> {
         let credentials: Vec<_> = headers
             .iter()
             .filter(|(name, _)| CREDENTIALS.contains(&name.as_str()))
@@ -50,7 +59,7 @@ impl Door {
             let client = keys().find_map(|key| self.clients.get(&blake3::hash(key)));
             Some(client.ok_or_else(|| Failure::own(Code::INVALID_API_KEY, message))?)
         };
-        let scope = client.map_or_else(|| scope_of(keys().collect(), headers), |client| client.scope);
+        let scope = client.map_or_else(|| scope_of(keys().collect(), headers, query), |client| client.scope);
         let name = client.map(|client| client.name.clone());
         let named = headers::agent(headers, "x-outrigger-agent")?;
         let subagent = headers::agent(headers, clients::AGENT_HEADER)?.filter(|_| named.is_none());
@@ -82,12 +91,17 @@ impl Door {
 }
 
 /// The same whichever header carries the key. Stored replies are found by it, so it must never change.
-fn scope_of<'a>(mut keys: Vec<&'a [u8]>, headers: &'a HeaderMap) -> [u8; 32] {
-    let mut account = [&[][..]; 2];
+fn scope_of(keys: Vec<&[u8]>, headers: &HeaderMap, query: Option<&str>) -> [u8; 32] {
+    let pairs = query.into_iter().flat_map(|query| query.split('&'));
+    let in_query: Vec<_> =
+        pairs.filter(|pair| query::is_key(pair) || query::is_other_key(pair)).map(query::value).collect();
+    let (mut keys, mut account, mut workspace) = (keys, [&[][..]; 2], None);
+    keys.extend(in_query.iter().map(|key| &**key));
     for (name, value) in headers {
         match name.as_str() {
             "openai-organization" => account[0] = value.as_bytes(),
             "openai-project" => account[1] = value.as_bytes(),
+            "anthropic-workspace-id" => workspace = Some(value.as_bytes()),
             _ if headers::is_other_credential(name) => keys.push(value.as_bytes()),
             _ => {}
         }
@@ -100,5 +114,20 @@ fn scope_of<'a>(mut keys: Vec<&'a [u8]>, headers: &'a HeaderMap) -> [u8; 32] {
         text.extend_from_slice(part);
         text.push(b'\n');
     }
+    // With no line end, so that it cannot pass for a key.
+    text.extend_from_slice(workspace.unwrap_or_default());
     blake3::hash(&text).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scope_is_the_digest_that_stored_replies_have() {
+        let headers = HeaderMap::from_iter([("openai-project".parse().unwrap(), "p".parse().unwrap())]);
+        let stored: [u8; 32] = blake3::hash(b"\np\nsk-a\n").into();
+        assert_eq!(scope_of(vec![b"sk-a"], &headers, Some("api-version=1")), stored);
+        assert_eq!(scope_of(Vec::new(), &headers, Some("key=sk%2Da")), stored);
+    }
 }

@@ -4,6 +4,9 @@ mod body;
 mod door;
 mod headers;
 mod origin;
+mod own_keys;
+mod ownership;
+pub mod query;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -15,14 +18,17 @@ pub use body::Upload;
 pub use door::Door;
 pub use headers::{bare_key, is_other_credential};
 
-use crate::call::{Call, Code, Failure, Handler, Reply, Request, Trace};
-use crate::dialect::{Endpoint, Kind};
+use crate::call::{Call, Code, Failure, Handler, Outcome, Reply, Request, Trace};
+use crate::dialect::Endpoint;
 use crate::layers::route::Routes;
 use crate::spans::Span;
+use crate::store::Owners;
 use crate::telemetry::Telemetry;
+use ownership::Recorder;
 
 pub struct Guard<H> {
     pub door: Arc<Door>,
+    pub owners: Arc<Owners>,
     pub routes: Arc<Routes>,
     pub telemetry: Arc<Telemetry>,
     pub inner: H,
@@ -46,28 +52,45 @@ impl<H: Handler> Guard<H> {
                 return reply;
             }
         };
-        self.inner.call(call).await.unwrap_or_else(|failure| failure.into_reply(dialect))
+        let outcome = if Recorder::is_for(&call) {
+            Box::pin(self.call_and_record(call)).await
+        } else {
+            self.inner.call(call).await
+        };
+        outcome.unwrap_or_else(|failure| failure.into_reply(dialect))
     }
 
-    async fn admit(&self, id: u64, endpoint: Endpoint, request: http::Request<Incoming>) -> Result<Call, Failure> {
+    async fn call_and_record(&self, call: Call) -> Outcome {
+        let recorder = Recorder::new(self.owners.clone(), &call).await;
+        let mut reply = self.inner.call(call).await?;
+        if reply.status.is_success() {
+            recorder.watch(&mut reply, &self.door.buffers).await;
+        }
+        Ok(reply)
+    }
+
+    async fn admit(&self, id: u64, mut endpoint: Endpoint, request: http::Request<Incoming>) -> Result<Call, Failure> {
         let (parts, body) = request.into_parts();
         let (mut headers, upload) = (parts.headers, Upload::new(body));
         self.door.check_loop(&headers)?;
         self.door.check_origin(&headers)?;
-        let (caller, may_use_account) = self.door.identify(&headers)?;
-        if endpoint.kind == Kind::Account && !may_use_account {
-            let message = "this client may not use the account's files, batches and the like; set `account_routes = true` in its `[clients]` table";
-            return Err(Failure::own(Code::FORBIDDEN_ROUTE, message));
+        let (mut caller, may_use_account) = self.door.identify(&headers, endpoint.query())?;
+        if !(may_use_account || endpoint.kind.is_open_to_clients() || endpoint.stored_response().is_some()) {
+            return Err(ownership::closed_route());
         }
         if headers.get(header::UPGRADE).is_some_and(|protocol| protocol.as_bytes().eq_ignore_ascii_case(b"websocket")) {
             return Err(Failure::own(Code::UPGRADE_NOT_SUPPORTED, "WebSockets are not supported; use plain HTTP"));
         }
         let wishes = headers::take_wishes(&mut headers)?;
         super::remove_hop_by_hop(&mut headers);
+        self.door.own_keys.remove_from(&mut headers, &mut endpoint, &mut caller);
         // A reply has to be read to be checked and metered.
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         headers.append(header::VIA, HeaderValue::from_static(&super::upstream::VIA));
-        let payload = self.door.payload(&endpoint, &headers, upload).await?;
+        let mut payload = self.door.payload(&endpoint, &headers, upload).await?;
+        if let Some(deployment) = endpoint.deployment() {
+            payload = payload.deployed_as(deployment);
+        }
         let upstream = self.routes.default_upstream(&endpoint).clone();
         let trace = Trace::new();
         let span = Span::request(endpoint.method.as_str(), endpoint.kind.label(), &headers);
@@ -85,6 +108,10 @@ impl<H: Handler> Guard<H> {
             waiting: AtomicUsize::new(1),
             heartbeat: Default::default(),
         };
-        Ok(Call::new(Arc::new(request), payload, upstream))
+        let call = Call::new(Arc::new(request), payload, upstream);
+        if !may_use_account && ownership::needs_check(&call) {
+            Box::pin(ownership::check(&self.owners, &call)).await?;
+        }
+        Ok(call)
     }
 }

@@ -134,6 +134,9 @@ impl<H: Handler> Route<H> {
 }
 
 async fn renamed(mut call: Call, name: &str) -> Call {
+    if let Some(endpoint) = call.endpoint().deploying(name) {
+        call.rerouted = Some(Arc::new(endpoint));
+    }
     if name != call.payload.model() {
         let name = name.to_owned();
         call.payload = call.on_payload(move |payload| payload.with_model(&name)).await;

@@ -1,5 +1,6 @@
 //! The HTTP request for one attempt.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -7,15 +8,14 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use http_body_util::Full;
 
 use crate::call::{Call, Code, Failure, header_text};
-use crate::config::Auth;
-use crate::layers::guard::{bare_key, is_other_credential};
+use crate::config::{Auth, Issuer};
+use crate::layers::guard::{bare_key, is_other_credential, query};
 
 /// Marks the requests of this process, so that one which comes back to it is known for a loop.
 pub static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 outrigger-{:08x}", fastrand::u32(..)));
 
 /// They belong to the caller's account, and go only where its key may.
-const ACCOUNT_HEADERS: [&str; 3] = ["openai-organization", "openai-project", "cookie"];
-const KEY_PARAMETERS: [&str; 3] = ["key=", "api-key=", "api_key="];
+const ACCOUNT_HEADERS: [&str; 4] = ["openai-organization", "openai-project", "anthropic-workspace-id", "cookie"];
 
 /// The idempotency key for the upstream, if the caller gave one. Callers may share an upstream's API key, and one
 /// caller's idempotency key may stand for several different bodies.
@@ -35,8 +35,9 @@ pub fn build(
 ) -> Result<http::Request<Full<Bytes>>, Failure> {
     let (endpoint, settings) = (call.endpoint(), &call.upstream.settings);
     let mut headers = call.request.headers.clone();
-    let mut query = endpoint.query().map(std::borrow::Cow::from);
-    if !call.forwards_credentials() {
+    if call.forwards_credentials() {
+        check_issuer(settings.url.host(), &call.request.caller.credentials)?;
+    } else {
         ACCOUNT_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
     }
     if !settings.forward_key {
@@ -46,11 +47,12 @@ pub fn build(
             .filter(|name| is_other_credential(name))
             .for_each(|name| drop(headers.remove(name)));
     }
-    if let Some(text) = query.as_mut().filter(|_| !call.forwards_credentials()) {
-        let kept: Vec<_> =
-            text.split('&').filter(|pair| !KEY_PARAMETERS.iter().any(|key| pair.starts_with(key))).collect();
-        *text = kept.join("&").into();
-    }
+    let is_withheld = |pair: &str| {
+        (!call.forwards_credentials() && query::is_key(pair)) || (!settings.forward_key && query::is_other_key(pair))
+    };
+    let query = endpoint.query().map(|text| {
+        if text.split('&').any(is_withheld) { query::without(text, is_withheld).into() } else { Cow::from(text) }
+    });
     authorise(call, &mut headers);
 
     let body = call.payload.as_sent.clone().unwrap_or_else(|| {
@@ -81,14 +83,30 @@ pub fn build(
     Ok(request)
 }
 
+/// With no upstream set, calls go to OpenAI and Anthropic, who could only refuse another provider's key, and keep it.
+fn check_issuer(host: &str, credentials: &[(HeaderName, HeaderValue)]) -> Result<(), Failure> {
+    let Some(expected) = Issuer::of_host(host) else { return Ok(()) };
+    let is_foreign = |value| Issuer::of_key(bare_key(value)).is_some_and(|issuer| issuer != expected);
+    if credentials.is_empty() || !credentials.iter().all(|(_, value)| is_foreign(value)) {
+        return Ok(());
+    }
+    let message = format!(
+        "the API key is another provider's, so it was not sent to {host}; start the gateway with `--upstream` and \
+         that provider's URL"
+    );
+    Err(Failure::own(Code::INVALID_API_KEY, message))
+}
+
 fn authorise(call: &Call, headers: &mut HeaderMap) {
     let (settings, credentials) = (&call.upstream.settings, &call.request.caller.credentials);
+    // The guard has emptied a header that held the admin key.
+    let given = || credentials.iter().filter(|(_, value)| !value.is_empty());
     let key = match call.key.or((!settings.api_keys.is_empty()).then_some(0)).and_then(|at| settings.api_keys.get(at)) {
         Some(key) => key.expose().as_bytes(),
         None if !call.forwards_credentials() => return,
-        None => match (settings.auth, credentials.first()) {
+        None => match (settings.auth, given().next()) {
             (Some(_), Some((_, value))) => bare_key(value),
-            _ => return headers.extend(credentials.iter().cloned()),
+            _ => return headers.extend(given().cloned()),
         },
     };
     let mut set = |name: HeaderName| {
@@ -106,5 +124,26 @@ fn authorise(call: &Call, headers: &mut HeaderMap) {
         Some(Auth::Bearer) => set(header::AUTHORIZATION),
         None | Some(Auth::XApiKey) => set(HeaderName::from_static("x-api-key")),
         Some(Auth::ApiKey) => set(HeaderName::from_static("api-key")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_providers_key_is_kept_from_openai_and_anthropic() {
+        let deepseek = format!("sk-{}", "0a".repeat(16));
+        for (host, key, is_sent) in [
+            ("api.openai.com", &*deepseek, false),
+            ("api.openai.com", "sk-ant-a", false),
+            ("api.anthropic.com", "sk-proj-a", false),
+            ("api.openai.com", "sk-proj-a", true),
+            ("api.openai.com", "a-form-of-next-year", true),
+            ("relay.test", "sk-ant-a", true),
+        ] {
+            let credentials = [(header::AUTHORIZATION, header_text(&format!("Bearer {key}")))];
+            assert_eq!(check_issuer(host, &credentials).is_ok(), is_sent, "{host} {key}");
+        }
     }
 }

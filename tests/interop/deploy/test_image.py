@@ -60,7 +60,7 @@ def test_the_entry_point_serves_and_the_health_check_follows_it(tmp_path, upstre
 
 
 def test_an_upstream_key_needs_a_client_key(tmp_path):
-    env = {"OUTRIGGER_UPSTREAM_KEY": "providers-key"}
+    env = {"OUTRIGGER_UPSTREAM_KEY": "sk-proj-providers-key"}
     refusal = check_offline(tmp_path, env)
     assert refusal.returncode == 2
     assert "OUTRIGGER_CLIENT_KEY" in refusal.stderr

@@ -1,0 +1,98 @@
+//! Which client a response or container that a provider stores belongs to.
+//!
+//! Each is an empty reply, whose key is a digest of the id and whose fingerprint is the owner. So every backend keeps,
+//! counts and expires them like any other reply, and the first owner of an id stays its owner.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use super::backend::{Found, Ticket, millis};
+use super::handle::Inner;
+use super::record::Record;
+use super::{Digest, Store, StoreError, StoredReply, new_token};
+
+/// As long as OpenAI keeps a response.
+const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
+const MAX_CACHED: u64 = 200_000;
+/// How long a reply waits for its ids to reach the store, so that another replica knows them by the next call.
+const WRITE_WAIT: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Caller,
+    Another,
+    Unknown,
+}
+
+pub struct Owners {
+    /// `None` for the `memory` store, whose little room is for keyed replies.
+    store: Option<Arc<Inner>>,
+    cached: Cache<Digest, Digest>,
+}
+
+impl Owners {
+    pub fn new(store: &Store) -> Self {
+        let cached = Cache::builder().max_capacity(MAX_CACHED).eviction_policy(EvictionPolicy::lru());
+        Self { store: store.0.cache.is_some().then(|| store.0.clone()), cached: cached.time_to_live(LIFETIME).build() }
+    }
+
+    pub async fn of(&self, id: &str, caller: Digest) -> Result<Owner, StoreError> {
+        let key = key_of(id);
+        if let Some(owner) = self.cached.get(&key) {
+            return Ok(if owner == caller { Owner::Caller } else { Owner::Another });
+        }
+        let Some(store) = &self.store else { return Ok(Owner::Unknown) };
+        // With no room allowed, a claim only reads.
+        Ok(match store.replies.claim(Ticket { key, fingerprint: caller, token: new_token() }, 0).await? {
+            Found::Stored { .. } | Found::Held => {
+                self.cached.insert(key, caller);
+                Owner::Caller
+            }
+            Found::Conflict => Owner::Another,
+            Found::Full | Found::Won => Owner::Unknown,
+        })
+    }
+
+    /// Gives `caller` those of `ids` that have no owner. Answers how many were new to this process, which alone knows
+    /// of them if the store fails.
+    pub async fn record(&self, ids: &[String], caller: Digest) -> usize {
+        let is_new = |key: &Digest| self.cached.entry(*key).or_insert(caller).is_fresh();
+        let keys: Vec<_> = ids.iter().map(|id| key_of(id)).filter(is_new).collect();
+        let count = keys.len();
+        let Some(store) = self.store.clone().filter(|_| count > 0) else { return count };
+        let (cached, runtime) = (self.cached.clone(), store.runtime.clone());
+        let writing = runtime.spawn(async move {
+            let writes =
+                keys.into_iter().map(|key| write(&store, &cached, Ticket { key, fingerprint: caller, token: new_token() }));
+            if let Some(error) = join_all(writes).await.into_iter().find_map(Result::err) {
+                tracing::warn!(%error, "the owner of a stored response was not recorded, so only this process knows it");
+            }
+        });
+        drop(tokio::time::timeout(WRITE_WAIT, writing).await);
+        count
+    }
+}
+
+async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: Ticket) -> Result<(), StoreError> {
+    // The last tenth is left to keyed calls, which are refused when the store is full.
+    match store.replies.claim(ticket, store.limit - store.limit / 10).await? {
+        Found::Won => {
+            let empty = StoredReply { status: 204, headers: Default::default(), body: Default::default(), cost: None };
+            store.replies.commit(ticket, Record::encode(&empty), millis(LIFETIME)).await?;
+        }
+        // Some servers let a caller choose the id of its response.
+        Found::Conflict => cached.invalidate(&ticket.key),
+        Found::Full => return Err(StoreError::Full { limit: store.limit, setting: store.limit_setting }),
+        Found::Held | Found::Stored { .. } => {}
+    }
+    Ok(())
+}
+
+/// It is stored, so it must never change.
+fn key_of(id: &str) -> Digest {
+    blake3::derive_key("outrigger owner of stored state", id.as_bytes())
+}
