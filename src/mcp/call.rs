@@ -26,6 +26,8 @@ const MAX_ATTEMPTS: u32 = 3;
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// A call waits for a free slot this long, or as long as the server's timeout if that is longer.
 const MIN_QUEUE_PATIENCE: Duration = Duration::from_secs(60);
+const REPLAY_NOTE: &str = "[The tool was not run again: this is the stored result of an earlier call with the same \
+    arguments and idempotency key, and may be out of date.]";
 
 type Answer = Result<CallToolResponse, ErrorData>;
 
@@ -57,6 +59,8 @@ struct Call<'a> {
     request: CallToolRequestParams,
     arguments: Value,
     record: Execution,
+    /// Whether an attempt that was followed by another may have run.
+    may_have_run: bool,
 }
 
 pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, client: &Client) -> Answer {
@@ -76,7 +80,7 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
     };
     request.name = tool.to_owned().into();
     let arguments = Value::Object(request.arguments.take().unwrap_or_default());
-    let mut call = Call { hub, route, server, client, request, arguments, record };
+    let mut call = Call { hub, route, server, client, request, arguments, record, may_have_run: false };
     let running = server.admit();
     let end = match &running {
         _ if hub.closing.is_cancelled() => call.unsent(Fault::Unavailable("is shutting down".into())),
@@ -92,7 +96,10 @@ impl Call<'_> {
     async fn run(&mut self) -> Result<End, Box<End>> {
         let tool = self.wait(self.server.settings.timeout, self.validate()).await??;
         let key = Key::of(self.client, self.server.name(), &self.request.name, &self.arguments);
-        let Some(key) = key.map_err(|problem| End::refusal("invalid_key", problem))? else {
+        let key = key.map_err(|problem| End::refusal("invalid_key", problem))?;
+        let is_connection_wide = key.as_ref().is_some_and(|key| self.hub.header_keys.is_connection_wide(key));
+        // Under a header, a repeat may be meant as a new call. Where running it is harmless, that is the safe reading.
+        let Some(key) = key.filter(|key| !(key.is_from_header() && tool.is_safe_to_repeat())) else {
             return self.execute(&tool, None).await;
         };
         let unavailable = || {
@@ -115,7 +122,10 @@ impl Call<'_> {
                 Ok(end)
             }
             Ok(Claim::Stored(reply)) => {
-                let result = from_stored(&reply).ok_or_else(unavailable)?;
+                let mut result = from_stored(&reply).ok_or_else(unavailable)?;
+                if is_connection_wide {
+                    result.content.push(ContentBlock::text(REPLAY_NOTE));
+                }
                 Ok(End { outcome: "replayed", answer: Ok(CallToolResponse::Complete(result)), is_final: true })
             }
             Ok(Claim::Conflict) => {
@@ -207,17 +217,21 @@ impl Call<'_> {
             let answer = link.request(CallToolRequest::new(request).into(), Some((self.client, meta))).await;
             let fault = match answer.and_then(read_response) {
                 Err(fault) if fault.is_transient() && tool.is_safe_to_repeat() => fault,
+                Err(fault) if key.is_some() && fault.is_relayed_loss() => return Err(Fault::Broken(fault.why())),
                 answer => return answer,
             };
             let backoff = (FIRST_RETRY_DELAY * 2u32.pow(self.record.attempts - 1)).mul_f64(0.5 + fastrand::f64() / 2.0);
             let delay = match fault {
-                Fault::Busy { retry_after: Some(asked), .. } => asked.max(backoff),
+                Fault::Busy { retry_after: Some(asked), .. } | Fault::Failing { retry_after: Some(asked), .. } => {
+                    asked.max(backoff)
+                }
                 _ => backoff,
             };
             let time_left = self.server.settings.timeout.saturating_sub(began.elapsed());
             if self.record.attempts >= MAX_ATTEMPTS || delay >= time_left {
                 return Err(fault);
             }
+            self.may_have_run |= !matches!(fault, Fault::Busy { .. });
             sleep(delay).await;
         }
     }
@@ -226,7 +240,7 @@ impl Call<'_> {
         let outcome = fault.outcome();
         match fault {
             Fault::Answered(error) => End { outcome, answer: Err(error), is_final: false },
-            fault if !fault.may_have_run() => self.unsent(fault),
+            fault if !fault.may_have_run() && !self.may_have_run => self.unsent(fault),
             fault if tool.is_safe_to_repeat() => End::failure(outcome, fault.sentence(self.server.name())),
             fault => {
                 let warning = "The tool may have run; check its effect before you call it again.";
@@ -239,6 +253,11 @@ impl Call<'_> {
     async fn finish(&mut self, tool: &Entry, mut result: CallToolResult) -> End {
         let is_error = result.is_error == Some(true);
         if is_error {
+            let secrets = &self.server.secrets;
+            for text in shrink::texts(&mut result.content) {
+                *text = secrets.hide(std::mem::take(text));
+            }
+            result.structured_content.iter_mut().for_each(|content| secrets.hide_in(content));
             for block in &mut result.content {
                 if let ContentBlock::Text(block) = block
                     && let Some(short) = without_page(&block.text)

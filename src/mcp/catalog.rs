@@ -5,12 +5,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rmcp::model::{JsonObject, Tool};
+use rmcp::model::Tool;
 use tokio::time::Instant;
 
 use super::fault::{Fault, within};
 use super::link::Link;
-use crate::schema::Schema;
+use super::tool_schema::ToolSchema;
 
 /// A server that is busy with a long call may not list meanwhile; past this, its last list is used.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
@@ -35,8 +35,8 @@ pub struct Tools {
 
 pub struct Entry {
     pub tool: Tool,
-    input: OnceLock<Schema>,
-    output: OnceLock<Option<Schema>>,
+    input: OnceLock<ToolSchema>,
+    output: OnceLock<Option<ToolSchema>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,8 +52,12 @@ impl Catalog {
         self.tools.lock().clone()
     }
 
-    pub fn has_resource(&self, uri: &str) -> bool {
-        self.resources.lock().contains(uri) || self.template_prefixes.lock().iter().any(|start| uri.starts_with(start))
+    pub fn lists_resource(&self, uri: &str) -> bool {
+        self.resources.lock().contains(uri)
+    }
+
+    pub fn has_template_for(&self, uri: &str) -> bool {
+        self.template_prefixes.lock().iter().any(|start| uri.starts_with(start))
     }
 }
 
@@ -115,20 +119,16 @@ impl Tools {
 }
 
 impl Entry {
-    pub fn input_schema(&self) -> &Schema {
-        self.input.get_or_init(|| compile(&self.tool.input_schema))
+    pub fn input_schema(&self) -> &ToolSchema {
+        self.input.get_or_init(|| ToolSchema::new(self.tool.input_schema.clone()))
     }
 
-    pub fn output_schema(&self) -> Option<&Schema> {
-        self.output.get_or_init(|| self.tool.output_schema.as_deref().map(compile)).as_ref()
+    pub fn output_schema(&self) -> Option<&ToolSchema> {
+        self.output.get_or_init(|| self.tool.output_schema.clone().map(ToolSchema::new)).as_ref()
     }
 
     pub fn is_safe_to_repeat(&self) -> bool {
         let hints = self.tool.annotations.as_ref();
         hints.is_some_and(|hints| hints.read_only_hint == Some(true) || hints.idempotent_hint == Some(true))
     }
-}
-
-fn compile(schema: &JsonObject) -> Schema {
-    Schema::compile(&serde_json::to_vec(schema).unwrap_or_default())
 }

@@ -12,19 +12,19 @@ use rmcp::RoleClient;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::DuplexStream;
-use tokio::process::{ChildStdin, Command};
+use tokio::process::Command;
 use tokio::time::timeout;
 
 use super::fault::{Fault, MAX_MESSAGE_BYTES};
 use super::secrets::Secrets;
-use super::{stderr, task_tools};
+use super::{stderr, wire};
 
 const WATCHDOG: &str = "trap '' HUP INT TERM; read -r _; kill -s TERM 0; sleep 1; kill -s KILL 0";
 const INHERITED: [&str; 10] = ["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"];
 /// How long a child gets to exit once its input is closed, and again after SIGTERM.
 const EXIT_GRACE: Duration = Duration::from_secs(1);
 
-pub type Pipes = AsyncRwTransport<RoleClient, DuplexStream, ChildStdin>;
+pub type Pipes = AsyncRwTransport<RoleClient, DuplexStream, DuplexStream>;
 
 pub struct Child {
     process: tokio::process::Child,
@@ -62,8 +62,8 @@ impl Child {
             return Err(cannot("its pipes did not open".into()));
         };
         tokio::spawn(stderr::log(server.into(), errors, secrets));
-        let pipes =
-            AsyncRwTransport::new(task_tools::filter_lines(output), input).with_max_line_length(MAX_MESSAGE_BYTES);
+        let pipes = AsyncRwTransport::new(wire::from_child(output), wire::to_child(input))
+            .with_max_line_length(MAX_MESSAGE_BYTES);
         Ok((Self { process, watchdog, group }, pipes))
     }
 

@@ -1,6 +1,8 @@
 //! The client behind one request: who it is, and how to reach it while the request runs.
 #![expect(deprecated, reason = "logging and sampling are deprecated in the newest revision, and in use in the others")]
 
+use std::sync::Arc;
+
 use http::HeaderValue;
 use rmcp::model::{
     ClientResult, CustomResult, JsonObject, LoggingLevel, RequestMetaObject, ServerNotification, ServerRequest,
@@ -15,8 +17,12 @@ const TRACE_ID: std::ops::Range<usize> = 3..35;
 
 pub type Question = (ServerRequest, oneshot::Sender<Value>);
 
+/// A name under `[clients]`. Without that table nobody has one, and all callers count as one client.
+pub type ClientName = Option<Arc<str>>;
+
 #[derive(Clone)]
 pub struct Caller {
+    pub client: ClientName,
     /// A digest of the client's name or credential. It scopes idempotency keys and sessions.
     pub scope: [u8; 32],
     pub agent: String,

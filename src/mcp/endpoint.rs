@@ -5,14 +5,15 @@ use std::sync::Arc;
 use axum::body::Body;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full};
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio_util::sync::CancellationToken;
 
-use super::client::Caller;
+use super::client::{Caller, ClientName};
 use super::fault::{MAX_NAME_BYTES, clip};
 use super::front::Front;
 use super::hub::Hub;
+use super::numbers;
 use super::sessions::Owner;
 
 const SESSION_HEADER: &str = "mcp-session-id";
@@ -23,21 +24,21 @@ impl Hub {
         self: &Arc<Self>,
         server: Option<&str>,
         caller: Caller,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
     ) -> Response<Body> {
         if let Some(refusal) = self.refuse_route(server) {
             return refusal;
         }
         let owner = Owner { scope: caller.scope, server: server.map(Arc::from) };
-        let mut request = request.map(Full::new);
+        let client = caller.client.clone();
         request.extensions_mut().insert(caller);
         // rmcp wants a `Host` even when it checks none.
         request.headers_mut().insert(header::HOST, HeaderValue::from_static("localhost"));
         // A stateless client cancels by hanging up. A handshake is finished regardless, so that its session is counted.
         let hung_up = CancellationToken::new();
         let _on_hang_up = request.headers().contains_key("mcp-method").then(|| hung_up.clone().drop_guard());
-        let serving = hung_up.run_until_cancelled_owned(Box::pin(self.clone().serve(owner, request)));
-        match self.runtime.spawn(serving).await {
+        let serving = hung_up.run_until_cancelled_owned(Box::pin(self.clone().serve(owner, client, request)));
+        match self.launcher.runtime.spawn(serving).await {
             Ok(Some(response)) => response,
             _ => refusal(StatusCode::INTERNAL_SERVER_ERROR, "The gateway could not serve the request."),
         }
@@ -55,7 +56,7 @@ impl Hub {
         Some(refusal(StatusCode::NOT_FOUND, &problem))
     }
 
-    async fn serve(self: Arc<Self>, owner: Owner, request: Request<Full<Bytes>>) -> Response<Body> {
+    async fn serve(self: Arc<Self>, owner: Owner, client: ClientName, request: Request<Bytes>) -> Response<Body> {
         let method = request.method().clone();
         let session = request.headers().get(SESSION_HEADER).map(|id| id.to_str().unwrap_or_default().to_owned());
         if session.as_ref().is_some_and(|id| !self.sessions.admit(id, &owner)) {
@@ -76,8 +77,9 @@ impl Hub {
         if method == Method::GET {
             config = config.with_cancellation_token(self.closing.clone());
         }
+        let request = request.map(|body| Full::new(numbers::mask(&body).map_or(body, Bytes::from)));
         let (hub, server) = (self.clone(), owner.server.clone());
-        let front = move || Ok(Front::new(hub.clone(), server.clone()));
+        let front = move || Ok(Front::new(hub.clone(), server.clone(), client.clone()));
         let mut response =
             StreamableHttpService::new(front, self.sessions.manager.clone(), config).handle(request).await;
         if let Some(begun) = response.headers().get(SESSION_HEADER).and_then(|id| id.to_str().ok()) {
@@ -88,7 +90,9 @@ impl Hub {
             // The Python SDK takes rmcp's 202 for a failure.
             *response.status_mut() = StatusCode::NO_CONTENT;
         }
-        response.map(Body::new)
+        // rmcp writes each message as one frame.
+        let unmask = |message: Bytes| numbers::unmask(&message).map_or(message, Bytes::from);
+        response.map(|body| Body::new(body.map_frame(move |frame| frame.map_data(unmask))))
     }
 }
 

@@ -5,11 +5,16 @@ use std::time::Duration;
 use rmcp::model::ErrorCode;
 use rmcp::{ErrorData, ServiceError};
 
+use super::secrets::Secrets;
+
 /// The largest message accepted from a server.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// How much of a name that a client sent is quoted or recorded.
 pub const MAX_NAME_BYTES: usize = 128;
 const MAX_ERROR_BYTES: usize = 4000;
+/// The errors that rmcp makes up for a request whose session ended while it ran.
+const SESSION_ENDED: [&str; 2] =
+    ["Session expired (HTTP 404)", "streamable HTTP session was re-initialized before the response arrived"];
 
 /// Each text completes the sentence "The server …".
 #[derive(Clone, Debug)]
@@ -25,6 +30,11 @@ pub enum Fault {
     },
     /// The request may have run.
     Broken(String),
+    /// An HTTP status that a proxy may also send after it passed the request on, so the request may have run.
+    Failing {
+        status: u16,
+        retry_after: Option<Duration>,
+    },
     TooLarge,
     TimedOut(Duration),
     Cancelled,
@@ -32,7 +42,17 @@ pub enum Fault {
 
 impl Fault {
     pub fn may_have_run(&self) -> bool {
-        matches!(self, Self::Broken(_) | Self::TooLarge | Self::TimedOut(_) | Self::Cancelled)
+        matches!(self, Self::Broken(_) | Self::Failing { .. } | Self::TooLarge | Self::TimedOut(_) | Self::Cancelled)
+    }
+
+    /// The errors that the official SDKs raise when they give up on a request, which a relay then passes on.
+    pub fn is_relayed_loss(&self) -> bool {
+        let Self::Answered(error) = self else { return false };
+        let message = error.message.to_ascii_lowercase();
+        matches!(error.code.0, -32001 | -32000 | -32603 | 408)
+            && ["request timed out", "timed out while waiting for response", "connection closed"]
+                .iter()
+                .any(|loss| message.contains(loss))
     }
 
     pub fn is_transient(&self) -> bool {
@@ -42,14 +62,14 @@ impl Fault {
                 error.code != ErrorCode::RESOURCE_NOT_FOUND
                     && !matches!(error.code.0, -32700 | -32602..=-32600 | -32099..=-32020)
             }
-            Self::Busy { .. } | Self::Broken(_) => true,
+            Self::Busy { .. } | Self::Broken(_) | Self::Failing { .. } => true,
             Self::Unavailable(_) | Self::TooLarge | Self::TimedOut(_) | Self::Cancelled => false,
         }
     }
 
     pub fn outcome(&self) -> &'static str {
         match self {
-            Self::Answered(_) | Self::Broken(_) | Self::TooLarge => "server_error",
+            Self::Answered(_) | Self::Broken(_) | Self::Failing { .. } | Self::TooLarge => "server_error",
             Self::Unavailable(_) | Self::Busy { .. } => "unavailable",
             Self::TimedOut(_) => "timeout",
             Self::Cancelled => "cancelled",
@@ -60,6 +80,7 @@ impl Fault {
         match self {
             Self::Answered(error) => format!("answered with error {}: {}", error.code.0, error.message),
             Self::Unavailable(why) | Self::Busy { why, .. } | Self::Broken(why) => why.clone(),
+            Self::Failing { status, .. } => format!("is busy or failing (HTTP {status})"),
             Self::TooLarge => format!("sent a reply of over {} MiB; ask for less", MAX_MESSAGE_BYTES >> 20),
             Self::TimedOut(limit) => format!("timed out after {}", humantime::format_duration(*limit)),
             Self::Cancelled => "was told to cancel the request".into(),
@@ -85,17 +106,18 @@ impl Fault {
         Self::Broken("sent a reply that is not valid MCP".into())
     }
 
-    pub fn answered(mut error: ErrorData) -> Self {
-        let message = without_page(&error.message).unwrap_or_else(|| clip(&error.message, MAX_ERROR_BYTES));
-        error.message = message.into();
+    /// A server that refuses a key may quote it. It is hidden first, since half a key would not be recognised.
+    pub fn answered(mut error: ErrorData, secrets: &Secrets) -> Self {
+        let message = secrets.hide(error.message.into_owned());
+        error.message = without_page(&message).unwrap_or_else(|| clip(&message, MAX_ERROR_BYTES)).into();
+        error.data.iter_mut().for_each(|data| secrets.hide_in(data));
         Self::Answered(error)
     }
-}
 
-impl From<ServiceError> for Fault {
-    fn from(error: ServiceError) -> Self {
+    pub fn of(error: ServiceError, secrets: &Secrets) -> Self {
         match error {
-            ServiceError::McpError(error) => Self::answered(error),
+            ServiceError::McpError(error) if SESSION_ENDED.contains(&&*error.message) => Self::disconnected(),
+            ServiceError::McpError(error) => Self::answered(error, secrets),
             ServiceError::TransportSend(error) => super::remote::diagnose(&error),
             ServiceError::ResponseTooLarge { .. } => Self::TooLarge,
             ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } => Self::unreadable(),

@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::client::Client;
+use super::client::{Client, ClientName};
 use super::hub::Hub;
 use super::link::decode;
 use super::notices::{News, Watched};
@@ -34,6 +34,7 @@ pub struct Front {
     hub: Arc<Hub>,
     /// `None` at `/mcp`.
     server: Option<Arc<str>>,
+    client: ClientName,
     session: u64,
     log_level: Mutex<LoggingLevel>,
     watched: Watched,
@@ -42,17 +43,17 @@ pub struct Front {
 }
 
 impl Front {
-    pub fn new(hub: Arc<Hub>, server: Option<Arc<str>>) -> Self {
+    pub fn new(hub: Arc<Hub>, server: Option<Arc<str>>, client: ClientName) -> Self {
         static SESSIONS: AtomicU64 = AtomicU64::new(0);
         let (session, log_level) = (SESSIONS.fetch_add(1, Ordering::Relaxed), LoggingLevel::Debug.into());
         let (watched, listening, ended) = Default::default();
-        Self { hub, server, session, log_level, watched, listening, ended }
+        Self { hub, server, client, session, log_level, watched, listening, ended }
     }
 
     fn route(&self) -> Answer<Route> {
         let removed =
             || ErrorData::internal_error("This MCP server is no longer in the gateway's configuration.", None);
-        self.hub.route(self.server.as_deref()).ok_or_else(removed)
+        self.hub.route(self.server.as_deref(), &self.client).ok_or_else(removed)
     }
 
     fn client(&self, context: Context) -> Answer<Client> {
@@ -60,7 +61,12 @@ impl Front {
     }
 
     fn news(&self) -> News {
-        News { notices: self.hub.notices.subscribe(), server: self.server.clone(), watched: self.watched.clone() }
+        News {
+            notices: self.hub.launcher.notices.subscribe(),
+            server: self.server.clone(),
+            client: self.client.clone(),
+            watched: self.watched.clone(),
+        }
     }
 
     async fn watch(&self, uri: &str, client: &Client) -> Answer<()> {
@@ -251,7 +257,7 @@ impl ServerHandler for Front {
         }
     }
 
-    /// Servers are shared, so they are asked for everything and each session's level is applied here.
+    /// Sessions share a connection, so servers are asked for everything and each session's level is applied here.
     async fn set_level(&self, request: SetLevelRequestParams, context: Context) -> Answer<()> {
         *self.log_level.lock() = request.level;
         let (route, client) = (self.route()?, self.client(context)?);

@@ -8,27 +8,27 @@ use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::client::ClientName;
+use super::idempotency::HeaderKeys;
 use super::journal::{Execution, Journal, Observer};
-use super::notices::{Announcer, Notice};
+use super::pool::{Launcher, Pool};
 use super::questions::Parked;
 use super::route::Route;
-use super::server::Server;
 use super::sessions::Sessions;
 use super::settings::Settings;
 use crate::store::Store;
 
-/// A client further behind than this is told that every list changed.
+/// A client further behind than this is told that every list, and every resource that it watches, changed.
 const MAX_WAITING_NOTICES: usize = 256;
 
 pub struct Hub {
-    servers: RwLock<Vec<Arc<Server>>>,
-    supervisors: TaskTracker,
+    pools: RwLock<Vec<Pool>>,
+    pub(super) launcher: Launcher,
     pub(super) sessions: Sessions,
-    pub(super) runtime: Handle,
     pub(super) store: Store,
     pub(super) journal: Journal,
     pub(super) parked: Parked,
-    pub(super) notices: broadcast::Sender<Notice>,
+    pub(super) header_keys: HeaderKeys,
     pub(super) closing: CancellationToken,
 }
 
@@ -36,14 +36,17 @@ impl Hub {
     /// Returns at once. All MCP work runs on the calling runtime, which keeps it off the threads that proxy models.
     pub fn start(servers: Vec<Settings>, store: Store, observe: Observer) -> Arc<Self> {
         let hub = Arc::new(Self {
-            servers: RwLock::default(),
-            supervisors: TaskTracker::new(),
+            pools: RwLock::default(),
+            launcher: Launcher {
+                runtime: Handle::current(),
+                supervisors: TaskTracker::new(),
+                notices: broadcast::Sender::new(MAX_WAITING_NOTICES),
+            },
             sessions: Sessions::new(),
-            runtime: Handle::current(),
             store,
             journal: Journal::new(observe),
             parked: Parked::default(),
-            notices: broadcast::Sender::new(MAX_WAITING_NOTICES),
+            header_keys: HeaderKeys::default(),
             closing: CancellationToken::new(),
         });
         hub.reconfigure(servers);
@@ -52,39 +55,37 @@ impl Hub {
 
     /// Unchanged servers keep running. The others finish their calls and stop.
     pub fn reconfigure(&self, wanted: Vec<Settings>) {
-        let mut servers = self.servers.write();
+        let mut pools = self.pools.write();
         if self.closing.is_cancelled() {
             return;
         }
-        let mut previous = std::mem::take(&mut *servers);
+        let mut previous = std::mem::take(&mut *pools);
         for settings in wanted {
-            servers.push(match previous.iter().position(|server| server.settings == settings) {
+            pools.push(match previous.iter().position(|pool| pool.settings == settings) {
                 Some(unchanged) => previous.swap_remove(unchanged),
-                None => self.launch(settings),
+                None => {
+                    let replaces = previous.iter().find(|pool| pool.settings.name == settings.name);
+                    Pool::start(settings, self.launcher.clone(), replaces)
+                }
             });
         }
-        for server in previous {
-            server.retire();
-            server.announcer.everything_changed();
+        for pool in previous {
+            pool.retire();
+            pool.announcer().everything_changed();
         }
-    }
-
-    fn launch(&self, settings: Settings) -> Arc<Server> {
-        let announcer = Announcer { server: settings.name.as_str().into(), notices: self.notices.clone() };
-        let server = Server::new(settings, announcer);
-        self.supervisors.spawn_on(server.clone().supervise(), &self.runtime);
-        server
     }
 
     pub(super) fn server_names(&self) -> Vec<String> {
-        self.servers.read().iter().map(|server| server.name().to_owned()).collect()
+        self.pools.read().iter().map(|pool| pool.settings.name.clone()).collect()
     }
 
-    pub(super) fn route(&self, name: Option<&str>) -> Option<Route> {
-        let servers = self.servers.read();
+    pub(super) fn route(&self, name: Option<&str>, client: &ClientName) -> Option<Route> {
+        let pools = self.pools.read();
         match name {
-            Some(name) => servers.iter().find(|server| server.name() == name).cloned().map(Route::One),
-            None => Some(Route::All(servers.clone())),
+            Some(name) => {
+                pools.iter().find(|pool| pool.settings.name == name).map(|pool| Route::One(pool.server(client)))
+            }
+            None => Some(Route::All(pools.iter().map(|pool| pool.server(client)).collect())),
         }
     }
 
@@ -96,8 +97,8 @@ impl Hub {
     /// Ends the listening streams, lets running calls finish, then stops the children.
     pub async fn shutdown(&self) {
         self.closing.cancel();
-        self.servers.read().iter().for_each(|server| server.retire());
-        self.supervisors.close();
-        self.supervisors.wait().await;
+        self.pools.read().iter().for_each(Pool::retire);
+        self.launcher.supervisors.close();
+        self.launcher.supervisors.wait().await;
     }
 }

@@ -1,5 +1,6 @@
 //! One live connection to a server.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -90,7 +91,8 @@ impl Link {
                 client.tell(notification).await;
             }
         }
-        let result = answer.map_err(|_| Fault::disconnected())??;
+        let result =
+            answer.map_err(|_| Fault::disconnected())?.map_err(|error| Fault::of(error, &self.switchboard.secrets))?;
         self.proven.fetch_or(is_call, Ordering::Relaxed);
         Ok(result)
     }
@@ -116,24 +118,41 @@ impl Link {
         Ok(entries)
     }
 
+    /// Only a missing cursor ends a list. But some servers end theirs with an empty or an old one, so such a cursor
+    /// is followed only for as long as it brings new entries.
     async fn all_pages(&self, method: &str, field: &str) -> Result<Vec<Value>, Fault> {
-        let (mut entries, mut params) = (Vec::new(), json!({}));
+        let (mut entries, mut params, mut is_doubtful) = (Vec::new(), json!({}), false);
+        let (mut cursors, mut identities) = (HashSet::new(), HashSet::new());
         for _ in 0..MAX_PAGES {
-            let mut page: serde_json::Map<_, _> = decode(self.send(method, params.clone(), None).await?)?;
-            let Some(Value::Array(listed)) = page.swap_remove(field) else { return Err(Fault::unreadable()) };
-            if entries.len() + listed.len() > MAX_LISTED {
+            let mut page: serde_json::Map<_, _> = match self.send(method, params, None).await {
+                Err(Fault::Answered(_) | Fault::Unavailable(_)) if is_doubtful => return Ok(entries),
+                page => decode(page?)?,
+            };
+            let mut listed = match page.swap_remove(field) {
+                Some(Value::Array(listed)) => listed,
+                _ if is_doubtful => Vec::new(),
+                _ => return Err(Fault::unreadable()),
+            };
+            listed.retain(|entry| identities.insert(identity(entry)) || !is_doubtful);
+            let is_stale = is_doubtful && listed.is_empty();
+            entries.extend(listed);
+            if entries.len() > MAX_LISTED {
                 break;
             }
-            entries.extend(listed);
-            match page.swap_remove("nextCursor") {
-                Some(Value::String(cursor)) if !cursor.is_empty() && params["cursor"] != cursor => {
-                    params = json!({"cursor": cursor});
-                }
-                _ => return Ok(entries),
+            let Some(Value::String(cursor)) = page.swap_remove("nextCursor") else { return Ok(entries) };
+            let is_old = !cursors.insert(blake3::hash(cursor.as_bytes()));
+            if is_stale && is_old {
+                return Ok(entries);
             }
+            is_doubtful = is_stale || is_old || cursor.is_empty();
+            params = json!({"cursor": cursor});
         }
         Err(Fault::Unavailable(format!("lists over {MAX_LISTED} {field}, or over {MAX_PAGES} pages of them")))
     }
+}
+
+fn identity(entry: &Value) -> Option<String> {
+    ["uri", "uriTemplate", "name"].iter().find_map(|field| entry[field].as_str()).map(String::from)
 }
 
 /// rmcp guesses a result's type from its shape; this reads it as the type that was asked for.

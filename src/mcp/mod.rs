@@ -1,8 +1,8 @@
 //! The MCP gateway: offers the configured servers at `/mcp/NAME` and `/mcp`, and guards each tool call.
 //!
 //! Towards clients, `endpoint` takes the HTTP request, `front` speaks the protocol and `route` picks a server of the
-//! `hub`. Towards servers, `server` keeps one `link` alive, to a `child` or a `remote`, which all clients share. A tool
-//! call runs through `call`.
+//! `hub`. Towards servers, a `pool` has a `server` for each client, which keeps one `link` alive, to a `child` or a
+//! `remote`. A tool call runs through `call`.
 
 mod call;
 mod catalog;
@@ -16,6 +16,9 @@ mod idempotency;
 mod journal;
 mod link;
 mod notices;
+mod numbers;
+mod pool;
+mod post;
 mod questions;
 mod remote;
 mod route;
@@ -29,7 +32,9 @@ mod switchboard;
 mod task_tools;
 #[cfg(test)]
 mod tests;
+mod tool_schema;
 mod watchlist;
+mod wire;
 
 pub use client::Caller;
 pub use hub::Hub;

@@ -1,13 +1,14 @@
 //! News that belongs to no request: a list changed, or a resource that a client watches did.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use rmcp::model::{GetMeta, ServerNotification};
+use rmcp::model::{GetMeta, Notification, ResourceUpdatedNotificationParam, ServerNotification};
 use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::RecvError;
 
+use super::client::ClientName;
 use super::watchlist::Watch;
 
 /// The resources that one client watches, by URI.
@@ -16,17 +17,29 @@ pub type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 #[derive(Clone)]
 pub struct Notice {
     server: Arc<str>,
+    /// `None` for every client.
+    only_for: Option<ClientName>,
     notification: ServerNotification,
 }
 
-/// Tells every listening client about one server.
+/// Tells those who listen about one connection to a server.
 #[derive(Clone)]
 pub struct Announcer {
-    pub server: Arc<str>,
-    pub notices: broadcast::Sender<Notice>,
+    server: Arc<str>,
+    only_for: Arc<OnceLock<ClientName>>,
+    notices: broadcast::Sender<Notice>,
 }
 
 impl Announcer {
+    pub fn new(server: &str, notices: broadcast::Sender<Notice>) -> Self {
+        Self { server: server.into(), only_for: Arc::default(), notices }
+    }
+
+    /// From now on, no other client hears of this connection.
+    pub fn restrict_to(&self, client: ClientName) {
+        self.only_for.get_or_init(|| client);
+    }
+
     pub fn pass_on(&self, notification: &ServerNotification) {
         use ServerNotification as Kind;
         if let Kind::ToolListChangedNotification(_)
@@ -36,7 +49,11 @@ impl Announcer {
         {
             let mut notification = notification.clone();
             notification.get_meta_mut().shift_remove("io.modelcontextprotocol/subscriptionId");
-            let _ = self.notices.send(Notice { server: self.server.clone(), notification });
+            let _ = self.notices.send(Notice {
+                server: self.server.clone(),
+                only_for: self.only_for.get().cloned(),
+                notification,
+            });
         }
     }
 
@@ -58,6 +75,7 @@ pub struct News {
     pub notices: broadcast::Receiver<Notice>,
     /// `None` at `/mcp`.
     pub server: Option<Arc<str>>,
+    pub client: ClientName,
     pub watched: Watched,
 }
 
@@ -67,14 +85,25 @@ impl News {
             match self.notices.recv().await {
                 Ok(notice) if self.wants(&notice) => return Some(vec![notice.notification]),
                 Ok(_) => {}
-                Err(RecvError::Lagged(_)) => return Some(all_lists_changed().into()),
+                Err(RecvError::Lagged(_)) => return Some(self.all_that_may_be_missed()),
                 Err(RecvError::Closed) => return None,
             }
         }
     }
 
+    fn all_that_may_be_missed(&self) -> Vec<ServerNotification> {
+        let updated = |uri: &String| {
+            ServerNotification::ResourceUpdatedNotification(Notification::new(ResourceUpdatedNotificationParam::new(
+                uri,
+            )))
+        };
+        all_lists_changed().into_iter().chain(self.watched.lock().keys().map(updated)).collect()
+    }
+
     fn wants(&self, notice: &Notice) -> bool {
-        if self.server.as_ref().is_some_and(|own| *own != notice.server) {
+        if self.server.as_ref().is_some_and(|own| *own != notice.server)
+            || notice.only_for.as_ref().is_some_and(|only| *only != self.client)
+        {
             return false;
         }
         let ServerNotification::ResourceUpdatedNotification(update) = &notice.notification else { return true };

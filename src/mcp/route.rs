@@ -111,7 +111,8 @@ impl Route {
         let lists = self.servers().iter().map(|server| async move {
             let Some(link) = server.link_for_lists().await else { return Vec::new() };
             let listed = within(LIST_TIMEOUT, list(link)).await.unwrap_or_else(|fault| {
-                tracing::warn!(server = server.name(), "left out of a list: the MCP server {}", server.explain(&fault));
+                let why = fault.why().replace(char::is_control, " ");
+                tracing::warn!(server = server.name(), "left out of a list: the MCP server {why}");
                 Vec::new()
             });
             listed.into_iter().map(|entry| (&**server, entry)).collect()
@@ -160,8 +161,8 @@ impl Route {
         Ok(listed.await?.into_iter().map(|(_, template)| template).collect())
     }
 
-    /// URIs keep their spelling at `/mcp`, since tools and prompts quote them. So a resource belongs to the servers
-    /// that listed it, and failing those it may belong to any.
+    /// URIs keep their spelling at `/mcp`, since tools and prompts quote them. So a resource belongs to the first
+    /// server that listed it, as in the joined list; else to those with a template for it; else it may belong to any.
     pub async fn holders(&self, uri: &str) -> Vec<&Arc<Server>> {
         if let Self::One(server) = self {
             return vec![server];
@@ -170,8 +171,13 @@ impl Route {
         let able = self.servers().iter().zip(links).filter_map(|(server, link)| {
             link.filter(|link| link.about.capabilities.resources.is_some()).map(|link| (server, link))
         });
-        let (listed, others): (Vec<_>, Vec<_>) = able.partition(|(_, link)| link.catalog.has_resource(uri));
-        let holders = if listed.is_empty() { others } else { listed };
+        let able: Vec<_> = able.collect();
+        if let Some((server, _)) = able.iter().find(|(_, link)| link.catalog.lists_resource(uri)) {
+            return vec![server];
+        }
+        let (likely, others): (Vec<_>, Vec<_>) =
+            able.into_iter().partition(|(_, link)| link.catalog.has_template_for(uri));
+        let holders = if likely.is_empty() { others } else { likely };
         holders.into_iter().map(|(server, _)| server).collect()
     }
 

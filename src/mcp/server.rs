@@ -1,4 +1,4 @@
-//! One configured server, and the task that keeps it connected.
+//! One client's connection to a configured server, and the task that keeps it alive.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +24,7 @@ use super::settings::{Settings, Transport};
 use super::switchboard::{Operator, Switchboard, Tap};
 use super::watchlist::Watchlist;
 
-/// Requests at one server, beyond its `concurrency`.
+/// Requests on one connection, beyond its `concurrency`.
 const MAX_WAITING: usize = 2000;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
@@ -49,12 +49,12 @@ enum State {
 
 pub struct Server {
     pub settings: Settings,
-    pub slots: Semaphore,
+    pub slots: Arc<Semaphore>,
     pub watchlist: Watchlist,
     pub announcer: Announcer,
     /// Those that are running or waiting.
     requests: TaskTracker,
-    secrets: Secrets,
+    pub secrets: Secrets,
     state: watch::Sender<State>,
     /// Until when `link_for_lists` waits.
     awaited_until: parking_lot::Mutex<Instant>,
@@ -66,13 +66,13 @@ pub struct Server {
 type Connection = RunningService<RoleClient, Operator>;
 
 impl Server {
-    pub fn new(settings: Settings, announcer: Announcer) -> Arc<Self> {
+    pub fn new(settings: Settings, slots: Arc<Semaphore>, watchlist: Watchlist, announcer: Announcer) -> Arc<Self> {
         Arc::new(Self {
-            slots: Semaphore::new(settings.concurrency.clamp(1, Semaphore::MAX_PERMITS)),
+            slots,
             secrets: Secrets::of(&settings.transport),
             settings,
             requests: TaskTracker::new(),
-            watchlist: Watchlist::default(),
+            watchlist,
             announcer,
             state: watch::Sender::new(State::Starting),
             awaited_until: (Instant::now() + LIST_PATIENCE).into(),
@@ -93,12 +93,14 @@ impl Server {
         Ok(self.requests.token())
     }
 
-    /// A fault in words for the log. A server that refuses a key may quote it.
-    pub fn explain(&self, fault: &Fault) -> String {
-        match fault {
-            Fault::Answered(_) => self.secrets.redact(&fault.why()),
-            _ => fault.why(),
-        }
+    pub fn is_idle(&self) -> bool {
+        self.requests.is_empty() && self.watchlist.is_empty()
+    }
+
+    /// In place of `supervise`: every request fails for this reason.
+    pub fn never_start(&self, why: String) {
+        self.retire();
+        self.state.send_replace(State::Down { why, at: Instant::now() });
     }
 
     /// Stops the server once its running requests have finished.
@@ -182,10 +184,11 @@ impl Server {
 
     /// Connects and serves until the connection is lost, then says why it was.
     async fn run(&self, child: &mut Option<Child>, backoff: &mut Duration) -> String {
-        let (switchboard, renewed) = (Switchboard::new(self.announcer.clone()), Arc::new(Notify::new()));
+        let (switchboard, renewed) =
+            (Switchboard::new(self.announcer.clone(), self.secrets.clone()), Arc::new(Notify::new()));
         let connection = match within(START_TIMEOUT, Box::pin(self.connect(child, &switchboard, &renewed))).await {
             Ok(connection) => connection,
-            Err(fault) => return self.explain(&fault),
+            Err(fault) => return fault.why().replace(char::is_control, " "),
         };
         let Some(about) = connection.peer_info() else { return Fault::unreadable().why() };
         let (peer, catalog, proven) = (connection.peer().clone(), Default::default(), AtomicBool::new(false));
@@ -226,7 +229,9 @@ impl Server {
         renewed: &Arc<Notify>,
     ) -> Result<Connection, Fault> {
         let refusal = match Box::pin(self.open(ClientLifecycleMode::Initialize, child, switchboard, renewed)).await {
-            Err(refusal @ (Fault::Answered(_) | Fault::Unavailable(_))) => refusal,
+            Err(refusal @ (Fault::Answered(_) | Fault::Unavailable(_) | Fault::Failing { status: ..500, .. })) => {
+                refusal
+            }
             other => return other,
         };
         if let Some(refused) = child.take() {
@@ -257,7 +262,7 @@ impl Server {
             }
         };
         connected.map_err(|error| match error {
-            ClientInitializeError::JsonRpcError(error) => Fault::answered(error),
+            ClientInitializeError::JsonRpcError(error) => Fault::answered(error, &self.secrets),
             ClientInitializeError::TransportError { error, .. } => remote::diagnose(&error),
             ClientInitializeError::ConnectionClosed(_) => Fault::disconnected(),
             ClientInitializeError::NoCompatibleProtocolVersion { .. } => {

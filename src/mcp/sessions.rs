@@ -1,5 +1,6 @@
 //! Who owns each session. To anybody else, and at any other URL, it does not exist.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use rmcp::transport::streamable_http_server::session::SessionManager;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use tokio::time::Instant;
 
-/// Many clients never end their sessions, so past this the longest unused one makes room.
+/// Many clients never end their sessions, so past this the caller with the most loses its longest unused.
 const MAX_SESSIONS: usize = 4096;
 /// Long, because some clients do not recover from an expired session.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -60,7 +61,9 @@ impl Sessions {
         if owners.len() <= MAX_SESSIONS {
             return None;
         }
-        let oldest = owners.iter().min_by_key(|(_, (_, used))| *used)?.0.clone();
+        let mut counts = HashMap::<_, usize>::new();
+        owners.values().for_each(|(owner, _)| *counts.entry(owner.scope).or_default() += 1);
+        let oldest = owners.iter().min_by_key(|(_, (owner, used))| (Reverse(counts[&owner.scope]), *used))?.0.clone();
         owners.remove(&oldest);
         Some(oldest)
     }
@@ -73,6 +76,17 @@ impl Sessions {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn one_callers_flood_ends_no_session_of_another() {
+        let (sessions, owner) = (Sessions::new(), |scope| Owner { scope: [scope; 32], server: None });
+        sessions.begin("quiet", owner(0)).await;
+        tokio::time::advance(Duration::from_secs(1)).await;
+        for id in 0..MAX_SESSIONS {
+            sessions.begin(&id.to_string(), owner(1)).await;
+        }
+        assert!(sessions.admit("quiet", &owner(0)));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn the_longest_unused_session_makes_room() {

@@ -14,6 +14,8 @@ pub enum Transport {
 pub struct Settings {
     pub name: String,
     pub transport: Transport,
+    /// Whether all clients use one connection, and so see each other's state.
+    pub shared: bool,
     pub concurrency: usize,
     pub timeout: Duration,
     pub max_result_tokens: usize,

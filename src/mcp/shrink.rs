@@ -4,8 +4,9 @@ use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
 use super::fault::clip;
+use super::numbers;
+use super::tool_schema::ToolSchema;
 use crate::context;
-use crate::schema::Schema;
 
 /// With less than this each, blocks are joined and shrunk as one text.
 const MIN_BLOCK_TOKENS: usize = 200;
@@ -20,15 +21,16 @@ pub async fn fit(
     mut result: CallToolResult,
     max_tokens: usize,
     arguments: &Value,
-    schema: Option<Schema>,
+    schema: Option<ToolSchema>,
 ) -> (CallToolResult, bool) {
-    let structured = result.structured_content.as_ref().map(Value::to_string).unwrap_or_default();
+    let structured = result.structured_content.as_ref().map(numbers::to_json).unwrap_or_default();
     let bytes = structured.len() + texts(&mut result.content).map(|text| text.len()).sum::<usize>();
     // A token is at least a byte.
     if bytes <= max_tokens {
         return (result, false);
     }
     let asked = arguments.as_object().into_iter().flat_map(|fields| fields.values()).filter_map(Value::as_str);
+    let asked = asked.map(|text| numbers::behind(text).unwrap_or(text));
     let question = asked.filter(|text| text.len() <= MAX_QUESTION_BYTES).collect::<Vec<_>>().join(" ");
     let question = clip(&question, MAX_QUESTION_BYTES);
     crate::cpu::run_for(bytes, move || {
@@ -38,7 +40,7 @@ pub async fn fit(
     .await
 }
 
-fn texts(blocks: &mut [ContentBlock]) -> impl Iterator<Item = &mut String> {
+pub fn texts(blocks: &mut [ContentBlock]) -> impl Iterator<Item = &mut String> {
     blocks.iter_mut().filter_map(text_of)
 }
 
@@ -58,7 +60,7 @@ fn shrink(
     structured: &str,
     max_tokens: usize,
     question: &str,
-    schema: Option<&Schema>,
+    schema: Option<&ToolSchema>,
 ) -> bool {
     let sizes: Vec<_> = texts(&mut result.content).map(|text| context::count(text)).collect();
     let (text_tokens, structured_tokens) = (sizes.iter().sum::<usize>(), context::count(structured));
@@ -70,7 +72,7 @@ fn shrink(
     if let Some(whole) = result.structured_content.take_if(|_| structured_tokens > share) {
         let room = share.saturating_sub(NOTE_TOKENS);
         let smaller = shrink_structure(&whole, structured, room, question, schema);
-        let kept = smaller.as_ref().map_or(0, |smaller| context::count(&smaller.to_string()));
+        let kept = smaller.as_ref().map_or(0, |smaller| context::count(&numbers::to_json(smaller)));
         // Clients refuse a result that breaks its schema, so what cannot shrink within it stays whole.
         if smaller.is_none() && schema.is_some() {
             result.structured_content = Some(whole);
@@ -123,17 +125,19 @@ fn shrink_structure(
     text: &str,
     max_tokens: usize,
     question: &str,
-    schema: Option<&Schema>,
+    schema: Option<&ToolSchema>,
 ) -> Option<Value> {
     let conforms =
         |value: &Value| value.is_object() == whole.is_object() && schema.is_none_or(|s| s.check(value).is_ok());
-    let piped = context::shrink(text, max_tokens, question).and_then(|text| serde_json::from_str(&text).ok());
+    let piped = context::shrink(text, max_tokens, question).and_then(|text| {
+        serde_json::from_slice(&numbers::mask_untyped(text.as_bytes()).unwrap_or(text.into_bytes())).ok()
+    });
     piped.filter(conforms).or_else(|| {
         let allowances = std::iter::successors(Some(max_tokens * 9 / 10), |last| (*last > 1).then_some(last / 2));
         let mut last = whole.clone();
         for allowance in allowances {
             prune(&mut last, allowance, question);
-            if context::count(&last.to_string()) <= max_tokens {
+            if context::count(&numbers::to_json(&last)) <= max_tokens {
                 break;
             }
         }
@@ -143,7 +147,7 @@ fn shrink_structure(
 
 fn prune(value: &mut Value, allowance: usize, question: &str) {
     match value {
-        Value::String(text) if text.len() > allowance.max(MIN_STRING_TOKENS) => {
+        Value::String(text) if text.len() > allowance.max(MIN_STRING_TOKENS) && numbers::behind(text).is_none() => {
             if let Some(shorter) = context::shrink(text, allowance.max(MIN_STRING_TOKENS), question) {
                 *text = shorter;
             }
@@ -151,7 +155,7 @@ fn prune(value: &mut Value, allowance: usize, question: &str) {
         Value::Array(items) => {
             let mut used = 0;
             let fitting = items.iter().take_while(|item| {
-                used += 1 + context::count(&item.to_string());
+                used += 1 + context::count(&numbers::to_json(item));
                 used <= allowance
             });
             let fitting = fitting.count();
@@ -182,6 +186,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::schema::Schema;
 
     fn log(lines: usize) -> String {
         (0..lines).map(|n| format!("INFO request {n} served\n")).collect()
@@ -193,7 +198,7 @@ mod tests {
     }
 
     async fn fitted(result: Value, schema: Option<&Value>) -> (CallToolResult, bool) {
-        let schema = schema.map(|schema| Schema::compile(schema.to_string().as_bytes()));
+        let schema = schema.map(|schema| ToolSchema::new(schema.as_object().unwrap().clone().into()));
         fit(serde_json::from_value(result).unwrap(), 1000, &json!({}), schema).await
     }
 

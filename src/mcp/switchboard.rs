@@ -1,6 +1,6 @@
 //! Takes what a server sends of its own accord to the client that it is meant for.
 //!
-//! All clients share one connection to a server. Progress names its request, but over stdio a log message or a
+//! All sessions of a client share one connection. Progress names its request, but over stdio a log message or a
 //! question does not: it goes to the one session with requests running, and to nobody if there are several.
 
 use std::collections::HashMap;
@@ -20,6 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::notices::Announcer;
+use super::secrets::Secrets;
 
 pub enum Message {
     Tell(ServerNotification),
@@ -37,15 +38,16 @@ pub struct Line {
 pub struct Switchboard {
     lines: Mutex<HashMap<RequestId, Line>>,
     announcer: Announcer,
+    pub secrets: Secrets,
     tools_version: AtomicU64,
     /// Cancelled when the server's output ends, before any waiting request hears of it.
     pub closed: CancellationToken,
 }
 
 impl Switchboard {
-    pub fn new(announcer: Announcer) -> Arc<Self> {
+    pub fn new(announcer: Announcer, secrets: Secrets) -> Arc<Self> {
         let (lines, tools_version, closed) = Default::default();
-        Arc::new(Self { lines, announcer, tools_version, closed })
+        Arc::new(Self { lines, announcer, secrets, tools_version, closed })
     }
 
     pub fn tools_may_have_changed(&self) {
@@ -81,6 +83,18 @@ impl Switchboard {
         lines.extend(line.map(|line| (sent.id.clone(), line)));
     }
 
+    #[expect(deprecated, reason = "logging is deprecated in the newest revision, and in use in the others")]
+    fn redacted(&self, mut notification: ServerNotification) -> ServerNotification {
+        match &mut notification {
+            ServerNotification::LoggingMessageNotification(log) => self.secrets.hide_in(&mut log.params.data),
+            ServerNotification::ProgressNotification(progress) => {
+                progress.params.message = progress.params.message.take().map(|text| self.secrets.hide(text));
+            }
+            _ => {}
+        }
+        notification
+    }
+
     fn received(&self, notification: &ServerNotification) {
         let line = match notification {
             ServerNotification::ProgressNotification(progress) => self.line(Some(&progress.params.progress_token.0)),
@@ -94,7 +108,7 @@ impl Switchboard {
         };
         // A client that reads too slowly loses messages rather than holding up the others.
         if let Some(line) = line {
-            let _ = line.try_send(Message::Tell(notification.clone()));
+            let _ = line.try_send(Message::Tell(self.redacted(notification.clone())));
         }
     }
 }

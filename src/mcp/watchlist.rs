@@ -13,7 +13,7 @@ use super::link::Link;
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-/// How many clients watch each resource of a server. It outlasts the server's restarts.
+/// How many clients watch each resource of a server. It outlasts the server's restarts, and reloads.
 #[derive(Clone, Default)]
 pub struct Watchlist(watch::Sender<BTreeMap<String, usize>>);
 
@@ -31,6 +31,10 @@ impl Watchlist {
             *count == 1
         });
         Watch { list: self.clone(), uri: uri.into() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
     }
 
     /// Keeps the server's subscriptions in step with the list, for as long as it is polled.

@@ -59,7 +59,7 @@ impl Front {
             let upload = Upload::new(body);
             let (caller, _) = door.identify(&parts.headers, None)?;
             let request = Request::from_parts(parts, door.read(upload).await?);
-            let caller = mcp::Caller { scope: caller.scope, agent: caller.agent.to_string() };
+            let caller = mcp::Caller { client: caller.client, scope: caller.scope, agent: caller.agent.to_string() };
             self.gateway.mcp.handle(server.as_deref(), caller, request).await
         } else {
             let Ok(response) = self.own_routes.clone().oneshot(request).await;

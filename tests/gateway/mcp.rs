@@ -31,6 +31,19 @@ fn call(gateway: &Gateway, path: &str, tool: &str, arguments: Value) -> Outgoing
 }
 
 #[tokio::test]
+async fn each_of_the_clients_gets_its_own_connection() {
+    let server = Provider::start().await;
+    server.always(serve);
+    let clients = "[clients.ann]\nkey = 'key-of-ann-0123456789'\n[clients.bob]\nkey = 'key-of-bob-0123456789'";
+    let (gateway, _provider) = start(&format!("[mcp.notes]\nurl = 'http://{}/mcp'\n{clients}", server.address)).await;
+    for name in ["ann", "bob", "ann"] {
+        let echo = call(&gateway, "/mcp/notes", "echo", json!({"text": name}));
+        assert_has(echo.header("authorization", &format!("Bearer key-of-{name}-0123456789")).await.text(), &[name]);
+    }
+    assert_eq!(server.seen().iter().filter(|seen| seen.json["method"] == "initialize").count(), 2);
+}
+
+#[tokio::test]
 async fn a_tool_call_is_checked_recorded_and_run_once_across_a_restart() {
     let server = Provider::start().await;
     server.always(serve);

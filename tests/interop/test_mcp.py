@@ -124,6 +124,11 @@ async def test_a_keyed_call_runs_once(url, mode):
     assert [line.split()[0] for line in said] == ["Started", "Started", "Stopped"]
 
 
+async def test_an_integer_beyond_64_bits_is_still_a_number_to_the_server(url, mode):
+    async with Client(url, mode=mode) as client:
+        assert "is 1e+21" in text(await client.call_tool("get-sum", {"a": 10**21, "b": 0}))
+
+
 async def test_a_long_result_is_shrunk_and_says_so(url, mode):
     log = "\n".join(f"INFO request {number} served in {number % 90} ms" for number in range(5000))
     async with Client(url, mode=mode) as client:

@@ -25,6 +25,7 @@ fn server(name: String, section: &Section) -> Result<Settings> {
     Ok(Settings {
         name,
         transport: transport(section)?,
+        shared: section.get("shared")?.unwrap_or(false),
         concurrency: section.within("concurrency", 1..=10_000)?.unwrap_or(5),
         timeout: timeout(section, "timeout", 60)?,
         max_result_tokens: section.within("max_result_tokens", 64..=1_000_000_000)?.unwrap_or(20_000),

@@ -45,12 +45,14 @@ async fn only_a_safe_tool_is_retried() {
 #[tokio::test]
 async fn a_web_page_becomes_a_clean_error() {
     let (_server, _hub, client) = start().await;
-    for (status, told) in [(200, "web page"), (503, "not run"), (502, "may have run"), (403, "credentials")] {
+    for (status, told) in
+        [(200, "web page"), (429, "not run"), (503, "may have run"), (502, "may have run"), (403, "credentials")]
+    {
         let reply = client.call("page", json!({"status": status})).await;
         let error = tool_error(&reply);
         assert!(error.contains(told) && !error.contains('<') && !error.contains("secret"), "{error}");
     }
-    assert_eq!(client.call("anonymous", json!({})).await["error"]["code"], -32603);
+    assert!(tool_error(&client.call("anonymous", json!({})).await).contains("may have run"));
 }
 
 #[tokio::test]
@@ -86,6 +88,55 @@ async fn a_key_is_freed_by_a_plain_failure_but_not_by_a_doubtful_one() {
         client.call("page", json!({"status": 502})).await;
     }
     assert_eq!((server.count("write"), server.count("page")), (2, 1));
+}
+
+#[tokio::test]
+async fn only_proof_that_a_tool_did_not_run_or_its_own_failure_frees_a_key() {
+    let error = |code: i32, message: &str| json!({"code": code, "message": message});
+    for (arguments, runs) in [
+        (json!({"status": 503}), 1),
+        (json!({"status": 408}), 1),
+        (json!({"status": 499}), 1),
+        (json!({"status": 303}), 1),
+        (json!({"status": 503, "error": error(-32603, "upstream reset")}), 1),
+        (json!({"status": 200, "error": error(-32001, "Request timed out")}), 1),
+        (json!({"restart": true}), 1),
+        (json!({"status": 429}), 2),
+        (json!({"status": 401}), 2),
+        (json!({"status": 500, "error": error(-32603, "disk full")}), 2),
+        (json!({"status": 200, "error": error(-32000, "Bad Request: no such shopping session")}), 2),
+    ] {
+        let (server, _hub, client) = start().await;
+        let call = json!({"name": "page", "arguments": arguments, "_meta": {"idempotencyKey": "k"}});
+        for _ in 0..2 {
+            let reply = client.send("tools/call", call.clone()).await;
+            assert_eq!(reply.to_string().contains("may have run"), runs == 1, "{arguments}: {reply}");
+        }
+        assert_eq!(server.count("page"), runs, "{arguments}");
+    }
+}
+
+#[tokio::test]
+async fn a_header_key_never_replays_a_tool_that_is_safe_to_repeat() {
+    let (server, hub, mut client) = start().await;
+    client.headers.push(("idempotency-key", "k".into()));
+    let named = json!({"name": "read", "_meta": {"idempotencyKey": "one call"}});
+    for call in [json!({"name": "read"}), json!({"name": "read"}), named.clone(), named] {
+        assert_eq!(said(&client.send("tools/call", call).await), "done");
+    }
+    assert_eq!((server.count("read"), outcomes(&hub)), (4, vec!["ok", "ok", "ok", "replayed"]));
+}
+
+#[tokio::test]
+async fn a_replay_under_a_connection_wide_key_says_that_it_is_one() {
+    let (server, _hub, mut client) = start().await;
+    client.headers.push(("idempotency-key", "k".into()));
+    let first = client.call("echo", json!({"text": "a"})).await;
+    assert_eq!(client.call("echo", json!({"text": "a"})).await, first);
+    client.call("echo", json!({"text": "b"})).await;
+    let later = client.call("echo", json!({"text": "a"})).await;
+    assert!(later["result"]["content"][1]["text"].to_string().contains("may be out of date"), "{later}");
+    assert_eq!((said(&later), server.count("echo")), ("a", 2));
 }
 
 #[tokio::test]

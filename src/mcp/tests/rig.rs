@@ -38,6 +38,14 @@ pub enum Listing {
     Tasks {
         streamed: bool,
     },
+    /// Two pages. The first ends with this cursor, and the second with that.
+    Paged(&'static str, Option<&'static str>),
+    /// One page that ends with an empty cursor, which the server then refuses or ignores.
+    EndsEmpty {
+        refuses: bool,
+    },
+    /// With tools whose schemas hold long numbers.
+    Numeric,
     Junk {
         entries: usize,
     },
@@ -86,6 +94,9 @@ impl Scripted {
             let head = Response::builder().status(status).header("content-type", kind);
             Ok(head.header("mcp-session-id", &session).body(Body::from(body)).unwrap())
         };
+        if request.headers().contains_key("last-event-id") {
+            return reply(404, "text/plain", String::new());
+        }
         if request.method() != Method::POST {
             return reply(405, "text/plain", String::new());
         }
@@ -93,7 +104,8 @@ impl Scripted {
             let error = json!({"code": -32000, "message": "Bad Request: No valid session ID provided"});
             return reply(400, "application/json", json!({"jsonrpc": "2.0", "id": null, "error": error}).to_string());
         }
-        let message: Value = serde_json::from_slice(&request.collect().await.unwrap().to_bytes()).unwrap();
+        let text = request.collect().await.unwrap().to_bytes();
+        let message: Value = serde_json::from_slice(&text).unwrap();
         self.received.send_modify(|received| received.push(message.clone()));
         let (params, id) = (&message["params"], &message["id"]);
         let answer = |result: Value| json!({"jsonrpc": "2.0", "id": id, "result": result});
@@ -123,6 +135,19 @@ impl Scripted {
                 Listing::Tasks { streamed: true } => {
                     return reply(200, "text/event-stream", format!("data: {}\n\n", answer(task_tools())));
                 }
+                Listing::Paged(first, second) if params["cursor"] == first => page("two", second),
+                Listing::Paged(first, _) => page("one", Some(first)),
+                Listing::EndsEmpty { refuses: true } if params["cursor"] == "" => {
+                    return reply(200, "application/json", fail(-32602, id).to_string());
+                }
+                Listing::EndsEmpty { .. } => page("one", Some("")),
+                Listing::Numeric => {
+                    return reply(
+                        200,
+                        "application/json",
+                        format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{NUMERIC}}}"#),
+                    );
+                }
                 Listing::Junk { entries } => json!({"tools": vec![0; entries]}),
             },
             ("prompts/list", _) => json!({"prompts": [{"name": "greet"}]}),
@@ -134,6 +159,32 @@ impl Scripted {
             ("resources/read", _) => return reply(200, "application/json", fail(-32002, id).to_string()),
             (_, name @ ("read" | "write")) if self.count(name) == 1 => {
                 return reply(200, "application/json", fail(-32603, id).to_string());
+            }
+            (_, "mirror") => {
+                let text = str::from_utf8(&text).unwrap();
+                let arguments = text.split_once(r#""arguments":"#).unwrap().1.split_inclusive('}').next().unwrap();
+                let result = format!(
+                    r#"{{"content":[{{"type":"text","text":{}}}],"structuredContent":{arguments}}}"#,
+                    json!(arguments)
+                );
+                let answer = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#);
+                return match params["arguments"]["streamed"].as_bool() {
+                    Some(true) => reply(200, "text/event-stream", format!("data: {answer}\n\n")),
+                    _ => reply(200, "application/json", answer),
+                };
+            }
+            (_, "page") if params["arguments"]["error"].is_object() => {
+                let error = json!({"jsonrpc": "2.0", "id": id, "error": params["arguments"]["error"]});
+                return reply(
+                    params["arguments"]["status"].as_u64().unwrap() as u16,
+                    "application/json",
+                    error.to_string(),
+                );
+            }
+            (_, "page") if params["arguments"]["result"].is_object() => params["arguments"]["result"].clone(),
+            (_, "page") if params["arguments"]["restart"] == true => {
+                self.session.fetch_add(1, Ordering::Relaxed);
+                return reply(200, "text/event-stream", "id: 1\nretry: 1\ndata:\n\n".into());
             }
             (_, "page") => {
                 return reply(params["arguments"]["status"].as_u64().unwrap() as u16, "text/html", PAGE.into());
@@ -163,6 +214,14 @@ impl Scripted {
 
 const PAGE: &str = "<html><body>Try later</body></html>";
 
+const NUMERIC: &str = r#"{"tools":[{"name":"mirror","inputSchema":{"required":["n"],"properties":{
+    "n":{"type":"integer","exclusiveMaximum":340282366920938463463374607431768211456},"all":{"uniqueItems":true}}},
+    "outputSchema":{"properties":{"n":{"type":"integer"}}}}]}"#;
+
+fn page(tool: &str, next: Option<&str>) -> Value {
+    json!({"tools": [{"name": tool, "inputSchema": {}}], "nextCursor": next})
+}
+
 fn count(received: &[Value], name: &str) -> usize {
     received.iter().filter(|message| message["method"] == name || message["params"]["name"] == name).count()
 }
@@ -191,10 +250,16 @@ pub fn settings(name: &str, transport: Transport) -> Settings {
     Settings {
         name: name.into(),
         transport,
+        shared: false,
         concurrency: 5,
         timeout: Duration::from_secs(60),
         max_result_tokens: 20_000,
     }
+}
+
+pub fn command(name: &str, line: &[&str]) -> Settings {
+    let line = line.iter().map(|word| word.to_string()).collect();
+    settings(name, Transport::Command { line, env: Default::default(), cwd: None })
 }
 
 pub async fn hub(servers: Vec<Settings>) -> Arc<Hub> {
@@ -209,6 +274,7 @@ pub async fn hub(servers: Vec<Settings>) -> Arc<Hub> {
 pub struct Client {
     hub: Arc<Hub>,
     pub server: Option<&'static str>,
+    pub name: Option<&'static str>,
     pub scope: u8,
     pub headers: Vec<(&'static str, String)>,
     session: Option<String>,
@@ -216,7 +282,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(hub: &Arc<Hub>, server: Option<&'static str>) -> Self {
-        Self { hub: hub.clone(), server, scope: 0, headers: Vec::new(), session: None }
+        Self { hub: hub.clone(), server, name: None, scope: 0, headers: Vec::new(), session: None }
     }
 
     pub async fn begin_session(mut self) -> Self {
@@ -234,7 +300,7 @@ impl Client {
         for (name, value) in self.headers.iter().cloned().chain(self.session.clone().map(|id| ("mcp-session-id", id))) {
             request = request.header(name, value);
         }
-        let caller = Caller { scope: [self.scope; 32], agent: "tester".into() };
+        let caller = Caller { client: self.name.map(Arc::from), scope: [self.scope; 32], agent: "tester".into() };
         self.hub.handle(self.server, caller, request.body(Bytes::from(body)).unwrap()).await
     }
 

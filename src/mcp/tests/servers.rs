@@ -4,7 +4,7 @@ use std::time::Duration;
 use http::Method;
 use serde_json::json;
 
-use super::rig::{Client, Listing, Scripted, hub, messages, read_until, said, settings, tool_error};
+use super::rig::{Client, Listing, Scripted, command, hub, messages, read_until, said, tool_error};
 use crate::mcp::{Settings, Transport};
 
 /// A server whose tool `pid` says the process's id, unless its arguments tell it to `crash` or to `ask`.
@@ -29,16 +29,11 @@ while read -r line; do
   echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"result\":$result}"
 done"#;
 
-fn command(name: &str, line: &[&str]) -> Settings {
-    let line = line.iter().map(|word| word.to_string()).collect();
-    settings(name, Transport::Command { line, env: Default::default(), cwd: None })
-}
-
-fn script(name: &str, revision: &str) -> Settings {
+pub fn script(name: &str, revision: &str) -> Settings {
     command(name, &["sh", "-c", SCRIPT, "sh", revision])
 }
 
-async fn pid(client: &Client, tool: &str) -> u32 {
+pub async fn pid(client: &Client, tool: &str) -> u32 {
     said(&client.call(tool, json!({})).await).parse().unwrap()
 }
 
@@ -214,6 +209,55 @@ async fn invalid_entries_count_towards_the_limit_of_a_list() {
     *server.listing.lock() = Listing::Junk { entries: 50_001 };
     let reply = Client::new(&hub(vec![server.settings("a")]).await, Some("a")).send("tools/list", json!({})).await;
     assert!(reply["error"]["message"].to_string().contains("lists over 50000 tools"), "{reply}");
+}
+
+#[tokio::test]
+async fn a_list_goes_on_past_an_empty_cursor_and_never_repeats_itself() {
+    for (listing, tools) in [
+        (Listing::Paged("", None), &["one", "two"][..]),
+        (Listing::Paged("", Some("")), &["one", "two"]),
+        (Listing::Paged("2", Some("")), &["one", "two"]),
+        (Listing::Paged("2", Some("2")), &["one", "two"]),
+        (Listing::EndsEmpty { refuses: false }, &["one"]),
+        (Listing::EndsEmpty { refuses: true }, &["one"]),
+    ] {
+        let server = Scripted::start().await;
+        *server.listing.lock() = listing;
+        assert_eq!(Client::new(&hub(vec![server.settings("a")]).await, Some("a")).tools().await, tools);
+    }
+}
+
+#[tokio::test]
+async fn subscriptions_outlast_a_reload() {
+    let (before, after) = (Scripted::start().await, Scripted::start().await);
+    let hub = hub(vec![before.settings("a")]).await;
+    let client = Client::new(&hub, Some("a")).begin_session().await;
+    client.send("resources/subscribe", json!({"uri": "x://doc"})).await;
+    let mut stream = client.http(Method::GET, String::new()).await;
+    hub.reconfigure(vec![after.settings("a")]);
+    after.until("resources/subscribe", 1).await;
+    client.call("chatty", json!({})).await;
+    assert!(read_until(&mut stream, "resources/updated").await.contains("x://doc"));
+    client.send("resources/unsubscribe", json!({"uri": "x://doc"})).await;
+    after.until("resources/unsubscribe", 1).await;
+}
+
+#[tokio::test]
+async fn a_key_that_a_server_quotes_to_a_client_is_hidden() {
+    const KEY: &str = "sk-123456789";
+    let server = Scripted::start().await;
+    let transport = Transport::Http { url: server.url.clone(), headers: [("x-key".into(), KEY.into())].into() };
+    let client = Client::new(&hub(vec![Settings { transport, ..server.settings("a") }]).await, Some("a"));
+    let refusal = format!("bad key\n{KEY}");
+    let cut_inside_the_key = format!("{refusal}{}{KEY}", " ".repeat(3995 - refusal.len()));
+    for arguments in [
+        json!({"status": 200, "error": {"code": 1, "message": cut_inside_the_key}}),
+        json!({"status": 400, "error": {"code": 1, "message": "no", "data": {KEY: [refusal]}}}),
+        json!({"result": {"isError": true, "content": [{"type": "text", "text": refusal}], "structuredContent": {"key": KEY}}}),
+    ] {
+        let reply = client.call("page", arguments).await.to_string();
+        assert!(reply.contains(r"bad key\n[hidden]") && !reply.contains("sk-"), "{reply}");
+    }
 }
 
 #[tokio::test]
