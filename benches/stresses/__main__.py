@@ -9,11 +9,12 @@ import uvloop
 
 from harness import install, report
 from harness.process import MIB
-from stresses import descriptors, growth, manual, neighbours, peak, refusals
+from stresses import descriptors, differential, growth, manual, neighbours, peak, refusals
 from stresses.trial import Trial
 
 PARTS = {
-    module.__name__.rpartition(".")[2]: module for module in (peak, manual, growth, refusals, descriptors, neighbours)
+    module.__name__.rpartition(".")[2]: module
+    for module in (peak, manual, growth, refusals, descriptors, neighbours, differential)
 }
 
 
@@ -30,6 +31,9 @@ def arguments() -> argparse.Namespace:
     parser.add_argument(
         "--memory-cap", type=int, default=512, metavar="MIB", help="kill a gateway that holds more; default: 512"
     )
+    parser.add_argument(
+        "--seed", type=int, action="append", default=[], help="play only this differential schedule; may be repeated"
+    )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
@@ -45,7 +49,7 @@ async def run(trial: Trial, parts: list[str]) -> None:
     for trial.part in parts:
         report.progress(trial.part)
         try:
-            async with asyncio.timeout(trial.peak_seconds + 240):
+            async with asyncio.timeout(1800 if PARTS[trial.part] is differential else trial.peak_seconds + 240):
                 await PARTS[trial.part].run(trial)
         except (OSError, LookupError) as error:
             traceback.print_exc()
@@ -56,7 +60,9 @@ def main() -> int:
     options = arguments()
     install.build_outrigger(release=not options.short)
     print(f"{report.machine()}.\n")
-    trial = Trial(options.short, options.seconds or (5 if options.short else 300), options.memory_cap * MIB)
+    trial = Trial(
+        options.short, options.seconds or (5 if options.short else 300), options.memory_cap * MIB, options.seed
+    )
     uvloop.run(run(trial, options.parts or list(PARTS)))
     print(f"{trial.checked - len(trial.broken)} of {trial.checked} checks held.")
     for failure in trial.broken:

@@ -24,6 +24,7 @@ class Trial:
     short: bool
     peak_seconds: int
     most_memory: int
+    seeds: list[int]
     part: str = ""
     checked: int = 0
     broken: list[str] = field(default_factory=list)
