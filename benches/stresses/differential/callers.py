@@ -134,8 +134,8 @@ class Tenant:
     async def _create(self, call: Call) -> Any:
         conversation: Any = [wire.user(answers.question(call))]
         fields: wire.Json = {"model": answers.model(call), "stream": call.is_streamed}
-        if call.timeout:
-            fields["timeout"] = call.timeout
+        # No trouble is in connecting, so only a busy machine could run that timeout out.
+        fields["timeout"] = httpx2.Timeout(call.timeout or openai.DEFAULT_TIMEOUT.read, connect=call.patience)
         if call.has_key:
             fields["extra_headers"] = {"Idempotency-Key": f"key-{call.number}"}
         if answers.has_tools(call):

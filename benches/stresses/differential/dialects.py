@@ -102,7 +102,7 @@ def response(model: str, answer: Answer) -> Json:
 
 def response_events(model: str, answer: Answer) -> Iterator[Json]:
     whole = response(model, answer)
-    opening = {**whole, "status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
+    opening: Json = {**whole, "status": "in_progress", "incomplete_details": None, "output": [], "usage": None}
     yield {"type": "response.created", "response": opening}
     for index, item in enumerate(whole["output"]):
         place: Json = {"item_id": item["id"], "output_index": index}

@@ -105,7 +105,7 @@ def outage(schedule: Schedule) -> None:
 def crowd(schedule: Schedule) -> None:
     """More first attempts fail at once than a retry budget covers."""
     fault = schedule.random.choice(FAILURES)
-    for call in schedule.add(160 if schedule.troubles[0] is crowd else 20, 0, 0.5):
+    for call in schedule.add(160 if schedule.troubles[0] is crowd else 15, 0, 3):
         call.faults = (fault,)
 
 
