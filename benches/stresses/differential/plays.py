@@ -15,6 +15,7 @@ from stresses.differential.calls import Api, Call, Content
 from stresses.differential.provider import Provider
 from stresses.differential.schedule import Schedule
 
+SDK_ATTEMPTS = 3
 # The gateway's four attempts stand against the SDK's three. Multiplied, they would be twelve.
 MOST_AMPLIFICATION = 1.5
 SPARE_ATTEMPTS = 10
@@ -86,7 +87,9 @@ def compare(schedule: Schedule, direct: Play, gateway: Play) -> Iterator[Finding
             yield Finding(Kind.CHANGED, f"{call} -> {outcome} ({attempts})")
         elif direct.answered(call) and not call.is_chancy:
             yield Finding(Kind.LOST, f"{call} -> {outcome.reason} ({attempts})")
-    most = direct.attempts_in_downtime * MOST_AMPLIFICATION + SPARE_ATTEMPTS
+    # A busy machine can push direct attempts past the outage's end, which must not lower the bound.
+    due = SDK_ATTEMPTS * sum(call.is_chancy for call in schedule.calls)
+    most = max(direct.attempts_in_downtime, due) * MOST_AMPLIFICATION + SPARE_ATTEMPTS
     if schedule.downtime and schedule.downtime.is_outage and gateway.attempts_in_downtime > most:
         detail = f"{gateway.attempts_in_downtime} upstream calls, against {direct.attempts_in_downtime} direct"
         yield Finding(Kind.AMPLIFIED, detail)
