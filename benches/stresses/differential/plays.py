@@ -15,6 +15,7 @@ from stresses.differential.calls import Api, Call, Content
 from stresses.differential.provider import Provider
 from stresses.differential.schedule import Schedule
 
+FIRST_STREAMS = 3
 SDK_ATTEMPTS = 3
 # The gateway's four attempts stand against the SDK's three. Multiplied, they would be twelve.
 MOST_AMPLIFICATION = 1.5
@@ -48,10 +49,11 @@ class Finding:
 
 
 def first_calls(schedule: Schedule) -> list[Call]:
-    """A sound stream from each tenant, which shows that the model sends a finish reason."""
+    """Sound streams from each tenant, which show that the model sends a finish reason as a rule."""
     number = len(schedule.calls)
     sound = Call(number, "first", 0, 0, Api.CHAT, is_streamed=True, content=Content.TEXT, has_key=False)
-    return [replace(sound, number=number + tenant, tenant=tenant) for tenant in range(schedule.tenants)]
+    tenants = list(range(schedule.tenants)) * FIRST_STREAMS
+    return [replace(sound, number=number + offset, tenant=tenant) for offset, tenant in enumerate(tenants)]
 
 
 async def play(schedule: Schedule, mock: Mock, port: int) -> Play:
