@@ -78,6 +78,11 @@ pub struct Spend {
 /// What one ledger has reserved for calls under way, by account.
 pub type Holds = HashMap<String, u64>;
 
+/// Under this name, a ledger's holds say when its oldest call that waits for `account` arrived, in milliseconds.
+pub fn waiting_mark(account: &str) -> String {
+    format!("waiting:{account}")
+}
+
 /// One batch from one ledger. A store applies each `sequence` of a `writer` once, so a batch whose fate is unknown
 /// can be sent again.
 pub struct Posting {
@@ -102,4 +107,6 @@ pub struct Standing {
     /// In each of the watched periods.
     pub spent: [u64; 2],
     pub held_by_others: u64,
+    /// The earliest [`waiting_mark`] of any other ledger.
+    pub others_wait_since: Option<u64>,
 }

@@ -1,4 +1,4 @@
-//! Recent replies, kept in memory in front of SQLite or Redis. Eviction loses nothing: the store has them all.
+//! Recent replies, kept in memory in front of SQLite or Redis. A store that failed or forgot is refilled from it.
 
 use std::time::Duration;
 
@@ -37,6 +37,10 @@ impl Cache {
 
     pub fn insert(&self, key: Digest, cached: Cached) {
         self.0.insert(key, cached);
+    }
+
+    pub fn keys(&self) -> Vec<Digest> {
+        self.0.iter().map(|(key, _)| *key).collect()
     }
 
     /// Frees what has expired; otherwise that happens only as the cache is used.

@@ -16,11 +16,12 @@ use super::redis::Redis;
 use super::sqlite::Sqlite;
 use super::{
     Clock, Digest, Lease, Location, Pace, Paced, Posting, Settings, Standing, StoreError, StoredReply, UsageRow, Watch,
-    lease,
+    lease, recovery,
 };
 
 const FIRST_POLL: Duration = Duration::from_millis(5);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
+const SYNC_EVERY: Duration = Duration::from_secs(5);
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 
 /// Larger replies are copied and hashed off the I/O threads.
@@ -43,6 +44,8 @@ pub(super) struct Inner {
     pub cache: Option<Cache>,
     /// The leases to renew, by token.
     pub leases: Mutex<HashMap<[u8; 16], Ticket>>,
+    /// Those of them whose replies are in the cache alone.
+    pub unstored: Mutex<HashMap<[u8; 16], Ticket>>,
     pub ttl_millis: i64,
     pub limit: u64,
     pub limit_setting: &'static str,
@@ -61,6 +64,8 @@ impl Store {
         let inner = Arc::new(inner);
         inner.runtime.spawn(lease::keep_renewing(Arc::downgrade(&inner)));
         inner.runtime.spawn(keep_tidy(Arc::downgrade(&inner)));
+        inner.runtime.spawn(keep_synced(Arc::downgrade(&inner)));
+        inner.runtime.spawn(recovery::keep_restoring(Arc::downgrade(&inner)));
         Self(inner)
     }
 
@@ -151,9 +156,10 @@ impl Store {
         self.0.books.usage(hours).await
     }
 
-    /// Takes what has been written through to the disk.
+    /// Takes what has been written, and any reply that waits for the store, through to the disk.
     pub async fn sync(&self) -> Result<(), StoreError> {
-        self.0.books.sync().await
+        let committed = recovery::commit_unstored(&self.0).await;
+        self.0.books.sync().await.and(committed)
     }
 
     pub fn clock(&self) -> &Clock {
@@ -194,6 +200,7 @@ impl Inner {
             redis: None,
             cache: Some(Cache::new(settings.max_memory, millis(settings.ttl))),
             leases: Mutex::default(),
+            unstored: Mutex::default(),
             ttl_millis: millis(settings.ttl),
             limit: settings.max_size,
             limit_setting: "store.max_size",
@@ -221,16 +228,23 @@ pub(super) async fn off_thread_if_large<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|_| StoreError::Stopped)
 }
 
+/// This bounds what a power cut can take, so no purge may hold it up.
+async fn keep_synced(store: Weak<Inner>) {
+    loop {
+        tokio::time::sleep(SYNC_EVERY).await;
+        let Some(inner) = store.upgrade() else { return };
+        if let Err(error) = inner.books.sync().await {
+            tracing::warn!(%error, "the store was not synced to the disk");
+        }
+    }
+}
+
 async fn keep_tidy(store: Weak<Inner>) {
     loop {
         tokio::time::sleep(TIDY_EVERY).await;
         let Some(inner) = store.upgrade() else { return };
         if let Some(cache) = &inner.cache {
             cache.tidy();
-        }
-        // This bounds what a power cut can take.
-        if let Err(error) = inner.books.sync().await {
-            tracing::debug!(%error, "the store was not synced");
         }
         loop {
             match inner.replies.purge().await {

@@ -12,6 +12,9 @@ use super::{StoreError, StoredReply};
 /// A quarter of a lease, so that it survives three missed renewals.
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
+/// After a failed renewal, so that leases are back as soon as the store is.
+const RETRY_EVERY: Duration = Duration::from_millis(250);
+
 /// Half of what Redis accepts as one value.
 const MAX_REPLY_BYTES: u64 = 256 << 20;
 
@@ -21,11 +24,13 @@ pub struct Lease {
     ticket: Ticket,
     /// Whether the store may still show this lease.
     is_open: bool,
+    /// The background commit ends it.
+    is_handed_over: bool,
 }
 
 impl Lease {
     pub(super) fn new(store: Arc<Inner>, ticket: Ticket) -> Self {
-        Self { store, ticket, is_open: true }
+        Self { store, ticket, is_open: true, is_handed_over: false }
     }
 
     pub(super) fn granted(self) -> Self {
@@ -37,8 +42,8 @@ impl Lease {
         self.is_open = false;
     }
 
-    /// Once this succeeds, the reply survives the process. If the store fails, this process still replays the reply
-    /// for as long as its cache holds it.
+    /// Once this succeeds, the reply survives the process. If the store fails, this process replays the reply, keeps
+    /// the key and commits again in the background, for as long as its cache holds the reply.
     pub async fn commit(mut self, reply: StoredReply) -> Result<(), StoreError> {
         let size = reply.body.len();
         if size as u64 > MAX_REPLY_BYTES {
@@ -46,11 +51,15 @@ impl Lease {
         }
         let record = off_thread_if_large(size, move || Record::encode(&reply)).await?;
         let outcome = self.store.replies.commit(self.ticket, record.clone(), self.store.ttl_millis).await;
-        self.is_open = outcome.is_err();
+        self.is_open = false;
         if let Ok(false) = outcome {
             return Err(StoreError::Superseded);
         }
         self.store.remember(self.ticket, record, self.store.ttl_millis);
+        if outcome.is_err() {
+            self.is_handed_over = true;
+            self.store.unstored.lock().insert(self.ticket.token, self.ticket);
+        }
         outcome.map(drop)
     }
 
@@ -64,6 +73,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if self.is_handed_over {
+            return;
+        }
         self.store.leases.lock().remove(&self.ticket.token);
         if self.is_open {
             let (store, ticket) = (self.store.clone(), self.ticket);
@@ -88,15 +100,20 @@ pub fn new_token() -> [u8; 16] {
 }
 
 pub(super) async fn keep_renewing(store: Weak<Inner>) {
+    let mut is_failing = false;
     loop {
-        tokio::time::sleep(RENEW_EVERY).await;
+        tokio::time::sleep(if is_failing { RETRY_EVERY } else { RENEW_EVERY }).await;
+        let was_failing = std::mem::take(&mut is_failing);
         let Some(store) = store.upgrade() else { return };
         let tickets: Arc<[Ticket]> = store.leases.lock().values().copied().collect();
         if tickets.is_empty() {
             continue;
         }
         if let Err(error) = store.replies.renew(tickets.clone()).await {
-            tracing::warn!(%error, "leases on idempotency keys were not renewed");
+            if !was_failing {
+                tracing::warn!(%error, "leases on idempotency keys were not renewed");
+            }
+            is_failing = true;
             continue;
         }
         // The renewal may have brought back a lease that ended while it was on its way.

@@ -12,6 +12,7 @@ mod lease;
 mod memory;
 mod owners;
 mod record;
+mod recovery;
 mod redis;
 mod settings;
 mod sqlite;
@@ -21,7 +22,7 @@ pub mod testing;
 mod tests;
 
 pub use self::redis::{Pace, Paced};
-pub use books::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch};
+pub use books::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch, waiting_mark};
 pub use clock::Clock;
 pub use error::StoreError;
 pub use handle::{Claim, Store};

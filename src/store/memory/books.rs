@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Memory, done};
 use crate::store::backend::{Answer, BOOKKEEPING_MILLIS, Books, LEASE_MILLIS};
-use crate::store::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch};
+use crate::store::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch, waiting_mark};
 
 /// Past this many rows, the oldest hours leave the ledger.
 const MAX_USAGE_ROWS: usize = 200_000;
@@ -79,7 +79,9 @@ impl Ledger {
     fn standing(&self, watch: &Watch, account: &str, now: i64) -> Standing {
         let spent_in = |period| self.periods.get(period)?.spent.get(account).copied();
         let others = self.writers.iter().filter(|(name, writer)| **name != watch.writer && writer.holds_expire > now);
+        let mark = waiting_mark(account);
         Standing {
+            others_wait_since: others.clone().filter_map(|(_, writer)| writer.holds.get(&mark).copied()).min(),
             spent: watch.periods.each_ref().map(|period| spent_in(period).unwrap_or(0)),
             held_by_others: others
                 .filter_map(|(_, writer)| writer.holds.get(account).copied())

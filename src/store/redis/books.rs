@@ -9,21 +9,21 @@ use redis::ScriptInvocation;
 
 use super::{Redis, name};
 use crate::store::backend::{Answer, BOOKKEEPING_MILLIS, Books, LEASE_MILLIS, signed};
-use crate::store::{Counts, Holds, Names, Posting, Standing, StoreError, UsageRow, Watch};
+use crate::store::{Counts, Holds, Names, Posting, Standing, StoreError, UsageRow, Watch, waiting_mark};
 
 impl Books for Redis {
     fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Answer<'_, Vec<Standing>> {
         Box::pin(async move {
-            let script = exchange_script(posting.as_deref(), &watch);
+            let script = exchange_script(posting.as_deref(), &watch, &self.totals.lock());
             let (spent, others): (Vec<[u64; 2]>, Vec<String>) = self.control.run(&script).await?;
+            self.totals.lock().update(posting.as_deref(), &watch, &spent);
             let others: Result<Vec<Holds>, _> = others.iter().map(|holds| serde_json::from_str(holds)).collect();
             let others = others.map_err(|_| self.damaged("a reservation cannot be read"))?;
+            let of_others = |account: String| others.iter().filter_map(move |holds| holds.get(&account).copied());
             let standings = watch.accounts.iter().zip(spent).map(|(account, spent)| Standing {
                 spent,
-                held_by_others: others
-                    .iter()
-                    .filter_map(|holds| holds.get(account).copied())
-                    .fold(0, u64::saturating_add),
+                held_by_others: of_others(account.clone()).fold(0, u64::saturating_add),
+                others_wait_since: of_others(waiting_mark(account)).min(),
             });
             Ok(standings.collect())
         })
@@ -49,8 +49,26 @@ impl Redis {
     }
 }
 
+/// What each budget had spent when it was last seen, so that a server that forgets does not reset it.
+#[derive(Default)]
+pub struct Totals(HashMap<String, [(String, u64); 2]>);
+
+impl Totals {
+    fn update(&mut self, posting: Option<&Posting>, watch: &Watch, spent: &[[u64; 2]]) {
+        for spend in posting.iter().flat_map(|posting| &posting.spend) {
+            let totals = self.0.get_mut(&spend.account).into_iter().flatten();
+            for (_, total) in totals.filter(|(period, _)| *period == spend.period) {
+                *total = total.saturating_add(spend.amount);
+            }
+        }
+        for (account, spent) in watch.accounts.iter().zip(spent) {
+            self.0.insert(account.clone(), [0, 1].map(|at| (watch.periods[at].clone(), spent[at])));
+        }
+    }
+}
+
 /// The arguments are laid out in `scripts/exchange.lua`.
-fn exchange_script(posting: Option<&Posting>, watch: &Watch) -> ScriptInvocation<'static> {
+fn exchange_script(posting: Option<&Posting>, watch: &Watch, totals: &Totals) -> ScriptInvocation<'static> {
     let spend_name = |period: &str| name(format_args!("spend:{period}"));
     let writer = posting.map_or(&watch.writer, |posting| &posting.writer);
     let holds = posting.and_then(|posting| serde_json::to_string(posting.holds.as_ref()?).ok());
@@ -59,6 +77,14 @@ fn exchange_script(posting: Option<&Posting>, watch: &Watch) -> ScriptInvocation
     script.key(&watch.periods.each_ref().map(|period| spend_name(period)));
     script.arg(writer).arg(posting.map_or(0, |posting| posting.sequence)).arg(holds.unwrap_or_default());
     script.arg(LEASE_MILLIS).arg(BOOKKEEPING_MILLIS).arg(&watch.writer).arg(watch.accounts.len()).arg(&watch.accounts);
+    let charged = posting.iter().flat_map(|posting| &posting.spend).map(|spend| &spend.account);
+    let known: HashMap<_, _> =
+        watch.accounts.iter().chain(charged).filter_map(|name| totals.0.get_key_value(name)).collect();
+    for (account, totals) in known {
+        for (period, total) in totals {
+            script.arg("floor").arg(spend_name(period)).arg(account).arg(signed(*total));
+        }
+    }
     let Some(posting) = posting else { return script };
     let hours: BTreeSet<i64> = posting.rows.iter().map(|row| row.hour).collect();
     for hour in hours {

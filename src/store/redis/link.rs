@@ -2,8 +2,12 @@
 //!
 //! The link starts as `Connecting`, and calls wait for the outcome. While it is `Down` they fail at once, and the task
 //! tries again twice a second. A call or a heartbeat that finds the connection broken makes it `Connecting` again.
+//!
+//! A server that has had no heartbeat from any replica for a while was down, frozen or cut off, and may have lost
+//! leases. The first heartbeat after that begins a recovery, in which it grants no new ones.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
@@ -21,6 +25,12 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 
+/// Shorter than any outage in which a live lease can lapse.
+const GAP_MILLIS: u64 = 4_000;
+
+/// Long enough for every replica to connect again and renew its leases.
+const RECOVERY_MILLIS: u64 = 4_000;
+
 enum State {
     Connecting,
     Up(Arc<MultiplexedConnection>),
@@ -35,12 +45,22 @@ pub struct Link {
 struct Line {
     client: Client,
     state: watch::Sender<State>,
+    /// Past the first attempt to connect. To a replica that has just started, a gap only means that none ran before.
+    was_running: AtomicBool,
+    is_recovering: AtomicBool,
+    saw_gap: AtomicBool,
 }
 
 impl Link {
     /// Only one of a store's links `logs` outages.
     pub fn start(client: Client, logs: bool) -> Self {
-        let line = Arc::new(Line { client, state: watch::Sender::new(State::Connecting) });
+        let line = Arc::new(Line {
+            client,
+            state: watch::Sender::new(State::Connecting),
+            was_running: false.into(),
+            is_recovering: false.into(),
+            saw_gap: false.into(),
+        });
         Self { line: line.clone(), task: tokio::spawn(line.keep_up(logs)).abort_handle() }
     }
 
@@ -75,6 +95,10 @@ impl Link {
         outcome.inspect_err(|error| tracing::debug!(error = %self.line.explain(error), "a limit was not shared")).ok()
     }
 
+    pub fn take_gap(&self) -> bool {
+        self.line.saw_gap.swap(false, Ordering::Relaxed)
+    }
+
     pub fn place(&self) -> String {
         self.line.place()
     }
@@ -91,7 +115,9 @@ impl Line {
         let mut is_down = false;
         let mut is_first = true;
         loop {
-            match self.connect(logs && is_first).await {
+            let connected = self.connect(logs && is_first).await;
+            self.was_running.store(true, Ordering::Relaxed);
+            match connected {
                 Ok(connection) => {
                     if logs && is_down {
                         tracing::info!("{} is available again", self.place());
@@ -117,7 +143,9 @@ impl Line {
         let connecting = timeout(CONNECT_TIMEOUT, self.client.get_multiplexed_async_connection_with_config(&config));
         let connection = connecting.await.unwrap_or_else(|_| Err(timed_out())).map_err(|error| self.explain(&error))?;
         let connection = Arc::new(connection);
-        self.check_format(&connection).await?;
+        // A second restart may fall within the recovery from the first.
+        self.is_recovering.store(false, Ordering::Relaxed);
+        self.heartbeat(&connection).await?;
         if checks_eviction && let Ok(true) = self.attempt(&connection, &script!("evicts"), CONNECT_TIMEOUT).await {
             tracing::warn!(
                 "{} evicts keys when it is full, which would lose replies and reset budgets; \
@@ -132,19 +160,25 @@ impl Line {
     async fn watch_over(&self, connection: &Arc<MultiplexedConnection>) {
         let mut state = self.state.subscribe();
         while timeout(HEARTBEAT_EVERY, state.wait_for(|state| !matches!(state, State::Up(_)))).await.is_err() {
-            if self.check_format(connection).await.is_err() {
+            if self.heartbeat(connection).await.is_err() {
                 return self.give_up_on(connection);
             }
         }
     }
 
-    async fn check_format(&self, connection: &Arc<MultiplexedConnection>) -> Result<(), StoreError> {
-        let mut script = script!("format");
-        script.key(name("format")).arg(FORMAT_VERSION);
-        match self.attempt(connection, &script, CONNECT_TIMEOUT).await.map_err(|error| self.explain(&error))? {
-            ..=FORMAT_VERSION => Ok(()),
-            found => Err(StoreError::NewerFormat { place: self.place(), found }),
+    async fn heartbeat(&self, connection: &Arc<MultiplexedConnection>) -> Result<(), StoreError> {
+        let mut script = script!("heartbeat");
+        script.key(&["format", "alive", "recovering"].map(name));
+        script.arg(FORMAT_VERSION).arg(self.was_running.load(Ordering::Relaxed)).arg(GAP_MILLIS).arg(RECOVERY_MILLIS);
+        let (found, is_recovering): (i64, bool) =
+            self.attempt(connection, &script, CONNECT_TIMEOUT).await.map_err(|error| self.explain(&error))?;
+        if found > FORMAT_VERSION {
+            return Err(StoreError::NewerFormat { place: self.place(), found });
         }
+        if !self.is_recovering.swap(is_recovering, Ordering::Relaxed) && is_recovering {
+            self.saw_gap.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 
     async fn attempt<T: FromRedisValue>(

@@ -20,9 +20,11 @@ mod replies;
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redis::io::tcp::TcpSettings;
 use redis::{Client, IntoConnectionInfo};
 
+use self::books::Totals;
 use self::link::Link;
 pub use self::pace::{Pace, Paced};
 use super::StoreError;
@@ -34,15 +36,25 @@ pub struct Redis {
     /// A connection of its own, so that a large reply never delays pacing or a renewal.
     bulk: Link,
     control: Link,
+    totals: Mutex<Totals>,
 }
 
 impl Redis {
     pub async fn open(client: Client) -> Result<Self, StoreError> {
-        let redis = Self { bulk: Link::start(client.clone(), false), control: Link::start(client, true) };
+        let redis = Self {
+            bulk: Link::start(client.clone(), false),
+            control: Link::start(client, true),
+            totals: Mutex::default(),
+        };
         match tokio::time::timeout(START_WAIT, redis.control.connection()).await {
             Ok(Err(error @ StoreError::NewerFormat { .. })) => Err(error),
             _ => Ok(redis),
         }
+    }
+
+    /// Whether, since this was last asked, the server came back from a gap in which it may have lost data.
+    pub fn take_gap(&self) -> bool {
+        self.bulk.take_gap()
     }
 }
 

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use super::{Redis, hex, name};
+use crate::store::StoreError;
 use crate::store::backend::{Answer, Found, LEASE_MILLIS, Replies, Ticket};
 use crate::store::record::Record;
 
@@ -24,11 +25,18 @@ fn names(ticket: &Ticket) -> [String; 4] {
     [expiry, weight, name(format_args!("reply:{}", hex(&ticket.key))), lease_name(ticket)]
 }
 
+impl Redis {
+    pub async fn has_reply(&self, ticket: &Ticket) -> Result<bool, StoreError> {
+        let [_, _, reply, _] = names(ticket);
+        self.bulk.run(script!("exists").key(reply)).await
+    }
+}
+
 impl Replies for Redis {
     fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found> {
         Box::pin(async move {
             let mut script = script!("claim");
-            script.key(&names(&ticket)).arg(lease_value(&ticket)).arg(LEASE_MILLIS).arg(limit);
+            script.key(&names(&ticket)).key(name("recovering")).arg(lease_value(&ticket)).arg(LEASE_MILLIS).arg(limit);
             let (found, record, millis_left): (String, Vec<u8>, i64) = self.bulk.run(&script).await?;
             Ok(match found.as_str() {
                 "won" => Found::Won,

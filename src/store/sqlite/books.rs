@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, params
 
 use super::Sqlite;
 use crate::store::backend::{Answer, BOOKKEEPING_MILLIS, Books, LEASE_MILLIS, signed};
-use crate::store::{Counts, Names, Posting, Standing, UsageRow, Watch};
+use crate::store::{Counts, Names, Posting, Standing, UsageRow, Watch, waiting_mark};
 
 /// A page ends with the hour that holds this row.
 const PAGE_ROWS: i64 = 2_000;
@@ -43,7 +43,7 @@ impl Books for Sqlite {
     }
 
     fn sync(&self) -> Answer<'_, ()> {
-        self.reader.call(|connection, _| connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"))
+        Box::pin(self.log.sync())
     }
 }
 
@@ -91,9 +91,11 @@ fn standing(connection: &Connection, watch: &Watch, account: &str, now: i64) -> 
     }
     let mut holds = connection
         .prepare_cached("SELECT amount FROM holds WHERE account = ? AND writer != ? AND expires > ? AND expires < ?")?;
-    for amount in holds.query_map(params![account, watch.writer, now, now + 2 * LEASE_MILLIS], |row| count(row, 0))? {
-        standing.held_by_others = standing.held_by_others.saturating_add(amount?);
-    }
+    let mut of_others = |account: &str| -> Result<Vec<u64>> {
+        holds.query_map(params![account, watch.writer, now, now + 2 * LEASE_MILLIS], |row| count(row, 0))?.collect()
+    };
+    standing.held_by_others = of_others(account)?.into_iter().fold(0, u64::saturating_add);
+    standing.others_wait_since = of_others(&waiting_mark(account))?.into_iter().min();
     Ok(standing)
 }
 

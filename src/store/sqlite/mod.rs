@@ -2,18 +2,21 @@
 
 mod books;
 mod file;
+mod log;
 mod replies;
 mod worker;
 
 use std::path::Path;
 
+use self::log::Log;
 use self::worker::{Role, Worker};
 use super::{Clock, StoreError};
 
 pub struct Sqlite {
     writer: Worker,
-    /// Takes the slow work that need not hold up a keyed call: reports, and syncing to the disk.
+    /// Reads reports, which need not hold up a keyed call.
     reader: Worker,
+    log: Log,
 }
 
 impl Sqlite {
@@ -22,8 +25,8 @@ impl Sqlite {
         let open = move || {
             let path = file::prepare(&directory)?;
             let writer = Worker::start(file::connect(&path)?, Role::Writer, &path, clock.clone())?;
-            let reader = Worker::start(file::connect(&path)?, Role::Reader, &path, clock)?;
-            Ok(Self { writer, reader })
+            let reader = Worker::start(file::connect(&path)?, Role::Reader, &path, clock.clone())?;
+            Ok(Self { writer, reader, log: Log::open(&path, clock)? })
         };
         tokio::task::spawn_blocking(open).await.map_err(|_| StoreError::Stopped)?
     }

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::redis_server::RedisServer;
 use super::{OTHER_REQUEST, REQUEST, key, refusal, replayed, win};
-use crate::cost::{Budget, Ledger, Money, Rules};
+use crate::cost::{Budget, Ledger, Money, Rules, Spender};
 use crate::store::backend::{Found, Ticket};
 use crate::store::handle::Inner;
 use crate::store::record::Record;
@@ -52,6 +52,7 @@ contract!(
     usage_is_read_by_range_in_whole_hours,
     counts_saturate,
     parallel_calls_in_two_processes_stop_at_the_budget,
+    the_longest_wait_in_another_process_is_seen,
 );
 
 /// One place to store things, which several processes open.
@@ -216,7 +217,7 @@ async fn a_posting_counts_once(site: Site) {
         first.exchange(posting("first", sequence, rows(), 100, held), watch("first")).await.unwrap();
     }
     let standings = second.exchange(posting("second", 1, rows(), 100, 1), watch("second")).await.unwrap();
-    assert_eq!(standings, [Standing { spent: [300, 0], held_by_others: 7 }]);
+    assert_eq!(standings, [Standing { spent: [300, 0], held_by_others: 7, others_wait_since: None }]);
     let mut expected = rows();
     expected[0].counts += counts;
     expected[0].counts += counts;
@@ -257,7 +258,20 @@ async fn parallel_calls_in_two_processes_stop_at_the_budget(site: Site) {
     let budget = Budget { daily: Money::from_usd(1.0), monthly: None };
     let rules = Rules { agents: [("loop".into(), budget)].into(), ..Rules::default() };
     let ledgers = site.two_processes().await.map(|store| Ledger::start(store, rules.clone()));
-    let calls =
-        ledgers.iter().cycle().take(100).map(|ledger| ledger.reserve("loop", None, Money::from_usd(0.1).unwrap()));
+    let calls = ledgers.iter().cycle().take(100).map(|ledger| {
+        ledger.reserve(Spender::agent("loop"), Money::from_usd(0.1).unwrap(), tokio::time::Instant::now())
+    });
     assert_eq!(join_all(calls).await.iter().flatten().count(), 10);
+}
+
+async fn the_longest_wait_in_another_process_is_seen(site: Site) {
+    let [store, _] = site.two_processes().await;
+    for (writer, since) in [("own", 1), ("second", 2), ("third", 3)] {
+        let holds = Some([(waiting_mark("agent:a"), since)].into());
+        let posting = Posting { writer: writer.into(), sequence: 1, rows: Vec::new(), spend: Vec::new(), holds };
+        store.exchange(Some(Arc::new(posting)), Arc::default()).await.unwrap();
+    }
+    let watch = Watch { writer: "own".into(), accounts: vec!["agent:a".into()], ..Watch::default() };
+    let standings = store.exchange(None, Arc::new(watch)).await.unwrap();
+    assert_eq!(standings, [Standing { others_wait_since: Some(2), ..Standing::default() }]);
 }

@@ -151,3 +151,46 @@ async fn a_flush_brings_everything_into_the_main_file() {
     fs::copy(directory.path().join("outrigger.db"), copy.path().join("outrigger.db")).unwrap();
     assert_eq!(replayed(&open(copy.path()).await.unwrap(), 0).await, reply(b"synced"));
 }
+
+#[tokio::test]
+async fn the_log_is_synced_while_another_program_reads() {
+    let directory = TempDir::new().unwrap();
+    let store = open(directory.path()).await.unwrap();
+    let reader = database(directory.path());
+    reader.execute_batch("BEGIN; SELECT count(*) FROM replies").unwrap();
+    win(&store, 0).await.commit(reply(b"to be synced")).await.unwrap();
+    for _ in 0..3 {
+        store.sync().await.unwrap();
+    }
+    // Only a failure shows that a sync was made, and this device refuses one.
+    let log = directory.path().join("outrigger.db-wal");
+    fs::remove_file(&log).unwrap();
+    std::os::unix::fs::symlink("/dev/null", &log).unwrap();
+    assert!(matches!(store.sync().await, Err(StoreError::File { .. })));
+}
+
+#[tokio::test]
+async fn a_purged_reply_leaves_no_copy_in_an_idle_log() {
+    let (directory, time) = (TempDir::new().unwrap(), SimulatedTime::at("2030-01-15T12:00Z"));
+    let store = open_at(&settings(Location::Sqlite(directory.path().into())), &time).await;
+    win(&store, 0).await.commit(reply(b"a secret")).await.unwrap();
+    time.skip(Duration::from_secs(7_200));
+    store.0.replies.purge().await.unwrap();
+    for _ in 0..2 {
+        store.sync().await.unwrap();
+    }
+    for name in ["outrigger.db", "outrigger.db-wal"] {
+        assert_eq!(memchr::memmem::find(&fs::read(directory.path().join(name)).unwrap(), b"a secret"), None, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_reply_whose_commit_failed_keeps_its_key_and_is_stored_later() {
+    let directory = TempDir::new().unwrap();
+    let (first, second) = (open(directory.path()).await.unwrap(), open(directory.path()).await.unwrap());
+    let (lease, other) = (win(&first, 0).await, database(directory.path()));
+    other.execute_batch("CREATE TRIGGER broken BEFORE INSERT ON replies BEGIN SELECT raise(ABORT, 'no'); END").unwrap();
+    assert!(lease.commit(reply(b"delivered")).await.is_err());
+    other.execute_batch("DROP TRIGGER broken").unwrap();
+    assert_eq!(replayed(&second, 0).await, reply(b"delivered"));
+}

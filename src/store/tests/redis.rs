@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use tempfile::TempDir;
+use tokio::time::Instant;
 
 use super::redis_server::RedisServer;
 use super::{REQUEST, key, refusal, replayed, this_test_again, win};
-use crate::cost::{Budget, BudgetError, By, Entry, Event, Ledger, Money, Query, Rules};
+use crate::cost::{Budget, BudgetError, By, Entry, Event, Ledger, Money, Query, Rules, Spender};
 use crate::store::testing::{reply, settings};
-use crate::store::{Location, Pace, Paced, Store, StoreError};
+use crate::store::{Claim, Location, Pace, Paced, Store, StoreError};
 use crate::usage::Usage;
 
 async fn open(location: Location) -> Store {
@@ -103,7 +104,10 @@ async fn an_outage_refuses_keys_and_budgets_and_loses_no_entry() {
         let (flushed, error, paced) = tokio::join!(ledger.flush(), refusal(&store, round), store.pace(unlimited()));
         assert!(flushed.is_err() && paced.is_none());
         assert!(error.to_string().contains(&format!("Redis at 127.0.0.1:{} is unavailable", server.port)), "{error}");
-        assert!(matches!(ledger.reserve("a", None, Money::default()).await, Err(BudgetError::Store(_))));
+        assert!(matches!(
+            ledger.reserve(Spender::agent("a"), Money::default(), Instant::now()).await,
+            Err(BudgetError::Store(_))
+        ));
 
         // A frozen server still has the posting in its socket, and applies it on waking.
         if is_frozen {
@@ -214,4 +218,54 @@ async fn tls_needs_a_trusted_certificate() {
     // The trusted roots are read once in a process, from its environment.
     let trusting = this_test_again().env("TRUSTED_REDIS", url).env("SSL_CERT_FILE", certificate).output().unwrap();
     assert!(String::from_utf8_lossy(&trusting.stdout).contains("1 passed"), "{trusting:?}");
+}
+
+const FORGETFUL: [&str; 2] = ["--appendonly", "no"];
+
+#[tokio::test]
+#[ignore = "needs redis-server; run by tests/interop/run"]
+async fn a_restart_that_forgets_everything_gives_each_key_one_answer() {
+    let mut server = RedisServer::start(&FORGETFUL);
+    let [first, second] = two_replicas(&server).await;
+    win(&first, 0).await.commit(reply(b"before")).await.unwrap();
+    let (during, after) = (win(&first, 1).await, win(&first, 2).await);
+    server.kill();
+    assert!(during.commit(reply(b"during")).await.is_err());
+    server.restart();
+
+    let answer = async |number| loop {
+        match second.claim(key(number), REQUEST).await {
+            Ok(Claim::Stored(reply)) => return Some(reply.body.clone()),
+            Ok(_) => return None,
+            Err(_) => tokio::time::sleep(Duration::from_millis(5)).await,
+        }
+    };
+    let finish = async {
+        // A new key is granted only once the recovery is over.
+        assert_eq!(answer(3).await, None);
+        after.commit(reply(b"after")).await.unwrap();
+    };
+    let (answers, ()) = tokio::join!(futures_util::future::join_all([0, 1, 2].map(answer)), finish);
+    assert_eq!(answers, ["before", "during", "after"].map(|body| Some(body.into())));
+    assert!(first.0.leases.lock().is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run by tests/interop/run"]
+async fn a_restart_that_forgets_everything_resets_no_budget() {
+    let mut server = RedisServer::start(&FORGETFUL);
+    let budget = Budget { daily: Money::from_usd(100.0), monthly: None };
+    let rules = Rules { agents: [("a".into(), budget)].into(), ..Rules::default() };
+    let ledgers = two_replicas(&server).await.map(|store| Ledger::start(store, rules.clone()));
+    let event = Event::Call { usage: Usage::default(), cost: Money::from_usd(1.0) };
+    for ledger in &ledgers {
+        ledger.budgets().await.unwrap();
+        ledger.record(Entry { agent: "a", client: None, model: "m", event });
+        ledger.flush().await.unwrap();
+    }
+    server.restart();
+    for ledger in ledgers.iter().rev() {
+        eventually(async || ledger.budgets().await.is_ok()).await;
+        assert_eq!(ledger.budgets().await.unwrap()[0].spent_usd.to_string(), "2");
+    }
 }

@@ -1,4 +1,4 @@
-local expiry, weight, reply, lease = unpack(KEYS)
+local expiry, weight, reply, lease, recovering = unpack(KEYS)
 local ours, lease_millis, limit = ARGV[1], ARGV[2], tonumber(ARGV[3])
 
 local stored = redis.call('HGET', reply, 'fingerprint')
@@ -11,6 +11,11 @@ end
 local holder = redis.call('GET', lease)
 if holder and holder ~= ours then
   return { fingerprint(holder) == fingerprint(ours) and 'held' or 'conflict', '', 0 }
+end
+
+-- The key may only look free: a replica may be about to bring back its lease, or its reply.
+if not holder and redis.call('EXISTS', recovering) == 1 then
+  return { 'held', '', 0 }
 end
 
 local function is_full()

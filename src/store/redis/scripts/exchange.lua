@@ -1,4 +1,5 @@
--- After the seven arguments named here come the watched accounts, then the posting's changes, four arguments each.
+-- After the seven arguments named here come the watched accounts, then floors and the posting's changes, four
+-- arguments each.
 local last_sequence, holds, hours, first_period, second_period = unpack(KEYS)
 local writer, sequence, held, lease_millis, keep_millis, watcher, watched = unpack(ARGV, 1, 7)
 local now = millis()
@@ -10,10 +11,21 @@ local function add(key, field, amount)
   end
 end
 
+-- A total that is less than a replica has seen was lost in a restart.
+local changes = 8 + watched
+while ARGV[changes] == 'floor' do
+  local key, account, seen = unpack(ARGV, changes + 1, changes + 3)
+  if tonumber(redis.call('HGET', key, account) or 0) < tonumber(seen) then
+    redis.call('HSET', key, account, seen)
+    redis.call('PEXPIRE', key, keep_millis)
+  end
+  changes = changes + 4
+end
+
 if tonumber(sequence) > tonumber(redis.call('GET', last_sequence) or 0) then
   -- If the server is out of memory, this first write fails and nothing has changed.
   redis.call('SET', last_sequence, sequence, 'PX', keep_millis)
-  for at = 8 + watched, #ARGV, 4 do
+  for at = changes, #ARGV, 4 do
     local kind, key, field, amount = unpack(ARGV, at, at + 3)
     if kind == 'hour' then
       redis.call('ZADD', hours, key, key)
