@@ -1,33 +1,44 @@
 //! The one task that speaks to the store for a ledger.
 //!
-//! Each round is one atomic exchange. It adds the rows recorded since the last round, replaces this process's holds
-//! with what is reserved or being asked for, and reads back what has been spent and what other processes hold. The
-//! waiting calls are then decided in order. Since a hold is written before it is granted, whichever of two processes
-//! comes second sees what the first may grant.
+//! Each round is one atomic exchange. It adds the rows recorded since the last round, replaces this process's holds,
+//! and reads back what has been spent and what other processes hold. The holds cover what is reserved, and the calls
+//! that fit by the last reading. Those are granted if they fit by the new one too, and the rest wait for a later round.
+//! Since a hold is written before it is granted, whichever of two processes comes second sees what the first may grant.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
+use super::admission::{Admission, Demand, MAX_WAITING, Verdict};
 use super::budget::{Account, Kind};
 use super::calendar::{Hour, Period};
 use super::ledger::Shared;
-use super::{BudgetError, BudgetState, Money, Reservation};
-use crate::store::{Holds, Posting, Spend, Standing, StoreError, UsageRow, Watch, new_token};
+use super::tally::Unwritten;
+use super::{BudgetError, BudgetState, Reservation, Rules};
+use crate::store::{Holds, Posting, Spend, Standing, StoreError, Watch, new_token};
 
 /// A round also renews this process's holds.
 const ROUND_EVERY: Duration = Duration::from_millis(500);
+
+/// While calls wait, since nothing tells when another process frees a reservation.
+const POLL_EVERY: Duration = Duration::from_millis(50);
 
 /// Keeps each write short, since a store serves nobody else during one.
 const ROWS_PER_POSTING: usize = 500;
 
 pub enum Request {
-    Reserve { accounts: Vec<Account>, estimate: Money, answer: oneshot::Sender<Result<Reservation, BudgetError>> },
+    Reserve(Waiter),
     Read { accounts: Vec<Account>, answer: oneshot::Sender<Result<Vec<BudgetState>, StoreError>> },
+}
+
+pub struct Waiter {
+    pub demand: Demand,
+    pub deadline: Instant,
+    pub answer: oneshot::Sender<Result<Reservation, BudgetError>>,
 }
 
 pub struct Bookkeeper {
@@ -36,73 +47,102 @@ pub struct Bookkeeper {
     sequence: i64,
     /// Sent again unchanged until the store confirms them.
     unconfirmed: VecDeque<Arc<Posting>>,
+    /// Oldest first.
+    waiters: Vec<Waiter>,
+    /// The last reading.
+    standings: HashMap<String, Standing>,
     has_posted_holds: bool,
     is_failing: bool,
 }
 
-/// What one round learnt.
-struct Balances {
-    standings: HashMap<String, Standing>,
+/// What one round wrote.
+struct Round {
+    /// Whether each waiter's estimate is among the holds.
+    is_held: Vec<bool>,
     held_here: Holds,
     today: Date,
 }
 
 impl Bookkeeper {
     pub fn new(shared: Arc<Shared>) -> Self {
-        let writer = format!("{:032x}", u128::from_be_bytes(new_token()));
-        Self { shared, writer, sequence: 0, unconfirmed: VecDeque::new(), has_posted_holds: false, is_failing: false }
+        Self {
+            shared,
+            writer: format!("{:032x}", u128::from_be_bytes(new_token())),
+            sequence: 0,
+            unconfirmed: VecDeque::new(),
+            waiters: Vec::new(),
+            standings: HashMap::new(),
+            has_posted_holds: false,
+            is_failing: false,
+        }
     }
 
     pub async fn run(mut self, mut received: mpsc::UnboundedReceiver<Request>) {
-        let mut is_open = true;
+        let (mut is_open, mut rules) = (true, self.shared.rules.load_full());
         while is_open {
             let mut requests = Vec::new();
             tokio::select! {
                 count = received.recv_many(&mut requests, usize::MAX) => is_open = count > 0,
                 () = self.shared.reserved.released.notified() => {}
-                () = tokio::time::sleep(ROUND_EVERY) => {}
+                () = tokio::time::sleep(if self.waiters.is_empty() { ROUND_EVERY } else { POLL_EVERY }) => {}
             }
-            let rules = self.shared.rules.load_full();
-            let mut outcome = self.round(&requests, rules.zone()).await;
-            self.log(outcome.as_ref().err());
+            let mut reads = Vec::new();
             for request in requests {
-                self.answer(request, outcome.as_mut().map_err(|error| error.clone()), rules.zone());
+                match request {
+                    Request::Reserve(waiter) => self.waiters.push(waiter),
+                    Request::Read { accounts, answer } => reads.push((accounts, answer)),
+                }
+            }
+            self.waiters.retain(|waiter| !waiter.answer.is_closed());
+            let earlier = std::mem::replace(&mut rules, self.shared.rules.load_full());
+            if !Arc::ptr_eq(&earlier, &rules) {
+                let accounts = self.waiters.iter_mut().flat_map(|waiter| &mut waiter.demand.accounts);
+                accounts.for_each(|account| account.reread(&rules));
+            }
+
+            let read = reads.iter().flat_map(|(accounts, _)| accounts);
+            let asked = self.waiters.iter().flat_map(|waiter| &waiter.demand.accounts);
+            let watched: HashSet<_> = read.chain(asked).map(|account| &account.key).collect();
+            let outcome = self.round(watched.into_iter().cloned().collect(), &rules).await;
+            self.log(outcome.as_ref().err());
+            for (accounts, answer) in reads {
+                let _ = answer.send(outcome.as_ref().map(|_| self.states(&accounts)).map_err(StoreError::clone));
+            }
+            match outcome {
+                Ok(round) => self.decide(round, &rules),
+                Err(error) => {
+                    self.waiters.drain(..).for_each(|waiter| drop(waiter.answer.send(Err(error.clone().into()))))
+                }
             }
         }
     }
 
-    async fn round(&mut self, requests: &[Request], zone: &TimeZone) -> Result<Balances, StoreError> {
+    async fn round(&mut self, accounts: Vec<String>, rules: &Rules) -> Result<Round, StoreError> {
         self.send_all_but(0).await?;
 
         // Holds are read before rows: a call whose hold has gone has recorded its cost, so one or the other counts.
         let held_here = self.shared.reserved.holds();
         let rows = self.shared.tally.lock().take();
-        let mut holds = held_here.clone();
-        let mut watched = HashSet::new();
-        for request in requests {
-            let (Request::Reserve { accounts, .. } | Request::Read { accounts, .. }) = request;
-            watched.extend(accounts.iter().map(|account| &account.key));
-            if let Request::Reserve { estimate, .. } = request {
-                hold(&mut holds, accounts, *estimate);
-            }
-        }
+        let mut plan = Admission::new(&self.standings, held_here.clone());
+        let is_held = self.waiters.iter().map(|waiter| matches!(plan.judge(&waiter.demand), Verdict::Fits)).collect();
+        let holds = plan.holds;
         self.prepare(&rows, holds);
         // The last posting goes in the same step as the reading.
         self.send_all_but(1).await?;
 
-        let today = Hour::at(self.shared.store.clock().now(), zone).date;
-        let mut standings = HashMap::new();
-        if !self.unconfirmed.is_empty() || !watched.is_empty() {
+        let today = Hour::at(self.shared.store.clock().now(), rules.zone()).date;
+        self.standings.clear();
+        if !self.unconfirmed.is_empty() || !accounts.is_empty() {
             let periods = Period::BOTH.map(|period| period.label(today));
-            let accounts = watched.into_iter().cloned().collect();
             let watch = Arc::new(Watch { writer: self.writer.clone(), periods, accounts });
-            standings.extend(watch.accounts.iter().cloned().zip(self.send(watch.clone()).await?));
+            let standings = self.send(watch.clone()).await?;
+            self.standings.extend(watch.accounts.iter().cloned().zip(standings));
         }
-        Ok(Balances { standings, held_here, today })
+        Ok(Round { is_held, held_here, today })
     }
 
     /// Queues the postings for these rows and holds.
-    fn prepare(&mut self, rows: &[(Date, UsageRow)], holds: Holds) {
+    fn prepare(&mut self, rows: &[Unwritten], holds: Holds) {
         if rows.is_empty() && holds.is_empty() && !self.has_posted_holds {
             return;
         }
@@ -115,7 +155,7 @@ impl Bookkeeper {
             self.unconfirmed.push_back(Arc::new(Posting {
                 writer: self.writer.clone(),
                 sequence: self.sequence,
-                rows: rows.iter().map(|(_, row)| row.clone()).collect(),
+                rows: rows.iter().map(|unwritten| unwritten.row.clone()).collect(),
                 spend: spend_of(rows),
                 holds,
             }));
@@ -136,39 +176,45 @@ impl Bookkeeper {
         Ok(standings)
     }
 
-    /// An answer that nobody waits for any more is dropped, which releases its reservation.
-    fn answer(&self, request: Request, balances: Result<&mut Balances, StoreError>, zone: &TimeZone) {
-        match request {
-            Request::Read { accounts, answer } => {
-                let states = |balances: &mut Balances| {
-                    accounts.iter().flat_map(|account| account.states(balances.standing(account))).collect()
-                };
-                let _ = answer.send(balances.map(states));
-            }
-            Request::Reserve { accounts, estimate, answer } => {
-                let decide = |balances| self.decide(accounts, estimate, balances, zone);
-                let _ = answer.send(balances.map_err(BudgetError::Store).and_then(decide));
-            }
-        }
+    fn states(&self, accounts: &[Account]) -> Vec<BudgetState> {
+        let standing = |account: &Account| self.standings.get(&account.key).copied().unwrap_or_default();
+        accounts.iter().flat_map(|account| account.states(standing(account))).collect()
     }
 
-    fn decide(
-        &self,
-        accounts: Vec<Account>,
-        estimate: Money,
-        balances: &mut Balances,
-        zone: &TimeZone,
-    ) -> Result<Reservation, BudgetError> {
-        for account in &accounts {
-            let held_here = balances.held_here.get(&account.key).copied().unwrap_or(0);
-            if let Some(message) = account.refusal(balances.standing(account), held_here, balances.today, zone) {
-                // Other processes still see the hold that was posted for this call.
-                self.shared.reserved.released.notify_one();
-                return Err(BudgetError::Exceeded(message));
+    /// Answers each waiter that need not wait on. An answer that nobody takes is dropped, with its reservation.
+    fn decide(&mut self, round: Round, rules: &Rules) {
+        let (now, reserved) = (Instant::now(), &self.shared.reserved);
+        let mut admission = Admission::new(&self.standings, round.held_here);
+        let mut answers = Vec::with_capacity(self.waiters.len());
+        for (Waiter { demand, deadline, .. }, is_held) in self.waiters.iter().zip(round.is_held) {
+            let verdict = admission.judge(demand);
+            if matches!(verdict, Verdict::Fits) != is_held {
+                // Its hold is to be written or withdrawn, at once.
+                reserved.released.notify_one();
+            }
+            answers.push(match verdict {
+                Verdict::Fits => is_held.then(|| {
+                    Ok(reserved
+                        .add(demand.accounts.iter().map(|account| account.key.clone()).collect(), demand.estimate))
+                }),
+                Verdict::Waits(account) => (now >= *deadline)
+                    .then(|| Err(BudgetError::Timeout(account.explain_wait(admission.reserved(account))))),
+                Verdict::TooManyWait(account) => Some(Err(BudgetError::QueueFull(format!(
+                    "{MAX_WAITING} calls are waiting for the budget of the {account}; send fewer at once, or raise it"
+                )))),
+                Verdict::Spent(account) => Some(Err(BudgetError::Exceeded(account.explain_spent(
+                    admission.standing(account),
+                    round.today,
+                    rules.zone(),
+                )))),
+            });
+        }
+        for (waiter, answer) in std::mem::take(&mut self.waiters).into_iter().zip(answers) {
+            match answer {
+                Some(answer) => drop(waiter.answer.send(answer)),
+                None => self.waiters.push(waiter),
             }
         }
-        hold(&mut balances.held_here, &accounts, estimate);
-        Ok(self.shared.reserved.add(accounts.into_iter().map(|account| account.key).collect(), estimate))
     }
 
     fn log(&mut self, failure: Option<&StoreError>) {
@@ -183,25 +229,13 @@ impl Bookkeeper {
     }
 }
 
-impl Balances {
-    fn standing(&self, account: &Account) -> Standing {
-        self.standings.get(&account.key).copied().unwrap_or_default()
-    }
-}
-
-fn hold(holds: &mut Holds, accounts: &[Account], amount: Money) {
-    for account in accounts {
-        let held = holds.entry(account.key.clone()).or_default();
-        *held = held.saturating_add(amount.nanos());
-    }
-}
-
 /// Kept for every agent and client, so that a budget set at noon counts the morning too.
-fn spend_of(rows: &[(Date, UsageRow)]) -> Vec<Spend> {
+fn spend_of(rows: &[Unwritten]) -> Vec<Spend> {
     let mut totals: HashMap<(String, String), u64> = HashMap::new();
-    for (date, row) in rows.iter().filter(|(_, row)| row.counts.cost > 0) {
-        let client = Some((Kind::Client, &row.names.client)).filter(|(_, name)| !name.is_empty());
-        for (kind, name) in client.into_iter().chain([(Kind::Agent, &row.names.agent)]) {
+    for Unwritten { date, parent, row } in rows.iter().filter(|unwritten| unwritten.row.counts.cost > 0) {
+        let client = Some((Kind::Client, &*row.names.client)).filter(|(_, name)| !name.is_empty());
+        let agents = parent.as_deref().into_iter().chain([&*row.names.agent]).map(|name| (Kind::Agent, name));
+        for (kind, name) in client.into_iter().chain(agents) {
             for period in Period::BOTH {
                 let total = totals.entry((period.label(*date), kind.account(name))).or_default();
                 *total = total.saturating_add(row.counts.cost);

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 
-use super::Money;
 use super::calendar::Period;
+use super::{Money, Rules};
 use crate::store::{Holds, Standing, StoreError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -25,11 +25,32 @@ impl Budget {
     }
 }
 
+/// Whose budgets a call counts toward.
+#[derive(Clone, Copy)]
+pub struct Spender<'a> {
+    pub agent: &'a str,
+    /// The agent that `agent` is a subagent of.
+    pub parent: Option<&'a str>,
+    pub client: Option<&'a str>,
+}
+
+#[cfg(test)]
+impl<'a> Spender<'a> {
+    pub fn agent(agent: &'a str) -> Self {
+        Self { agent, parent: None, client: None }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum BudgetError {
     /// A message for the caller.
     #[error("{0}")]
     Exceeded(String),
+    /// What is left stayed reserved by other calls for as long as this one could wait.
+    #[error("{0}")]
+    Timeout(String),
+    #[error("{0}")]
+    QueueFull(String),
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -79,30 +100,54 @@ impl Account {
     }
 
     /// The daily budget, then the monthly one, where they are set.
-    pub fn states(&self, standing: Standing) -> impl DoubleEndedIterator<Item = BudgetState> {
-        let limits = [self.budget.daily, self.budget.monthly];
-        Period::BOTH.into_iter().zip(limits).zip(standing.spent).filter_map(|((period, limit), spent)| {
-            let (limit_usd, spent_usd) = (limit?, Money::from_nanos(spent));
-            Some(BudgetState { kind: self.kind, name: self.name.clone(), period, limit_usd, spent_usd })
+    pub fn states(&self, standing: Standing) -> impl Iterator<Item = BudgetState> {
+        self.limits(standing).map(|(period, limit_usd, spent_usd)| BudgetState {
+            kind: self.kind,
+            name: self.name.clone(),
+            period,
+            limit_usd,
+            spent_usd,
         })
     }
 
-    /// Why one more call is refused, if it is. `held_here` is what this process has reserved.
-    pub fn refusal(&self, standing: Standing, held_here: u64, today: Date, zone: &TimeZone) -> Option<String> {
-        let reserved = Money::from_nanos(standing.held_by_others.saturating_add(held_here));
+    pub fn reread(&mut self, rules: &Rules) {
+        let budgets = if self.kind == Kind::Agent { &rules.agents } else { &rules.clients };
+        self.budget = budgets.get(&self.name).copied().unwrap_or_default();
+    }
+
+    /// The period whose limit is reached by what was spent and `reserved`, with that limit and what was spent.
+    pub fn reached(&self, standing: Standing, reserved: Money) -> Option<(Period, Money, Money)> {
         // The month comes first: if it is spent, tomorrow will not help.
-        let state = self.states(standing).rev().find(|state| state.spent_usd + reserved >= state.limit_usd)?;
-        let BudgetState { kind, name, period, limit_usd, spent_usd } = state;
-        let under_way =
-            if spent_usd < limit_usd { format!(" and ${reserved} reserved by calls under way") } else { String::new() };
-        Some(format!(
-            "The {} `{name}` has reached its {period} budget of ${limit_usd}, with ${spent_usd} spent{under_way}. \
+        self.limits(standing).rev().find(|&(_, limit, spent)| spent + reserved >= limit)
+    }
+
+    pub fn explain_spent(&self, standing: Standing, today: Date, zone: &TimeZone) -> String {
+        let Some((period, limit, spent)) = self.reached(standing, Money::default()) else { return String::new() };
+        format!(
+            "The {self} has reached its {period} budget of ${limit}, with ${spent} spent. \
              It renews on {} at 00:00 {}; to spend more before then, raise its `{period}_budget_usd`.",
-            kind.name(),
             period.last_day(today).tomorrow().unwrap_or(Date::MAX),
             zone.iana_name().unwrap_or("in the configured time zone"),
             period = period.name(),
-        ))
+        )
+    }
+
+    pub fn explain_wait(&self, reserved: Money) -> String {
+        format!(
+            "the {self} has budget left, but calls under way have reserved ${reserved} of it; try again, set a lower \
+             `max_tokens` so that each call reserves less, or raise the budget"
+        )
+    }
+
+    fn limits(&self, standing: Standing) -> impl DoubleEndedIterator<Item = (Period, Money, Money)> {
+        let limits = Period::BOTH.into_iter().zip([self.budget.daily, self.budget.monthly]).zip(standing.spent);
+        limits.filter_map(|((period, limit), spent)| Some((period, limit?, Money::from_nanos(spent))))
+    }
+}
+
+impl std::fmt::Display for Account {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} `{}`", self.kind.name(), self.name)
     }
 }
 
@@ -129,7 +174,7 @@ impl Reserved {
     }
 }
 
-/// Counts toward the budgets of one call's agent and client. Drop it after recording what the call cost.
+/// Counts toward the budgets of one call's spender. Drop it after recording what the call cost.
 pub struct Reservation {
     reserved: Arc<Reserved>,
     accounts: Vec<String>,

@@ -8,12 +8,14 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
-use super::bookkeeper::{Bookkeeper, Request};
+use super::admission::Demand;
+use super::bookkeeper::{Bookkeeper, Request, Waiter};
 use super::budget::{Account, Kind, Reserved};
 use super::calendar::Hour;
 use super::tally::Tally;
-use super::{Budget, BudgetError, BudgetState, Entry, Money, Query, Report, Reservation};
+use super::{Budget, BudgetError, BudgetState, Entry, Money, Query, Report, Reservation, Spender};
 use crate::store::{Store, StoreError};
 
 #[derive(Clone, Debug, Default)]
@@ -32,10 +34,11 @@ impl Rules {
     }
 
     /// A client's own budget applies whichever agent it names.
-    fn budgets_of<'a>(&self, agent: &'a str, client: Option<&'a str>) -> impl Iterator<Item = (Kind, &'a str, Budget)> {
-        let client = client.and_then(|name| Some((Kind::Client, name, *self.clients.get(name)?)));
-        let agent = self.agents.get(agent).map(|budget| (Kind::Agent, agent, *budget));
-        client.into_iter().chain(agent).filter(|(_, _, budget)| budget.is_set())
+    fn budgets_of<'a>(&self, spender: Spender<'a>) -> impl Iterator<Item = (Kind, &'a str, Budget)> {
+        let client = spender.client.and_then(|name| Some((Kind::Client, name, *self.clients.get(name)?)));
+        let agents = spender.parent.filter(|parent| *parent != spender.agent).into_iter().chain([spender.agent]);
+        let agents = agents.filter_map(|name| Some((Kind::Agent, name, *self.agents.get(name)?)));
+        client.into_iter().chain(agents).filter(|(_, _, budget)| budget.is_set())
     }
 }
 
@@ -85,28 +88,36 @@ impl Ledger {
 
     /// Does no I/O, and allocates only for names that are new this hour.
     pub fn record(&self, entry: Entry<'_>) {
+        self.record_under(None, entry);
+    }
+
+    /// The cost counts toward the budget of the agent `parent` too, though reports show it under the entry's own.
+    pub fn record_under(&self, parent: Option<&str>, entry: Entry<'_>) {
         let mut tally = self.shared.tally.lock();
         // The time is read under the lock, so that two threads cannot take the hour back and forth.
-        tally.add(entry, self.shared.store.clock().now(), &self.shared.rules.load());
+        tally.add(entry, parent, self.shared.store.clock().now(), &self.shared.rules.load());
     }
 
-    pub fn is_budgeted(&self, agent: &str, client: Option<&str>) -> bool {
-        self.shared.rules.load().budgets_of(agent, client).next().is_some()
+    pub fn is_budgeted(&self, spender: Spender<'_>) -> bool {
+        self.shared.rules.load().budgets_of(spender).next().is_some()
     }
 
-    /// Refuses once what earlier calls have spent or reserved, in any process, reaches a budget. Safe to cancel.
+    /// Refuses once a budget is spent. While the rest of one is reserved by earlier calls, in any process, it waits
+    /// for them until `deadline`. Safe to cancel.
     pub async fn reserve(
         &self,
-        agent: &str,
-        client: Option<&str>,
+        spender: Spender<'_>,
         estimate: Money,
+        deadline: Instant,
     ) -> Result<Reservation, BudgetError> {
         let account = |(kind, name, budget)| Account::new(kind, name, budget);
-        let accounts: Vec<_> = self.shared.rules.load().budgets_of(agent, client).map(account).collect();
+        let accounts: Vec<_> = self.shared.rules.load().budgets_of(spender).map(account).collect();
         if accounts.is_empty() {
             return Ok(self.shared.reserved.add(Vec::new(), estimate));
         }
-        self.ask(|answer| Request::Reserve { accounts, estimate, answer }).await?
+        let demand =
+            Demand { accounts, estimate, arrived: self.shared.store.clock().now().as_millisecond().unsigned_abs() };
+        self.ask(|answer| Request::Reserve(Waiter { demand, deadline, answer })).await?
     }
 
     /// Writes everything recorded so far. After a failure it is all kept, and written later.

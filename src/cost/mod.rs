@@ -1,5 +1,6 @@
 //! What calls cost, who spent it, and who may spend more.
 
+mod admission;
 mod bookkeeper;
 mod budget;
 mod calendar;
@@ -13,7 +14,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
-pub use budget::{Budget, BudgetError, BudgetState, Reservation};
+pub use budget::{Budget, BudgetError, BudgetState, Reservation, Spender};
 pub use ledger::{Currency, Ledger, Rules};
 pub use money::Money;
 pub use price::Price;

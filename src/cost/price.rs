@@ -26,6 +26,18 @@ struct Rates {
 }
 
 impl Price {
+    /// The most that a call of this size can cost, whatever the cache does with its input.
+    pub fn most(&self, input: u64, output: u64) -> Money {
+        let none = Usage { output, ..Usage::default() };
+        let usages =
+            [Usage { input, ..none }, Usage { cache_write: input, ..none }, Usage { cache_write_1h: input, ..none }];
+        usages.iter().map(|usage| self.cost(usage)).max().unwrap_or_default()
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.most(u64::MAX, u64::MAX) == Money::default()
+    }
+
     /// The cost of one call, to the nearest billionth of a dollar.
     pub fn cost(&self, usage: &Usage) -> Money {
         let rates = match &self.long_context {

@@ -1,4 +1,4 @@
-//! Finds a model's price, however a relay spells its name.
+//! Finds a model's price and output limit, however a relay spells its name.
 
 use std::collections::HashMap;
 
@@ -11,15 +11,37 @@ const MAX_NAME_BYTES: usize = 512;
 /// Past this many distinct names, look-ups are remembered afresh.
 const MAX_REMEMBERED: usize = 4_096;
 
+/// Taken for the output limit of a model that the table lacks.
+const UNKNOWN_MAX_TOKENS: u64 = 65_536;
+
+/// What the table says of a model's answers.
+#[derive(Clone, Copy, Default, serde::Deserialize)]
+#[serde(default)]
+pub struct Output {
+    max_tokens: Option<u64>,
+    pub reasons: bool,
+}
+
+impl Output {
+    /// The longest answer to a request that sets no limit.
+    pub fn most_tokens(self) -> u64 {
+        let listed = self.max_tokens.unwrap_or(UNKNOWN_MAX_TOKENS);
+        // Some makers' limits leave the reasoning out.
+        if self.reasons { listed.max(UNKNOWN_MAX_TOKENS) } else { listed }
+    }
+}
+
 pub struct Prices {
     /// The configuration's prices, then the built-in ones.
     tables: [HashMap<String, Price>; 2],
+    outputs: HashMap<String, Output>,
     remembered: RwLock<HashMap<Box<str>, Option<Price>>>,
 }
 
 #[derive(serde::Deserialize)]
 struct BuiltIn {
     models: HashMap<String, Price>,
+    output: HashMap<String, Output>,
 }
 
 impl Prices {
@@ -28,8 +50,13 @@ impl Prices {
         // Names that differ only in punctuation may be given different prices, so each is also kept as written.
         let loose = overrides.iter().map(|(name, price)| (respell(name), *price));
         let exact = overrides.iter().map(|(name, price)| (name.to_lowercase(), *price));
+        let outputs = built_in.output.into_iter().map(|(name, output)| (respell(&name), output)).collect();
         let built_in = built_in.models.into_iter().map(|(name, price)| (respell(&name), price));
-        Self { tables: [loose.chain(exact).collect(), built_in.collect()], remembered: RwLock::default() }
+        Self { tables: [loose.chain(exact).collect(), built_in.collect()], outputs, remembered: RwLock::default() }
+    }
+
+    pub fn output_of(&self, model: &str) -> Output {
+        spellings(model).iter().find_map(|name| self.outputs.get(name)).copied().unwrap_or_default()
     }
 
     pub fn of(&self, model: &str) -> Option<Price> {

@@ -71,13 +71,21 @@ pub struct Tally {
     /// Has room for every row, so that noting one never allocates.
     changed: Vec<usize>,
     /// The unwritten rows of earlier hours.
-    backlog: Vec<(Date, UsageRow)>,
+    backlog: Vec<Unwritten>,
     /// Reused by `find`, so that a look-up never allocates.
     key: Vec<u8>,
 }
 
+/// A row for the store, with the budgets that it counts toward.
+pub struct Unwritten {
+    pub date: Date,
+    pub parent: Option<Arc<str>>,
+    pub row: UsageRow,
+}
+
 struct Row {
     names: Arc<Names>,
+    parent: Option<Arc<str>>,
     unwritten: Option<Counts>,
 }
 
@@ -93,18 +101,20 @@ impl Tally {
         }
     }
 
-    pub fn add(&mut self, entry: Entry<'_>, now: Timestamp, rules: &Rules) {
+    pub fn add(&mut self, entry: Entry<'_>, parent: Option<&str>, now: Timestamp, rules: &Rules) {
         if !self.hour.seconds.contains(&now.as_second()) {
             self.begin(Hour::at(now, rules.zone()));
         }
         let is_budgeted = || rules.agents.contains_key(entry.agent);
         let agent = if entry.agent.len() > MAX_NAME_BYTES && is_budgeted() { entry.agent } else { clip(entry.agent) };
         let client = entry.client.unwrap_or_default();
-        let mut names = [agent, client, clip(entry.model)];
+        // No caller chooses a parent's name.
+        let parent = parent.filter(|parent| *parent != agent).unwrap_or_default();
+        let mut names = [agent, client, clip(entry.model), parent];
         let mut position = self.find(names);
         if position.is_none() && (self.rows.len() >= MAX_ROWS_PER_HOUR || self.backlog.len() >= MAX_BACKLOG) {
             // Budgets are kept by these names, so a flood of others must not hide them.
-            names = [if is_budgeted() { agent } else { OTHER }, client, OTHER];
+            names = [if is_budgeted() { agent } else { OTHER }, client, OTHER, parent];
             position = self.find(names);
         }
         let position = position.unwrap_or_else(|| self.insert(names));
@@ -119,19 +129,22 @@ impl Tally {
         *self = Self { backlog: self.take(), ..Self::new(hour) };
     }
 
-    /// Everything unwritten, each row with the day whose budget it counts toward.
-    pub fn take(&mut self) -> Vec<(Date, UsageRow)> {
+    pub fn take(&mut self) -> Vec<Unwritten> {
         let mut taken = std::mem::take(&mut self.backlog);
         taken.extend(self.changed.drain(..).map(|position| {
             let row = &mut self.rows[position];
             let counts = row.unwritten.take().unwrap_or_default();
-            (self.hour.date, UsageRow { hour: self.hour.seconds.start, names: row.names.clone(), counts })
+            Unwritten {
+                date: self.hour.date,
+                parent: row.parent.clone(),
+                row: UsageRow { hour: self.hour.seconds.start, names: row.names.clone(), counts },
+            }
         }));
         taken
     }
 
     /// Leaves the names' key in `self.key`.
-    fn find(&mut self, names: [&str; 3]) -> Option<usize> {
+    fn find(&mut self, names: [&str; 4]) -> Option<usize> {
         self.key.clear();
         for name in names {
             self.key.extend_from_slice(name.as_bytes());
@@ -142,11 +155,12 @@ impl Tally {
     }
 
     /// Follows a `find` of the same names, whose key it uses.
-    fn insert(&mut self, names: [&str; 3]) -> usize {
-        let [agent, client, model] = names.map(str::to_owned);
+    fn insert(&mut self, names: [&str; 4]) -> usize {
+        let [agent, client, model, parent] = names.map(str::to_owned);
+        let parent = (!parent.is_empty()).then(|| parent.into());
         let position = self.rows.len();
         self.positions.insert(self.key.as_slice().into(), position);
-        self.rows.push(Row { names: Arc::new(Names { agent, client, model }), unwritten: None });
+        self.rows.push(Row { names: Arc::new(Names { agent, client, model }), parent, unwritten: None });
         self.changed.reserve(self.rows.len() - self.changed.len());
         position
     }

@@ -57,22 +57,33 @@ def price(entry: dict[str, Any]) -> str:
     return f"{{ {', '.join(fields)} }}"
 
 
+def output(entry: dict[str, Any]) -> str:
+    fields = [f"max_tokens = {int(most)}"] if (most := entry.get("max_output_tokens")) else []
+    fields += ["reasons = true"] if entry.get("supports_reasoning") else []
+    return f"{{ {', '.join(fields)} }}" if fields else ""
+
+
+def print_table(title: str, rows: dict[str, str]) -> None:
+    print(f"\n[{title}]")
+    for name, text in sorted(rows.items()):
+        undated = re.sub(r"-(\d{8}|\d{4}-\d\d-\d\d)$", "", name)
+        if text and (undated == name or rows.get(undated) != text):
+            print(f'"{name}" = {text}')
+
+
 def main(wheel: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         source = json.loads(archive.read(SOURCE))
-    prices = {name: price(source[listed]) for name, listed in RESOLD.items() if listed in source}
+    models = {name: source[listed] for name, listed in RESOLD.items() if listed in source}
     for name, entry in source.items():
         is_wanted = entry.get("litellm_provider") in PROVIDERS and entry.get("mode") in MODES
         if is_wanted and entry.get("input_cost_per_token") and not NOT_TEXT.search(name):
-            prices[name.rpartition("/")[2]] = price(entry)
+            models[name.rpartition("/")[2]] = entry
     print("# List prices in US dollars per million tokens. Written by update_prices.py; do not edit.")
     print(f'date = "{datetime.datetime.now(datetime.UTC).date()}"')
     print(f'source = "litellm {wheel.name.split("-")[1]} (MIT licence), {SOURCE}"')
-    print("\n[models]")
-    for name, text in sorted(prices.items()):
-        undated = re.sub(r"-(\d{8}|\d{4}-\d\d-\d\d)$", "", name)
-        if undated == name or prices.get(undated) != text:
-            print(f'"{name}" = {text}')
+    print_table("models", {name: price(entry) for name, entry in models.items()})
+    print_table("output", {name: output(entry) for name, entry in models.items()})
 
 
 if __name__ == "__main__":

@@ -1,11 +1,23 @@
-//! Refuses a caller who is past its budget, and reserves the likely cost of a call while it runs.
+//! Refuses a caller who is past its budget, and reserves the most that a call can cost while it runs.
+
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::call::{Call, Code, Failure, Handler, Outcome};
-use crate::cost::{BudgetError, Ledger, Money, Prices, Reservation};
+use tokio::time::Instant;
+
+use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
+use crate::cost::{BudgetError, Ledger, Money, Prices, Reservation, Spender};
+use crate::dialect::charges::{self, Generation};
 use crate::layers::route::Routes;
-use crate::usage::Usage;
+
+/// Reserved for input that is stored upstream, such as earlier turns or a file, whose size no request shows.
+const STORED_INPUT_TOKENS: u64 = 100_000;
+
+/// A shorter wait is only the store's own answer.
+const NOTABLE_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Budget<H> {
     pub ledger: Arc<Ledger>,
@@ -16,9 +28,7 @@ pub struct Budget<H> {
 
 impl<H: Handler> Handler for Budget<H> {
     async fn call(&self, mut call: Call) -> Outcome {
-        let caller = &call.request.caller;
-        call.is_budgeted =
-            !call.endpoint().is_read() && self.ledger.is_budgeted(&caller.agent, caller.client.as_deref());
+        call.is_budgeted = self.ledger.is_budgeted(spender(&call)) && !charges::is_free(call.endpoint());
         let reservation = if call.is_budgeted { Some(Box::pin(self.reserve(&call)).await?) } else { None };
         let mut reply = self.inner.call(call).await?;
         if let Some(reservation) = reservation {
@@ -30,31 +40,74 @@ impl<H: Handler> Handler for Budget<H> {
 
 impl<H> Budget<H> {
     async fn reserve(&self, call: &Call) -> Result<Reservation, Failure> {
-        let mut estimate = Money::default();
-        if call.endpoint().kind.is_metered() {
-            let model = self.routes.real_name(call.payload.model());
-            let price = self.prices.of(model).ok_or_else(|| price_unknown(model))?;
-            let fallbacks = self.routes.model(model).into_iter().flat_map(|model| &model.fallbacks);
-            let prices = fallbacks.filter_map(|name| self.prices.of(self.routes.real_name(name))).chain([price]);
-            let tokens = super::limit::estimate(call);
-            let usage = Usage { input: tokens.input, output: tokens.output, ..Usage::default() };
-            // In an outage every call goes to a fallback, which may be the dearer model.
-            estimate = prices.map(|price| price.cost(&usage)).max().unwrap_or_default();
+        let estimate = self.estimate(call).await?;
+        let model = self.routes.model(call.payload.model()).map(Arc::as_ref);
+        let began = Instant::now();
+        let deadline = began + self.routes.upstream(model, call.endpoint()).settings.max_wait;
+        let deadline = deadline.min(call.request.gives_up_at.unwrap_or(deadline));
+        let outcome = self.ledger.reserve(spender(call), estimate, deadline).await;
+        let waited = began.elapsed();
+        if waited >= NOTABLE_WAIT {
+            call.trace().record().queued += waited;
+            call.trace().note(Step::Queued { duration_ms: waited.as_millis() as u64 });
         }
-        let caller = &call.request.caller;
-        self.ledger.reserve(&caller.agent, caller.client.as_deref(), estimate).await.map_err(|error| match error {
+        outcome.map_err(|error| match error {
             BudgetError::Exceeded(message) => Failure::own(Code::BUDGET_EXCEEDED, message),
+            BudgetError::Timeout(message) => Failure::own(Code::QUEUE_TIMEOUT, message),
+            BudgetError::QueueFull(message) => Failure::own(Code::QUEUE_FULL, message),
             BudgetError::Store(error) => Failure::own(
                 Code::STORE_UNAVAILABLE,
                 format!("the call was not made, since its budget cannot be checked: {error}"),
             ),
         })
     }
+
+    /// The most that the call can cost. In an outage it goes to a fallback, which may be the dearer model.
+    async fn estimate(&self, call: &Call) -> Result<Money, Failure> {
+        let model = self.routes.real_name(call.payload.model());
+        let fallbacks = self.routes.model(model).into_iter().flat_map(|model| &model.fallbacks);
+        let models = fallbacks.map(|name| self.routes.real_name(name)).chain([model]);
+        if models.clone().all(|name| self.prices.of(name).is_some_and(|price| price.is_free())) {
+            return Ok(Money::default());
+        }
+        let kind = call.endpoint().kind;
+        if !kind.is_metered() {
+            return Err(not_metered("this route"));
+        }
+        let (generation, input) = call
+            .on_payload(move |payload| {
+                let stored = if payload.names_stored_state() { STORED_INPUT_TOKENS } else { 0 };
+                (Generation::read(kind, payload), payload.rough_tokens() + stored)
+            })
+            .await;
+        if generation.is_background {
+            return Err(not_metered("a call that runs in the background"));
+        }
+        self.prices.of(model).ok_or_else(|| price_unknown(model))?;
+        // The meter refuses a fallback that has no price.
+        let costs = models.filter_map(|name| {
+            let each = generation.max_tokens.unwrap_or_else(|| self.prices.output_of(name).most_tokens());
+            Some(self.prices.of(name)?.most(input, each.saturating_mul(generation.answers)))
+        });
+        Ok(costs.max().unwrap_or_default())
+    }
+}
+
+fn spender(call: &Call) -> Spender<'_> {
+    let caller = &call.request.caller;
+    Spender { agent: &caller.agent, parent: caller.parent_agent.as_deref(), client: caller.client.as_deref() }
 }
 
 pub fn price_unknown(model: &str) -> Failure {
     let message = format!(
         "this caller has a budget, and the model has no known price; set `price = {{ input = …, output = … }}` under `[models.{model:?}]`"
+    );
+    Failure::own(Code::PRICE_UNKNOWN, message)
+}
+
+fn not_metered(what: &str) -> Failure {
+    let message = format!(
+        "this caller has a budget, and the cost of {what} cannot be metered; send it as an agent and a client that have no budget"
     );
     Failure::own(Code::PRICE_UNKNOWN, message)
 }

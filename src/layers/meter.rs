@@ -1,16 +1,21 @@
 //! Records the tokens and cost of each upstream call, including one that nobody waited for.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+mod bill;
+mod stream_usage;
+#[cfg(test)]
+mod tests;
 
-use crate::call::{Call, End, Ending, Handler, Outcome};
-use crate::cost::{Entry, Event, Ledger, Price, Prices};
-use crate::dialect::fault::{self, Fault};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use self::bill::Bill;
+use self::stream_usage::{Refusal, Refusals};
+use super::upstream::Transport;
+use crate::call::{Call, Handler, Outcome};
+use crate::cost::{Ledger, Prices};
+use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
-use crate::usage::Usage;
-
-const BYTES_PER_TOKEN: u64 = 4;
 
 /// Where usage is reported.
 pub struct Books {
@@ -19,109 +24,67 @@ pub struct Books {
     pub telemetry: Arc<Telemetry>,
 }
 
-pub struct Meter<H> {
-    pub books: Arc<Books>,
-    pub inner: H,
+pub struct Meter<T> {
+    books: Arc<Books>,
+    refusals: Refusals,
+    inner: T,
 }
 
-impl<H: Handler> Handler for Meter<H> {
+impl<T: Transport> Handler for Meter<T> {
     async fn call(&self, call: Call) -> Outcome {
         if !call.endpoint().kind.is_metered() {
-            return self.inner.call(call).await;
+            return self.inner.attempt(call, &AtomicBool::new(false)).await;
         }
         let price = self.books.prices.of(call.payload.model());
         if call.is_budgeted && price.is_none() {
             return Err(super::budget::price_unknown(call.payload.model()));
         }
-        let mut bill = Bill { books: self.books.clone(), call: call.clone(), price, is_due: true };
-        let outcome =
-            if wants_usage(&call) { Box::pin(self.with_usage(call)).await } else { self.inner.call(call).await };
+        let bill = Bill::new(self.books.clone(), call.clone(), price);
+        let outcome = if lacks_usage(&call) {
+            Box::pin(self.with_usage(call, &bill.is_due)).await
+        } else {
+            self.inner.attempt(call, &bill.is_due).await
+        };
         match outcome {
             Ok(mut reply) => {
+                if bill.call.payload.asks_for_usage {
+                    self.refusals.forget(&bill.call);
+                }
                 reply.on_end(move |ending| bill.settle(ending));
                 Ok(reply)
             }
             Err(failure) => {
                 // A provider bills a call that it was still working on, and none that it refused.
-                bill.is_due = failure.fault == Fault::Timeout;
+                bill.is_due.fetch_and(failure.fault == Fault::Timeout, Ordering::Relaxed);
                 Err(failure)
             }
         }
     }
 }
 
-fn wants_usage(call: &Call) -> bool {
-    let upstream = &call.upstream;
+/// A chat stream reports its usage only if asked.
+fn lacks_usage(call: &Call) -> bool {
     call.payload.stream
         && !call.payload.asks_for_usage
         && call.endpoint().kind == Kind::Chat
-        && upstream.settings.stream_usage
-        && !upstream.state.refuses_stream_usage.load(Ordering::Relaxed)
+        && call.upstream.settings.stream_usage
 }
 
-impl<H: Handler> Meter<H> {
-    async fn with_usage(&self, call: Call) -> Outcome {
+impl<T: Transport> Meter<T> {
+    pub fn new(books: Arc<Books>, inner: T) -> Self {
+        Self { books, refusals: Refusals::default(), inner }
+    }
+
+    /// Asking must not fail a call that would succeed as it came.
+    async fn with_usage(&self, call: Call, is_sent: &AtomicBool) -> Outcome {
+        if self.refusals.holds_for(&call) || stream_usage::keeps_failing(&call) {
+            return self.inner.attempt(call, is_sent).await;
+        }
         let mut asking = call.with_payload(call.on_payload(Payload::asking_for_usage).await);
         asking.hide_usage = true;
-        match self.inner.call(asking).await {
-            Err(failure) if failure.fault == Fault::Rejected && fault::refuses_stream_options(&failure.body) => {}
-            outcome => return outcome,
-        }
-        let upstream = call.upstream.clone();
-        let reply = self.inner.call(call).await?;
-        if !upstream.state.refuses_stream_usage.swap(true, Ordering::Relaxed) {
-            tracing::warn!(
-                upstream = &*upstream.name,
-                "the upstream refuses `stream_options`, so the usage of its streams is estimated"
-            );
-        }
-        Ok(reply)
-    }
-}
-
-/// Dropped while still due, it charges for the input alone.
-struct Bill {
-    books: Arc<Books>,
-    call: Call,
-    price: Option<Price>,
-    is_due: bool,
-}
-
-impl Bill {
-    fn settle(&mut self, ending: &mut Ending) {
-        let output = if self.call.endpoint().kind == Kind::Embeddings {
-            0
-        } else {
-            ending.output_bytes.div_ceil(BYTES_PER_TOKEN)
-        };
-        let usage = match ending.usage.filter(|usage| *usage != Usage::default()) {
-            Some(usage) if ending.end == End::Complete || usage.output >= output => usage,
-            // A stream that stopped short has reported its input at most.
-            Some(usage) => Usage { output, estimated: true, ..usage },
-            None => Usage { input: self.call.payload.rough_tokens(), output, estimated: true, ..Usage::default() },
-        };
-        (ending.usage, self.is_due) = (Some(usage), false);
-
-        let (caller, model) = (&self.call.request.caller, self.call.payload.model());
-        let cost = self.price.map(|price| price.cost(&usage));
-        self.books.telemetry.metrics.count_usage(model, &caller.agent, &usage, cost);
-        self.books.ledger.record(Entry {
-            agent: &caller.agent,
-            client: caller.client.as_deref(),
-            model,
-            event: Event::Call { usage, cost },
-        });
-        let mut record = self.call.request.trace.record();
-        *record.usage.get_or_insert_default() += usage;
-        record.cost = Some(record.cost.unwrap_or_default() + cost.unwrap_or_default());
-        record.unpriced |= cost.is_none();
-    }
-}
-
-impl Drop for Bill {
-    fn drop(&mut self) {
-        if self.is_due {
-            self.settle(&mut Ending { end: End::Abandoned, usage: None, output_bytes: 0 });
-        }
+        let outcome = self.inner.attempt(asking, is_sent).await.inspect(|_| self.refusals.forget(&call));
+        let Some(refusal) = outcome.as_ref().err().and_then(Refusal::read) else { return outcome };
+        is_sent.store(false, Ordering::Relaxed);
+        self.inner.attempt(call.clone(), is_sent).await.inspect(|_| self.refusals.learn(&call, refusal))
     }
 }

@@ -166,20 +166,51 @@ async fn a_spent_budget_refuses_new_calls_but_not_replays_and_survives_a_restart
 }
 
 #[tokio::test]
-async fn calls_at_once_cannot_overshoot_a_budget() {
+async fn calls_at_once_wait_for_a_budget_and_cannot_overshoot_it() {
     let cheap = "[models.cheap]\nprice = { input = 0.01 }\nfallbacks = ['m']";
     let (gateway, provider) = start(&format!("{PRICE}\n{cheap}\n[agents.a]\nmonthly_budget_usd = 1")).await;
     let latch = Latch::default();
     let held = latch.clone();
     provider.always(move |seen| seen.usual_reply().held(0, &held));
     // Each reserves a little over $0.50, the cheap model for its fallback's sake.
-    let call =
-        |at: usize| gateway.chat().agent("a").with(json!({"model": (["m", "cheap"][at % 2]), "max_tokens": 100}));
-    let calls: Vec<_> = (0..50).map(|at| call(at).spawn()).collect();
-    gateway.until_metric("requests_total status=402", 48).await;
+    let call = || gateway.chat().agent("a").with(json!({"model": "cheap", "max_tokens": 100}));
+    let calls: Vec<_> = (0..20).map(|_| call().spawn()).collect();
+    provider.until_count(2).await;
+    let impatient = call().header("x-stainless-read-timeout", "0.2").await;
+    assert_eq!((&*impatient.error(), impatient.header("x-should-retry")), ("429 queue_timeout", ""));
+    assert_eq!(provider.count(), 2);
     latch.open();
-    assert_eq!(join_all(calls).await.into_iter().filter(|reply| reply.as_ref().unwrap().status == 200).count(), 2);
-    gateway.chat().agent("a").await.ok();
+    assert!(join_all(calls).await.into_iter().all(|reply| reply.unwrap().status == 200));
+
+    // With no limit on its answer, each reserves all that is left.
+    let replies = join_all((0..20).map(|_| gateway.chat().agent("a").spawn())).await;
+    let count = |status: u16| replies.iter().filter(|reply| reply.as_ref().unwrap().status == status).count();
+    assert_eq!((count(200), count(402)), (5, 15));
+}
+
+#[tokio::test]
+async fn claude_codes_subagents_spend_its_budget_under_their_own_names() {
+    let (gateway, _provider) = start(&format!("{PRICE}\n[agents.claude-code]\ndaily_budget_usd = 0.1")).await;
+    let request = gateway.ask(Anthropic).header("x-claude-code-session-id", "s");
+    request.clone().header("x-claude-code-agent-id", "one").await.ok();
+    for request in [request.clone().header("x-claude-code-agent-id", "two"), request] {
+        assert_eq!(request.await.error(), "402 budget_exceeded");
+    }
+    assert_row(&gateway.usage("agent", "one").await, json!({"cost_usd": 0.2}));
+}
+
+#[tokio::test]
+async fn a_call_that_never_connected_is_not_billed() {
+    // It accepts TCP connections and never answers the TLS handshake.
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let upstream = format!("https://{}/v1", silent.local_addr().unwrap());
+    let home = Home::new(&upstream, &format!("first_byte_timeout = '1s'\n[retry]\nmax_retries = 0\n{PRICE}"));
+    let gateway = home.serve(&[]).await;
+    let cancelled = gateway.chat().streamed(true).spawn();
+    let _connection = silent.accept().await.unwrap();
+    drop(cancelled);
+    assert_eq!(gateway.chat().await.error(), "502 upstream_unreachable");
+    assert_eq!(gateway.get("/admin/usage").await.json()["rows"], json!([]));
 }
 
 #[tokio::test]

@@ -1,12 +1,14 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Books, call, half_hour_zone, report, start, usd};
+use crate::cost::admission::MAX_WAITING;
 use crate::cost::tally::{MAX_ROWS_PER_HOUR, OTHER};
-use crate::cost::{Budget, BudgetError, By, Entry, Ledger, Rules};
+use crate::cost::{Budget, BudgetError, By, Entry, Ledger, Rules, Spender};
 use crate::store::testing::{Fault, faulty_view};
 
 const NOON: &str = "2030-01-15T12:00Z";
@@ -17,10 +19,10 @@ fn rules(daily: f64, monthly: f64) -> Rules {
 }
 
 async fn refusal(ledger: &Ledger, agent: &str, client: Option<&str>) -> Option<String> {
-    match ledger.reserve(agent, client, usd(0.0)).await {
+    match ledger.reserve(Spender { agent, parent: None, client }, usd(0.01), Instant::now()).await {
         Ok(_) => None,
-        Err(BudgetError::Exceeded(message)) => Some(message),
         Err(BudgetError::Store(error)) => panic!("{error}"),
+        Err(error) => Some(error.to_string()),
     }
 }
 
@@ -28,8 +30,8 @@ async fn refusal(ledger: &Ledger, agent: &str, client: Option<&str>) -> Option<S
 async fn what_a_call_cost_replaces_its_estimate_at_once() {
     let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     for _ in 0..3 {
-        let reservation = ledger.reserve("loop", None, usd(50.0)).await.unwrap();
-        assert!(refusal(&ledger, "loop", None).await.unwrap().contains("$50 reserved by calls under way"));
+        let reservation = ledger.reserve(Spender::agent("loop"), usd(50.0), Instant::now()).await.unwrap();
+        assert!(refusal(&ledger, "loop", None).await.unwrap().contains("calls under way have reserved $50"));
         ledger.record(call("loop", 0.4));
         drop(reservation);
     }
@@ -44,7 +46,8 @@ async fn what_a_call_cost_replaces_its_estimate_at_once() {
 #[tokio::test(start_paused = true)]
 async fn a_client_cannot_escape_by_naming_other_agents() {
     let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
-    assert!(ledger.is_budgeted("any", Some("bot")) && !ledger.is_budgeted("bot", Some("loop")));
+    let is_budgeted = |agent, client| ledger.is_budgeted(Spender { agent, parent: None, client: Some(client) });
+    assert!(is_budgeted("any", "bot") && !is_budgeted("bot", "loop"));
     for agent in ["a", "b"] {
         ledger.record(Entry { client: Some("bot"), ..call(agent, 0.5) });
     }
@@ -89,7 +92,7 @@ async fn a_reservation_holds_elsewhere_while_its_process_lives() {
     let Books { ledger, store, .. } = start(NOON, rules(1.0, 10.0)).await;
     let (view, fault) = faulty_view(&store).await;
     let other = Ledger::start(view, rules(1.0, 10.0));
-    let _reservation = other.reserve("loop", None, usd(1.0)).await.unwrap();
+    let _reservation = other.reserve(Spender::agent("loop"), usd(1.0), Instant::now()).await.unwrap();
     sleep(Duration::from_secs(600)).await;
     assert!(refusal(&ledger, "loop", None).await.is_some());
     *fault.lock() = Fault::LosesRequest;
@@ -100,7 +103,7 @@ async fn a_reservation_holds_elsewhere_while_its_process_lives() {
 #[tokio::test(start_paused = true)]
 async fn a_caller_who_left_reserves_nothing() {
     let Books { ledger, store, .. } = start(NOON, rules(1.0, 10.0)).await;
-    assert!(ledger.reserve("loop", None, usd(1.0)).now_or_never().is_none());
+    assert!(ledger.reserve(Spender::agent("loop"), usd(1.0), Instant::now()).now_or_never().is_none());
     sleep(Duration::from_millis(1)).await;
     assert_eq!(refusal(&Ledger::start(store, rules(1.0, 10.0)), "loop", None).await, None);
 }
@@ -119,7 +122,7 @@ async fn outages_lose_and_double_nothing() {
             ledger.record(Entry { model: &number.to_string(), ..call("loop", 1.0) });
             calls += 1;
         }
-        assert_eq!(ledger.reserve("loop", None, usd(1.0)).await.is_ok(), next == Fault::None);
+        assert_eq!(ledger.reserve(Spender::agent("loop"), usd(1.0), Instant::now()).await.is_ok(), next == Fault::None);
         time.skip(Duration::from_secs(random.u64(..3_600)));
     }
     *fault.lock() = Fault::None;
@@ -139,4 +142,73 @@ async fn a_flood_of_names_is_bounded_and_hides_no_budget() {
     assert!(refusal(&ledger, "loop", None).await.is_some() && refusal(&ledger, "newer", Some("bot")).await.is_some());
     let rows = report(&ledger, By::Agent).await.rows;
     assert_eq!((rows.len(), rows[0].group.name.as_deref(), rows[0].requests), (MAX_ROWS_PER_HOUR + 2, Some(OTHER), 51));
+}
+
+/// A call that reserves a dollar for one second, and then costs `cost`. Gives the second at which it was admitted.
+async fn spend(ledger: &Ledger, start: Instant, arrives_millis: u64, cost: f64) -> Result<u64, BudgetError> {
+    sleep(Duration::from_millis(arrives_millis)).await;
+    let _reservation =
+        ledger.reserve(Spender::agent("loop"), usd(1.0), Instant::now() + Duration::from_secs(60)).await?;
+    let admitted = start.elapsed().as_secs();
+    sleep(Duration::from_secs(1)).await;
+    ledger.record(call("loop", cost));
+    Ok(admitted)
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_wait_in_order_and_are_refused_only_once_the_money_is_spent() {
+    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let start = Instant::now();
+    let outcomes = join_all((0..6).map(|order| spend(&ledger, start, order, 0.3))).await;
+    assert!(matches!(
+        outcomes[..],
+        [Ok(0), Ok(1), Ok(2), Ok(3), Err(BudgetError::Exceeded(_)), Err(BudgetError::Exceeded(_))]
+    ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_process_does_not_starve_another() {
+    let Books { ledger: busy, store, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let (quiet, start) = (Ledger::start(store, rules(1.0, 10.0)), Instant::now());
+    let flood = join_all((0..40).map(|order| spend(&busy, start, order * 400, 0.0)));
+    let (flood, lone) = tokio::join!(flood, spend(&quiet, start, 1_000, 0.0));
+    assert!(flood.iter().all(Result::is_ok));
+    assert_eq!(lone.unwrap(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn processes_that_all_wait_keep_to_one_budget_and_use_it_up() {
+    let Books { store, .. } = start(NOON, Rules::default()).await;
+    let (ledgers, start) = ([(); 3].map(|()| Ledger::start(store.clone(), rules(10.0, 10.0))), Instant::now());
+    let mut random = fastrand::Rng::with_seed(3);
+    let outcomes =
+        join_all((0..300).map(|_| spend(&ledgers[random.usize(..3)], start, random.u64(..3_000), 0.25))).await;
+    assert_eq!(outcomes.iter().flatten().count(), 40);
+    assert!(outcomes.iter().all(|outcome| matches!(outcome, Ok(_) | Err(BudgetError::Exceeded(_)))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_is_bounded_holds_up_no_other_budget_and_follows_a_reload() {
+    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let reserve = || ledger.reserve(Spender::agent("loop"), usd(1.0), Instant::now() + Duration::from_secs(60));
+    let _first = reserve().await.unwrap();
+    let later = async {
+        sleep(Duration::from_millis(10)).await;
+        assert!(matches!(reserve().await, Err(BudgetError::QueueFull(_))));
+        assert_eq!(refusal(&ledger, "other", Some("bot")).await, None);
+        ledger.set_rules(rules(1e6, 1e6));
+    };
+    let (waited, ()) = tokio::join!(join_all((0..MAX_WAITING).map(|_| reserve())), later);
+    assert!(waited.iter().all(Result::is_ok));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subagent_spends_its_parents_budget_once_and_keeps_its_own_name() {
+    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    ledger.record_under(Some("loop"), call("explorer", 0.5));
+    ledger.record_under(Some("loop"), call("loop", 0.25));
+    ledger.record(call("explorer", 2.0));
+    assert_eq!(ledger.budgets().await.unwrap()[0].spent_usd, usd(0.75));
+    let rows = report(&ledger, By::Agent).await.rows;
+    assert_eq!((rows[0].group.name.as_deref(), rows[0].requests, rows[1].requests), (Some("explorer"), 2, 1));
 }

@@ -8,25 +8,32 @@ mod request;
 mod tests;
 
 use std::error::Error;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::{Instant, timeout_at};
 
 pub use request::VIA;
 
-use crate::call::{Buffers, Call, Code, Failure, Handler, Outcome, Step};
+use crate::call::{Buffers, Call, Code, Failure, Outcome, Step};
 use crate::dialect::fault::Fault;
 use crate::spans::Span;
 use crate::upstream::{SendError, Upstream, lacks_descriptors};
+
+/// Makes one attempt at a call.
+pub trait Transport: Send + Sync + 'static {
+    /// Keeps `is_sent` true while the upstream may have the request. That outlasts an attempt that is cancelled.
+    fn attempt(&self, call: Call, is_sent: &AtomicBool) -> impl Future<Output = Outcome> + Send;
+}
 
 pub struct Exchange {
     pub buffers: Buffers,
 }
 
-impl Handler for Exchange {
-    async fn call(&self, call: Call) -> Outcome {
+impl Transport for Exchange {
+    async fn attempt(&self, call: Call, is_sent: &AtomicBool) -> Outcome {
         let mut attempt = UnderWay::begin(&call);
         let span = call.request.span.as_ref().and_then(|parent| begin_span(parent, &call));
-        let mut outcome = self.exchange(&call, attempt.began, span.as_ref()).await;
+        let mut outcome = self.exchange(&call, attempt.began, span.as_ref(), is_sent).await;
         (attempt.status, attempt.error) = match &outcome {
             Ok(reply) => (Some(reply.status.as_u16()), None),
             Err(failure) => (failure.own.is_none().then_some(failure.status.as_u16()), Some(failure.label())),
@@ -44,19 +51,22 @@ impl Handler for Exchange {
 }
 
 impl Exchange {
-    async fn exchange(&self, call: &Call, began: Instant, span: Option<&Span>) -> Outcome {
+    async fn exchange(&self, call: &Call, began: Instant, span: Option<&Span>, is_sent: &AtomicBool) -> Outcome {
         let upstream = &call.upstream;
         let deadline = began + call.request.timeout(upstream.settings.first_byte_timeout);
         let sent = {
             let mut request = request::build(call, request::derived_key(call).await)?;
             span.inspect(|span| span.inject(request.headers_mut()));
-            upstream.send(request)
+            upstream.send_noting(request, |sent| is_sent.store(sent, Ordering::Relaxed))
         };
         match timeout_at(deadline, sent).await {
             Ok(Ok(response)) => reading::read(call, response, deadline, &self.buffers).await,
             Ok(Err(error @ SendError::Connect(_))) => Err(unreachable(upstream, &error)),
             Ok(Err(error)) => {
                 Err(bad_response(upstream, &format!("closed the connection without a reply ({})", causes(&error))))
+            }
+            Err(_) if !is_sent.load(Ordering::Relaxed) => {
+                Err(unreachable(upstream, &SendError::Connect("no connection within `first_byte_timeout`".into())))
             }
             Err(_) => Err(timed_out(upstream, "first_byte_timeout")),
         }

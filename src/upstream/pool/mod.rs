@@ -76,14 +76,17 @@ impl Pool {
         connector: &Connector,
         host: &HeaderValue,
         mut request: Request<Full<Bytes>>,
+        note_sent: impl Fn(bool),
     ) -> Result<Response<ReplyBody>, SendError> {
         let url = std::mem::take(request.uri_mut());
         let mut resends = 0..MAX_RESENDS;
         loop {
+            note_sent(false);
             let (mut connection, is_reused) = match self.take() {
                 Some(connection) => (connection, true),
                 None => Box::pin(self.open(connector, &url)).await.map_err(SendError::Connect)?,
             };
+            note_sent(true);
             let sent = match &mut connection {
                 Connection::Http1 { sender, is_forwarded } => {
                     let path = url.path_and_query().filter(|_| !*is_forwarded);

@@ -1,0 +1,83 @@
+//! Decides which calls fit their budgets, in the order of their arrival.
+
+use std::collections::HashMap;
+
+use super::Money;
+use super::budget::Account;
+use crate::store::{Holds, Standing, waiting_mark};
+
+/// A call gives way to one that has waited this much longer in another process. A strict order would pass the turn
+/// back and forth, one call at a time.
+const HEAD_START_MILLIS: u64 = 500;
+
+/// For one budget, in one process.
+pub const MAX_WAITING: usize = 10_000;
+
+/// What a call asks of its budgets.
+pub struct Demand {
+    pub accounts: Vec<Account>,
+    pub estimate: Money,
+    /// In milliseconds since 1970.
+    pub arrived: u64,
+}
+
+/// Each refusal names the account that caused it.
+pub enum Verdict<'a> {
+    Fits,
+    Waits(&'a Account),
+    TooManyWait(&'a Account),
+    Spent(&'a Account),
+}
+
+/// One pass over the calls, oldest first.
+pub struct Admission<'a> {
+    standings: &'a HashMap<String, Standing>,
+    /// What this process has reserved, the calls that fit so far, and a mark for each account that a call waits for.
+    pub holds: Holds,
+    waiting: HashMap<&'a str, usize>,
+}
+
+impl<'a> Admission<'a> {
+    pub fn new(standings: &'a HashMap<String, Standing>, held_here: Holds) -> Self {
+        Self { standings, holds: held_here, waiting: HashMap::new() }
+    }
+
+    pub fn standing(&self, account: &Account) -> Standing {
+        self.standings.get(&account.key).copied().unwrap_or_default()
+    }
+
+    /// In all processes.
+    pub fn reserved(&self, account: &Account) -> Money {
+        let held_here = self.holds.get(&account.key).copied().unwrap_or(0);
+        Money::from_nanos(self.standing(account).held_by_others.saturating_add(held_here))
+    }
+
+    pub fn judge(&mut self, demand: &'a Demand) -> Verdict<'a> {
+        let is_spent = |account: &&Account| account.reached(self.standing(account), Money::default()).is_some();
+        if let Some(account) = demand.accounts.iter().find(is_spent) {
+            return Verdict::Spent(account);
+        }
+        if demand.estimate == Money::default() {
+            return Verdict::Fits;
+        }
+        let Some(account) = demand.accounts.iter().find(|account| !self.has_room(account, demand.arrived)) else {
+            for account in &demand.accounts {
+                let held = self.holds.entry(account.key.clone()).or_default();
+                *held = held.saturating_add(demand.estimate.nanos());
+            }
+            return Verdict::Fits;
+        };
+        let waiting = self.waiting.entry(&account.key).or_insert_with(|| {
+            self.holds.insert(waiting_mark(&account.key), demand.arrived);
+            0
+        });
+        *waiting += 1;
+        if *waiting > MAX_WAITING { Verdict::TooManyWait(account) } else { Verdict::Waits(account) }
+    }
+
+    fn has_room(&self, account: &Account, arrived: u64) -> bool {
+        let standing = self.standing(account);
+        account.reached(standing, self.reserved(account)).is_none()
+            && standing.others_wait_since.is_none_or(|since| arrived <= since.saturating_add(HEAD_START_MILLIS))
+    }
+}
