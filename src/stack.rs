@@ -100,7 +100,7 @@ impl Stack {
             // Every attempt waits its turn.
             .layer_fn(|inner| Limit { store: store.clone(), telemetry: telemetry.clone(), inner })
             // At the bottom, so that summaries and second calls are billed too.
-            .layer_fn(|inner| Meter { books: books.clone(), inner })
+            .layer_fn(|inner| Meter::new(books.clone(), inner))
             .service(Exchange { buffers: buffers.clone() });
 
         Self { entrance: Box::new(entrance), config, door, routes }

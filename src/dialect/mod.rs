@@ -1,6 +1,7 @@
 //! The wire formats. Layers ask a [`Dialect`] and never look at a provider's JSON themselves. No I/O happens here.
 
 mod anthropic;
+pub mod charges;
 mod chat;
 pub mod clients;
 mod endpoint;
@@ -12,6 +13,7 @@ mod pattern;
 mod payload;
 mod responses;
 pub mod sse;
+pub mod stream_options;
 pub mod tools;
 mod transcript;
 

@@ -7,7 +7,6 @@ mod finish_reasons;
 mod pool;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use http::HeaderValue;
@@ -46,7 +45,6 @@ pub struct State {
     pub finish_reasons: FinishReasons,
     /// Retries may add a fifth to the calls of the last ten seconds, and ten a second besides.
     pub retry_budget: TpsBudget,
-    pub refuses_stream_usage: AtomicBool,
 }
 
 impl Upstream {
@@ -68,7 +66,6 @@ impl Upstream {
                 breaker: Breaker::default(),
                 finish_reasons: FinishReasons::default(),
                 retry_budget: TpsBudget::default(),
-                refuses_stream_usage: AtomicBool::new(false),
             }),
         };
         Self {
@@ -85,11 +82,20 @@ impl Upstream {
     /// Follows no redirect, and has no timeout but on connecting.
     pub fn send(
         &self,
+        request: http::Request<Full<Bytes>>,
+    ) -> impl Future<Output = Result<http::Response<ReplyBody>, SendError>> {
+        self.send_noting(request, |_| {})
+    }
+
+    /// Tells `note_sent` whether the upstream may have the request, each time that changes.
+    pub fn send_noting(
+        &self,
         mut request: http::Request<Full<Bytes>>,
+        note_sent: impl Fn(bool),
     ) -> impl Future<Output = Result<http::Response<ReplyBody>, SendError>> {
         if let Some(credentials) = self.connector.forwarding_credentials() {
             request.headers_mut().insert(http::header::PROXY_AUTHORIZATION, credentials.clone());
         }
-        self.pools.get_or(Pool::start).send(&self.connector, &self.host, request)
+        self.pools.get_or(Pool::start).send(&self.connector, &self.host, request, note_sent)
     }
 }

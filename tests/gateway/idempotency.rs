@@ -156,6 +156,7 @@ async fn only_a_complete_success_is_kept() {
     for (at, failure) in failures.into_iter().enumerate() {
         provider.then(failure).then(saying("Better."));
         let request = gateway.chat().streamed(true).keyed(&format!("k{at}"));
+        let request = request.with(json!({"stream_options": {"include_usage": true}}));
         assert_ne!(request.clone().await.error(), "200 ");
         let again = request.await;
         assert_eq!((again.said().as_str(), again.is_replay()), ("Better.", false), "failure {at}");

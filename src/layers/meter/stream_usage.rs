@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::call::{Call, Failure, Step};
 use crate::dialect::fault::{self, Fault};
+use crate::dialect::stream_options::blames_something_else;
 
 const FIRST_HOLD: Duration = Duration::from_secs(60);
 const LONGEST_HOLD: Duration = Duration::from_secs(3_600);
@@ -35,7 +36,7 @@ impl Refusal {
         match failure.fault {
             _ if failure.own.is_some() || failure.status == StatusCode::TOO_MANY_REQUESTS => None,
             _ if fault::refuses_stream_options(&failure.body) => Some(Self::Named),
-            Fault::Rejected => Some(Self::Possible),
+            Fault::Rejected if !blames_something_else(&failure.body) => Some(Self::Possible),
             _ => None,
         }
     }

@@ -108,6 +108,20 @@ async fn a_call_that_fails_either_way_teaches_nothing_and_costs_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_error_that_is_plainly_about_something_else_is_not_sent_again() {
+    for refusal in [
+        (400, r#"{"error":{"message":"Too high.","param":"temperature"}}"#),
+        (400, r#"{"error":{"message":"Filtered.","code":"content_filter"}}"#),
+        (401, VAGUE),
+        (429, VAGUE),
+    ] {
+        let meter = meter(Some(refusal)).await;
+        assert!(meter.call(stream("bad")).await.is_err());
+        assert_eq!(*meter.inner.asked.lock(), [true], "{refusal:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_is_not_doubled_but_its_fourth_attempt_goes_as_it_came() {
     let (meter, call) = (meter(Some((500, VAGUE))).await, stream("strict"));
     for _ in 0..3 {
