@@ -35,9 +35,10 @@ def run_fit(messages: list[Json], budget: int) -> subprocess.CompletedProcess[st
 
 
 def fit(messages: list[Json], budget: int) -> list[Json]:
-    """Empty if what must survive does not fit."""
+    """Empty if the gateway would refuse: what must survive does not fit, or the question is no lookup."""
     done = run_fit(messages, budget)
-    return list(json.loads(done.stdout)["messages"]) if done.returncode == 0 else []
+    is_sent = done.returncode == 0 and "X-Outrigger-Context: fit" not in done.stderr
+    return list(json.loads(done.stdout)["messages"]) if is_sent else []
 
 
 def tokens(messages: list[Json]) -> int:

@@ -9,7 +9,7 @@ use super::{Exit, Stop};
 use crate::config::{self, Sources};
 use crate::context::Indexes;
 use crate::dialect::{self, ANTHROPIC, CHAT, Payload, RESPONSES};
-use crate::layers::context::{Bounds, Fitter, Lesson, Unfit};
+use crate::layers::context::{Bounds, Fitter, Unfit};
 use crate::layers::route::Routes;
 
 const EXAMPLES: &str = "\
@@ -60,16 +60,27 @@ pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
     if let Some(model) = model.as_ref().filter(|model| model.name != payload.model()) {
         payload = payload.with_model(&model.name);
     }
-    let bounds = Bounds::new(&config.context, model.as_deref(), "default", &payload, Lesson::default());
-    if bounds.configured_budget().is_none() && bounds.chunking().is_none() {
+    let bounds = Bounds::new(&config.context, model.as_deref(), "default", &payload);
+    if bounds.firm_ceiling().is_none() && bounds.chunking().is_none() {
         return Err(Stop::Misused("there is no limit to fit to\nhint: pass `--max-input-tokens N`".into()));
     }
     if config.context.summary_model.is_some() {
         tell("No model is called here, so digests stand in for the summaries of `context.summary_model`.");
     }
-    let fitter =
-        Fitter { dialect, bounds, keep_recent: config.context.keep_recent, indexes: &Indexes::new(0), summaries: None };
-    let fitted = fitter.fit(&payload).map_err(|unfit: Unfit| Stop::failed(unfit))?;
+    let (keep_recent, indexes) = (config.context.keep_recent, &Indexes::new(0));
+    let fit =
+        |may_excerpt| Fitter { dialect, bounds, keep_recent, may_excerpt, indexes, summaries: None }.fit(&payload);
+    let fitted = match fit(false) {
+        Err(Unfit::WholeDocument) => {
+            tell(
+                "This request may need all of its document, so the gateway sends these excerpts only with \
+                 `X-Outrigger-Context: fit`.",
+            );
+            fit(true)
+        }
+        fitted => fitted,
+    };
+    let fitted = fitted.map_err(Stop::failed)?;
     fitted.steps.iter().for_each(|step| tell(&format!("- {step}")));
     match fitted.tokens {
         Some((before, after)) => tell(&format!("{before} tokens before, {after} after.")),

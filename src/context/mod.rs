@@ -4,12 +4,14 @@
 
 mod allot;
 mod conversation;
+mod documents;
 mod draft;
 mod edits;
 mod fit;
 mod history;
 mod indexes;
 mod literal;
+mod lookup;
 mod lossless;
 mod question;
 mod rank;
@@ -21,12 +23,13 @@ mod standing;
 mod tokens;
 
 pub use conversation::{Conversation, Role, Text, Turn};
+pub use documents::fit_safely;
 pub use fit::{Fit, Fitted, Item, Options, Piece, PieceId, SummaryOf, fit};
 pub use indexes::Indexes;
 pub use reading::{Reading, reading};
 pub use shrink::shrink;
 pub use split::split;
-pub use tokens::count;
+pub use tokens::{count, within};
 
 #[cfg(test)]
 mod tests;

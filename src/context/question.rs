@@ -10,11 +10,13 @@ use super::{literal, segments};
 const MAX_OPENING: usize = 1200;
 const MAX_CLOSING: usize = 2400;
 const MAX_SENTENCES: usize = 320;
+/// A closing paragraph up to this long, such as "Answer:", may follow the question.
+const MAX_CUE: usize = 160;
 /// A message up to this long is all question.
 pub const MAX_PLAIN_BYTES: usize = 2000;
 /// A question with fewer words than this leans on the one before it.
 const MIN_WORDS: usize = 2;
-const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
+pub const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
 
 /// Where the document lies, between the opening and the closing paragraph.
 pub fn body(text: &str) -> Range<usize> {
@@ -29,7 +31,14 @@ pub fn body(text: &str) -> Range<usize> {
 
     let from = text.ceil_char_boundary(end.saturating_sub(MAX_CLOSING).max(opening));
     let tail = &text[from..end];
-    let last_break = ["\n\n", "\n\r\n", "\n"].iter().find_map(|gap| tail.rfind(gap).map(|at| at + gap.len()));
+    let break_in =
+        |text: &str| ["\n\n", "\n\r\n", "\n"].iter().find_map(|gap| text.rfind(gap).map(|at| at + gap.len()));
+    let last_break = break_in(tail).map(|at| {
+        let (before, cue) = (tail[..at].trim_end(), &tail[at..]);
+        let follows_question =
+            cue.len() <= MAX_CUE && !cue.contains(QUESTION_MARKS) && before.ends_with(QUESTION_MARKS);
+        break_in(before).filter(|start| follows_question && at - start <= MAX_SENTENCES).unwrap_or(at)
+    });
     let last_sentences = || {
         let mut starts = segments::sentences(tail, 0..tail.len(), 0).map(|span| span.start);
         let near_end = tail.len().saturating_sub(MAX_SENTENCES);
@@ -88,6 +97,12 @@ mod tests {
     fn the_body_lies_between_the_first_and_last_paragraphs() {
         let text = "Read this.\nCarefully.\n\nOne.\n\nTwo.\n\nWhich?\nA or B\n";
         assert_eq!(&text[body(text)], "One.\n\nTwo.\n\n");
+    }
+
+    #[test]
+    fn a_question_may_be_followed_by_a_cue() {
+        let text = "Context:\n\nOne.\n\nQuestion: which?\n\nAnswer:";
+        assert_eq!(&text[body(text)], "One.\n\n");
     }
 
     #[test]

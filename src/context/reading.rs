@@ -6,7 +6,7 @@ use super::conversation::{Conversation, Role};
 use super::question::{self, MAX_PLAIN_BYTES};
 
 /// A shorter text is an instruction or a remark.
-const MIN_DOCUMENT_BYTES: usize = 8000;
+pub const MIN_DOCUMENT_BYTES: usize = 8000;
 
 #[derive(Debug)]
 pub struct Reading {

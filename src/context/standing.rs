@@ -11,7 +11,7 @@ use super::{allot, question};
 const ALWAYS_WHOLE: usize = 256;
 const MAX_SHORT: usize = 2500;
 const MARKER_TOKENS: usize = 12;
-const NOTE_TOKENS: usize = 32;
+const NOTE_TOKENS: usize = 48;
 
 pub struct Standing<'a> {
     draft: &'a Draft<'a>,
@@ -55,7 +55,8 @@ impl<'a> Standing<'a> {
 
     pub fn least(&self) -> usize {
         let markers = self.document.iter().filter(|(at, _)| !self.may_drop(*at)).count();
-        self.whole + markers * MARKER_TOKENS + if markers < self.document.len() { NOTE_TOKENS } else { 0 }
+        let has_note = markers < self.document.len() || markers > 1;
+        self.whole + markers * MARKER_TOKENS + if has_note { NOTE_TOKENS } else { 0 }
     }
 
     /// Beside a document that has to shrink, the history gets a third, or more if the document has no use for it.
@@ -96,7 +97,7 @@ impl<'a> Standing<'a> {
         let excerpt = Excerpt::new(&text, focus);
         let write = |bytes: usize| {
             let (kept, mut attempt) = (excerpt.choose(bytes), Edits::default());
-            let (mut tokens, mut characters) = (0, 0);
+            let (mut tokens, mut characters, mut shown) = (0, 0, 0);
             for ((at, index), span) in self.document.iter().copied().zip(&spans) {
                 let whole = &text[span.clone()];
                 let part = excerpt.write_part(&text, &kept, span.clone());
@@ -106,18 +107,24 @@ impl<'a> Standing<'a> {
                     continue;
                 }
                 let part = counted(part.unwrap_or_else(|| omitted(whole)));
+                shown += shrink::shown_bytes(&part.0);
                 tokens += part.1 + self.draft.entries[at].rigid;
                 if part.0 != whole {
                     attempt.shrunk.insert((at, index), part);
                 }
             }
+            let share = shrink::share_note(shown, text.len());
             if let Some(last) = attempt.dropped.last() {
                 let parts = attempt.dropped.len();
                 let (note, size) =
-                    counted(format!("[{parts} parts of the document, {characters} characters, omitted]"));
+                    counted(format!("[{parts} parts of the document, {characters} characters, omitted]\n{share}"));
                 let after = (last + 1..self.draft.entries.len()).find(|at| !self.draft.entries[*at].is_standing);
                 attempt.notes.push((after.filter(|at| !self.draft.turns[*at].attached).unwrap_or(*last), note, size));
                 tokens += size + TOKENS_PER_NOTE;
+            } else if let Some(first) = attempt.shrunk.values_mut().next() {
+                let noted = counted(format!("{share}\n{}", first.0));
+                tokens = tokens - first.1 + noted.1;
+                *first = noted;
             }
             (attempt, tokens)
         };

@@ -22,7 +22,7 @@ pub fn count(text: &str) -> usize {
 }
 
 /// The count, unless it is above `limit`. Stops counting there.
-pub(super) fn within(text: &str, limit: usize) -> Option<usize> {
+pub fn within(text: &str, limit: usize) -> Option<usize> {
     let mut left = limit;
     for phrase in phrases(text) {
         left = if phrase.len() <= LONGEST_PHRASE {

@@ -21,7 +21,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 pub use endpoint::{Endpoint, Kind};
-pub use overflow::Overflow;
+pub use overflow::{Origin, Overflow};
 pub use pattern::Pattern;
 pub use payload::{Payload, Reference, stored_ids};
 pub use transcript::{Chunking, Thinking, Transcript};

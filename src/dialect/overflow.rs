@@ -1,6 +1,7 @@
 //! The ways providers say that a request is too long. Wording is no contract, so every number is optional.
 
-use crate::json::Node;
+use super::{fault, sse};
+use crate::json::{self, Node, Splice};
 
 const CODES: [&str; 3] = ["context_length_exceeded", "exceed_context_size", "context_window_exceeded"];
 const PHRASES: [&str; 19] = [
@@ -51,6 +52,8 @@ const BEFORE_INPUT: [&str; 9] = [
     "you passed",
 ];
 const AFTER_INPUT: [&str; 2] = [" in the messages", " in your prompt"];
+/// How far a figure stands from the words that it belongs to.
+const LEAD_BYTES: usize = 12;
 /// No model's window is smaller; a lower number is some other figure.
 const SMALLEST_WINDOW: usize = 64;
 
@@ -86,6 +89,79 @@ pub fn read(codes: &str, message: &str, error: Node) -> Option<Overflow> {
     Some(Overflow { limit: limit.filter(|limit| *limit >= SMALLEST_WINDOW), input_only: input_limit.is_some(), input })
 }
 
+/// How much of an overflow error is the upstream's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Upstream,
+    /// It is an overflow, but its limit is in the request too, and so proves nothing about other requests.
+    LimitQuoted,
+    /// It is an overflow by its code, and its words are the request's.
+    WordsQuoted,
+    /// It is some other error, which quotes a request that speaks of overflows.
+    Request,
+}
+
+impl Overflow {
+    /// The body of an error with the gateway's `hint` after its message, if it is JSON and has one.
+    pub fn with_hint(error: &[u8], hint: &str) -> Option<Vec<u8>> {
+        let root = json::is_valid(error).then(|| Node::new(error))?;
+        let root = root.first().or(root);
+        let message = root.get("error").get("message").or(root.get("message")).or(root.get("error"));
+        let mut splice = Splice::new(error);
+        splice.replace(message, json::quote(&format!("{} (Outrigger: {hint})", message.text()?)));
+        Some(splice.finish())
+    }
+
+    /// Compares the body of the error with the request that it refuses.
+    pub fn origin(&self, error: &[u8], request: &[u8]) -> Origin {
+        let last_event = sse::starts_a_stream(error).then(|| sse::events(error).last()).flatten();
+        let error = last_event.as_ref().map_or(error, |event| &event.data);
+        let (message, request) = (fault::message(error), lower_case_strings(request));
+        // A quotation runs on into the figure after its phrase.
+        let is_quoted = |phrase: &&str| {
+            message.match_indices(phrase).all(|(at, _)| {
+                let rest = &message[at + phrase.len()..];
+                let figure = rest.find(|sign: char| sign.is_ascii_digit()).filter(|start| *start <= LEAD_BYTES);
+                let end = figure.map_or(0, |start| rest.len() - rest[start..].trim_start_matches(is_numeral).len());
+                request.contains(message[at..at + phrase.len() + end].trim_end_matches(','))
+            })
+        };
+        let quotes_figure = |figure: usize| {
+            let mut figures = message.match_indices(|sign: char| sign.is_ascii_digit()).map(|(at, _)| at);
+            figures.any(|at| {
+                let start = message.ceil_char_boundary(at.saturating_sub(LEAD_BYTES));
+                let end = message.len() - message[at..].trim_start_matches(is_numeral).len();
+                !message[..at].ends_with(is_numeral)
+                    && number(&message[at..]) == Some(figure)
+                    && request.contains(message[start..end].trim_end_matches(','))
+            })
+        };
+        let (has_own_words, limit_is_quoted) = (!PHRASES.iter().all(is_quoted), self.limit.is_some_and(quotes_figure));
+        let has_own_count = self.input.is_some_and(|input| {
+            input >= SMALLEST_WINDOW && !request.contains(&input.to_string()) && !quotes_figure(input)
+        });
+        let is_coded = || {
+            let error = String::from_utf8_lossy(error).to_lowercase();
+            CODES.iter().any(|code| error.matches(code).count() > message.matches(code).count())
+        };
+        match (limit_is_quoted, has_own_count) {
+            (true, true) => Origin::LimitQuoted,
+            (false, true) => Origin::Upstream,
+            _ if !has_own_words && !is_coded() => Origin::Request,
+            (true, false) => Origin::WordsQuoted,
+            (false, false) => Origin::Upstream,
+        }
+    }
+}
+
+/// Every string in a JSON text, in one pass at any depth.
+fn lower_case_strings(json: &[u8]) -> String {
+    // With its quotes blanked, the whole text is the content of one string.
+    let mut string: Vec<u8> = [b"\"", json, b" \""].concat();
+    string[1..=json.len()].iter_mut().filter(|byte| **byte == b'"').for_each(|byte| *byte = b' ');
+    Node::new(&string).text().unwrap_or_default().to_lowercase()
+}
+
 /// The limit in a message such as "chunk 3 (9,100 tokens) exceeds 8K tokens".
 pub fn named_limit(message: &str) -> Option<usize> {
     let leads = ["exceeds", "limit of", "limit is", "limit", "maximum of", "maximum", "max", "超过"];
@@ -116,6 +192,27 @@ fn is_numeral(character: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn tells_the_upstreams_words_from_the_requests() {
+        let pasted =
+            "Why \"Maximum context length is 4096 tokens\"?\nAnd: prompt is too long: 9000 tokens > 8192 maximum";
+        let request = serde_json::json!({"messages": [{"content": pasted}]}).to_string();
+        let real = "maximum context length is 4096 tokens. However, your messages resulted in 5555 tokens";
+        for (code, message, expected) in [
+            ("invalid_value", &*format!("Invalid value: '{pasted}'"), Origin::Request),
+            ("invalid_value", "Cannot read 'Maximum context length is 4096 tok...'", Origin::Request),
+            ("context_length_exceeded", &format!("Too long: {pasted}"), Origin::WordsQuoted),
+            ("", real, Origin::LimitQuoted),
+            ("", "maximum context length is 32768 tokens", Origin::Upstream),
+            ("", "prompt is too long: 250000 tokens > 200000 maximum", Origin::Upstream),
+            ("context_length_exceeded", "No.", Origin::Upstream),
+        ] {
+            let error = serde_json::json!({"error": {"code": code, "message": message}}).to_string();
+            let overflow = read(code, &message.to_lowercase(), Node::default()).expect(message);
+            assert_eq!(overflow.origin(error.as_bytes(), request.as_bytes()), expected, "{message}");
+        }
+    }
 
     #[test]
     fn reads_the_limit_and_the_count_in_every_wording() {

@@ -168,7 +168,7 @@ async fn a_window_is_learned_from_each_providers_refusal() {
 }
 
 #[tokio::test]
-async fn a_lesson_binds_only_its_own_model_credential_and_beta() {
+async fn a_lesson_binds_only_its_own_model_credential_beta_and_route() {
     let (gateway, provider) = start("").await;
     with_window(&provider, overflow);
     let request = long(&gateway, Chat);
@@ -177,6 +177,8 @@ async fn a_lesson_binds_only_its_own_model_credential_and_beta() {
     for other in [
         request.clone().model("other"),
         request.clone().bearer("other"),
+        request.clone().with(json!({"provider": {"only": ["large"]}})),
+        request.clone().header("x-relay-route", "large"),
         request.header("anthropic-beta", "context-1m"),
     ] {
         other.clone().await.ok();
@@ -402,4 +404,178 @@ async fn a_fallback_is_fitted_to_its_own_window() {
     let request = long(&gateway, Chat);
     assert!(request.clone().await.ok().number("x-outrigger-tokens-after") < 2000);
     assert_eq!((&provider.seen()[0].body, &provider.last().json["model"]), (&request.bytes(), &json!("small")));
+}
+
+/// About 8,000 tokens, one of them the answer to `QUESTION`.
+fn manual() -> String {
+    format!("{}\n\nFuse F7 protects the pump.\n\n{}", prose("part one", 300), prose("part two", 300))
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_counted_teaches_no_size() {
+    let (gateway, provider) = start("").await;
+    let pdf = json!({"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]});
+    let refusals =
+        [worded("the input length exceeds the context length"), Reply::json(400, &Chat.overflow(45_000, 30_000))];
+    for refusal in refusals {
+        provider.then(refusal);
+        ask(&gateway, Chat, [vec![pdf.clone()], history(Chat, 40)].concat()).await.ok();
+        assert_has(provider.last().text(), &["file-1", "omitted"]);
+        let ordinary = ask(&gateway, Chat, history(Chat, 90));
+        ordinary.clone().await.ok();
+        assert!(provider.last().body == ordinary.bytes());
+    }
+}
+
+#[tokio::test]
+async fn an_error_that_quotes_the_request_is_no_overflow() {
+    let (gateway, provider) = start("").await;
+    let pasted = "Why do I get: maximum context length is 4096 tokens?";
+    provider.then(worded(&format!("Flagged input: '{pasted}'")));
+    let received = ask(&gateway, Chat, [history(Chat, 40), vec![user(pasted)]].concat()).await;
+    assert_eq!((received.status, received.attempts()), (400, 1));
+    long(&gateway, Chat).await.ok();
+    assert!(provider.last().body == long(&gateway, Chat).bytes());
+}
+
+#[tokio::test]
+async fn a_window_is_kept_only_once_it_has_worked_and_ends_when_it_proves_false() {
+    let (gateway, provider) = start("").await;
+    let is_cut = async |request: Outgoing| !request.await.ok().header("x-outrigger-tokens-after").is_empty();
+    let too_long = || Reply::json(400, &Chat.overflow(10_000, 4000));
+    provider.then(too_long()).then(refusal(400, "invalid_value"));
+    assert_eq!(long(&gateway, Chat).await.status, 400);
+    assert!(!is_cut(long(&gateway, Chat)).await);
+
+    provider.then(too_long());
+    let mut cuts = Vec::new();
+    for _ in 0..12 {
+        cuts.push(is_cut(long(&gateway, Chat)).await);
+    }
+    assert_eq!(cuts, [[true; 9].as_slice(), &[false; 3]].concat());
+
+    provider.then(too_long());
+    assert!(is_cut(long(&gateway, Chat)).await);
+    assert!(!is_cut(long(&gateway, Chat).header("x-outrigger-context", "off")).await);
+    assert!(!is_cut(long(&gateway, Chat)).await);
+}
+
+#[tokio::test]
+async fn a_job_on_a_whole_document_gets_the_overflow_and_a_hint() {
+    let (gateway, provider) = start("").await;
+    with_window(&provider, overflow);
+    let (manual, said) = (manual(), |role: &str, text: &str| json!({"role": role, "content": text}));
+    for (dialect, stream) in FORMS {
+        // Even where the window is known.
+        long(&gateway, dialect).await.ok();
+        let request = gateway.ask(dialect).streamed(stream);
+        let job = request.clone().turns([user(&format!("Can you translate this?\n\n{manual}\n\n{QUESTION}"))]);
+        let received = job.clone().await;
+        assert_eq!((received.status, received.attempts()), (400, 1));
+        assert_has(
+            received.text(),
+            &[dialect.overflow(provider.last().body.len() / 3, 4000)["error"]["message"].as_str().unwrap()],
+        );
+        assert_has(received.text(), &["map-reduce"]);
+        job.header("x-outrigger-context", "fit").await.ok();
+    }
+    for place in [vec![said("system", &manual)], vec![user(&manual)], vec![user(&manual), said("assistant", "Got it.")]]
+    {
+        let asking = |question: &str| gateway.chat().turns([place.clone(), vec![user(question)]].concat());
+        for job in ["能把它翻译一下吗？", "What is this about?", "List all valves.", "Käännä tämä.", "Who is Ada?"]
+        {
+            assert_eq!(asking(job).await.error(), "400 context_length_exceeded", "{job}");
+        }
+        asking(QUESTION).await.ok();
+        assert_has(provider.last().text(), &["Fuse F7", "Only excerpts are shown", "% of this text"]);
+    }
+}
+
+#[tokio::test]
+async fn the_history_gives_way_to_a_document_that_is_needed_whole() {
+    let (gateway, provider) = start(CAP).await;
+    let job = user(&format!("Translate this.\n\n{}", prose("the lease", 110)));
+    gateway.chat().turns([history(Chat, 40), vec![job.clone()]].concat()).await.ok();
+    assert_has(provider.last().text(), &[&job["content"].to_string()[1..], "omitted"]);
+
+    let received = gateway.chat().turns([user(&format!("Translate this.\n\n{}", manual()))]).await;
+    assert_eq!((received.error().as_str(), provider.count()), ("400 context_length_exceeded", 1));
+    assert_has(received.text(), &["max_input_tokens", "map-reduce"]);
+}
+
+#[tokio::test]
+async fn input_that_fits_is_never_cut_for_the_output_limit() {
+    let (gateway, provider) = start("[models.m]\ncontext_window = 12000").await;
+    for most in [4000, 9000, 64_000] {
+        let thinking = json!({"type": "enabled", "budget_tokens": most - 1});
+        let request = long(&gateway, Anthropic).with(json!({"max_tokens": most, "thinking": thinking}));
+        let lowered = request.await.ok().number("x-outrigger-max-tokens");
+        let seen = provider.last();
+        assert_eq!(turns(&seen).len(), history(Anthropic, 40).len() + 1);
+        assert_lacks(seen.text(), &["omitted"]);
+        assert!(seen.json["thinking"]["budget_tokens"].as_u64().unwrap() < lowered, "{lowered}");
+    }
+}
+
+#[tokio::test]
+async fn what_the_gateway_does_not_know_is_kept() {
+    let (gateway, provider) = start(CAP).await;
+    let block = json!({"type": "profile_update", "text": prose("the rules", 30)});
+    for dialect in Dialect::ALL {
+        let mut unknown =
+            vec![json!({"role": "user", "content": [block]}), json!({"role": "policy", "content": "No refunds."})];
+        unknown.extend(
+            (dialect == Responses).then(|| json!({"type": "configuration_update", "tools": {"remove": ["drop"]}})),
+        );
+        let request = ask(&gateway, dialect, [history(dialect, 2), unknown.clone(), history(dialect, 40)].concat());
+        assert!(request.await.ok().number("x-outrigger-tokens-after") <= 2000);
+        let seen = provider.last();
+        assert!(unknown.iter().all(|item| turns(&seen).contains(&item)), "{dialect:?}");
+    }
+}
+
+/// A provider that takes anything, and reports what `usage` makes of the tokens that it was sent.
+fn reporting(provider: &Provider, usage: fn(usize) -> usize) {
+    provider.always(move |seen| {
+        let mut answer = saying("Done.");
+        answer.usage.input = usage(seen.body.len() / 3);
+        seen.reply(&answer)
+    });
+}
+
+#[tokio::test]
+async fn truncation_in_silence_is_noticed_and_unlearned() {
+    let (gateway, provider) = start("").await;
+    for (at, (dialect, stream)) in FORMS.into_iter().enumerate() {
+        let asking =
+            |exchanges| ask(&gateway, dialect, history(dialect, exchanges)).model(&format!("m{at}")).streamed(stream);
+        reporting(&provider, |tokens| tokens.min(4096));
+        asking(30).await.ok();
+        asking(40).await.ok();
+        assert!(asking(50).await.ok().number("x-outrigger-tokens-after") < 4096);
+        assert_sound(&provider.last());
+        let received = asking(0).turns([user(&format!("Translate this.\n\n{}", manual()))]).await;
+        assert_has(received.text(), &["in silence", "map-reduce"]);
+
+        reporting(&provider, |tokens| tokens);
+        asking(50).header("x-outrigger-context", "off").await.ok();
+        assert_eq!(asking(50).await.ok().header("x-outrigger-tokens-after"), "");
+    }
+}
+
+#[tokio::test]
+async fn usage_that_is_only_wrong_cuts_nothing() {
+    let (gateway, provider) = start("").await;
+    let is_cached = |tokens| if tokens > 10_000 { 4096 } else { tokens };
+    let wrong: [fn(usize) -> usize; 5] = [|_| 0, |_| 100, |_| 4096, |tokens| tokens / 5, is_cached];
+    for (at, usage) in wrong.into_iter().enumerate() {
+        reporting(&provider, usage);
+        let before = provider.count();
+        for exchanges in [30, 40, 50, 60, 70] {
+            let request = ask(&gateway, Chat, history(Chat, exchanges)).model(&format!("m{at}"));
+            request.clone().await.ok();
+            assert!(provider.last().body == request.bytes(), "usage {at}");
+        }
+        assert!(provider.count() - before <= 5 + 2, "usage {at} was probed more than once");
+    }
 }

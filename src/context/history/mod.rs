@@ -15,7 +15,7 @@ use super::fit::Options;
 use super::question::{self, MAX_PLAIN_BYTES};
 use super::rank::Query;
 use super::shrink::{self, Focus};
-use super::{allot, tokens::count};
+use super::{allot, literal, tokens::count};
 use digest::Digest;
 use layout::Layout;
 use recall::Recall;
@@ -24,6 +24,8 @@ use steps::Step;
 
 /// Holds any marker.
 const MARKER_TOKENS: usize = 16;
+/// In less room than this, a tool result is left to its markers to say how much of it is missing.
+const MIN_ROOM_FOR_SHARE: usize = 400;
 /// Holds the note that says how much was omitted, and no more.
 const BARE_NOTE_TOKENS: usize = 20;
 /// With less room than this a provider caches little or nothing of it, so the digest takes whatever is free.
@@ -185,7 +187,15 @@ impl<'a> History<'a> {
             query = calls.fold(query, |query, call| query.with(&argument_values(call), 0.3));
         }
         let focus = Focus { query: &query, indexes: self.draft.indexes };
-        let cut = if part.from_tool { shrink::cut } else { shrink::cut_message };
+        let is_attachment = self.draft.turns[place.0].role == Role::User;
+        let cut = match part.from_tool {
+            false => shrink::cut_message,
+            // A line before data would make it invalid, and its gaps give their sizes.
+            true if is_attachment || (room >= MIN_ROOM_FOR_SHARE && !literal::is_literal(&part.text)) => {
+                shrink::cut_document
+            }
+            true => shrink::cut,
+        };
         edits.shrunk.insert(place, cut(&part.text, part.tokens, room, focus));
     }
 }
@@ -193,7 +203,7 @@ impl<'a> History<'a> {
 /// What a call searched for. A path says where it looked, and would match by chance.
 fn argument_values(call: &str) -> String {
     let arguments = call.split_once(' ').map_or("", |(_, arguments)| arguments);
-    let values = super::literal::leaves(arguments).take(16).map(|leaf| leaf.value);
+    let values = literal::leaves(arguments).take(16).map(|leaf| leaf.value);
     values.filter(|value| value.len() <= 200 && !value.contains('/')).collect::<Vec<_>>().join(" ")
 }
 

@@ -10,8 +10,9 @@ use super::{defused, speaker};
 use crate::context::allot;
 use crate::context::draft::{Draft, Part};
 use crate::context::rank::{Hits, Query, normalise, spread};
+use crate::context::reading::MIN_DOCUMENT_BYTES;
 use crate::context::segments;
-use crate::context::shrink::{Focus, Shrinker, counted};
+use crate::context::shrink::{Focus, Shrinker, counted, share_note, shown_bytes};
 
 /// A text up to this long is recalled whole or not at all.
 const WHOLE_BYTES: usize = 700;
@@ -109,7 +110,13 @@ impl<'a> Recall<'a> {
                 .then(|| shrinker.get_or_init(|| Box::new(Shrinker::new(&part.text, self.focus))).write(bytes));
             let speaker = speaker(self.draft.turns[*turn].role, part.from_tool);
             let text = defused(shrunk.as_deref().unwrap_or(&part.text).trim());
-            note += &format!("{} {speaker}: {text}\n", turn + 1);
+            let share = match &shrunk {
+                Some(kept) if part.text.len() >= MIN_DOCUMENT_BYTES => {
+                    share_note(shown_bytes(kept), part.text.len()) + " "
+                }
+                _ => String::new(),
+            };
+            note += &format!("{} {speaker}: {share}{text}\n", turn + 1);
         }
         note + CLOSING
     }

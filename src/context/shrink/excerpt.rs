@@ -15,6 +15,15 @@ pub fn omitted(text: &str) -> String {
     marker(text.chars().count())
 }
 
+/// The length of excerpts without their markers.
+pub fn shown_bytes(excerpts: &str) -> usize {
+    let marker = |(at, end): (usize, &str)| {
+        let before = &excerpts.as_bytes()[at.saturating_sub(GAP_BYTES)..at];
+        memchr::memrchr(b'[', before).map_or(0, |start| before.len() - start + end.len())
+    };
+    excerpts.len().saturating_sub(excerpts.match_indices(" omitted]").map(marker).sum())
+}
+
 fn marker(characters: usize) -> String {
     format!("[{characters} characters omitted]")
 }

@@ -11,7 +11,9 @@ mod rows;
 mod severity;
 mod template;
 
-pub use excerpt::{Excerpt, omitted};
+use std::ops::Range;
+
+pub use excerpt::{Excerpt, omitted, shown_bytes};
 pub use outline::Outline;
 
 use super::indexes::Indexes;
@@ -42,31 +44,47 @@ pub struct Focus<'a> {
 
 /// A text of about `tokens`, in at most `room`, with its exact count. Empty if not even a marker fits.
 pub fn cut(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
-    between("", text, "", text.len() as f64 / tokens.max(1) as f64, room, focus)
+    excerpt(text, 0..text.len(), false, tokens, room, focus)
         .or_else(|| Some(counted(omitted(text))).filter(|(_, tokens)| *tokens <= room))
         .unwrap_or_default()
 }
 
-/// As [`cut`], for what a person wrote: the opening and closing paragraphs stay whole if they can.
-pub fn cut_message(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
-    let (body, density) = (question::body(text), text.len() as f64 / tokens.max(1) as f64);
-    between(&text[..body.start], &text[body.clone()], &text[body.end..], density, room, focus)
-        .unwrap_or_else(|| cut(text, tokens, room, focus))
+/// As [`cut`], and the excerpts say what share of the text they are.
+pub fn cut_document(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
+    excerpt(text, 0..text.len(), true, tokens, room, focus).unwrap_or_else(|| cut(text, tokens, room, focus))
 }
 
-fn between(
-    opening: &str,
-    body: &str,
-    closing: &str,
-    bytes_per_token: f64,
+/// As [`cut_document`], for what a person wrote: the opening and closing paragraphs stay whole if they can.
+pub fn cut_message(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
+    let with_ends = |states_share| excerpt(text, question::body(text), states_share, tokens, room, focus);
+    with_ends(true).or_else(|| with_ends(false)).unwrap_or_else(|| cut_document(text, tokens, room, focus))
+}
+
+/// Tells the model that it sees `shown` bytes of a text of `whole`.
+pub fn share_note(shown: usize, whole: usize) -> String {
+    match shown * 100 / whole.max(1) {
+        0 => "[Only excerpts are shown: under 1% of this text]".to_owned(),
+        percent => format!("[Only excerpts are shown: about {}% of this text]", percent.min(99)),
+    }
+}
+
+/// Shrinks `body`, and keeps the rest of the text.
+fn excerpt(
+    text: &str,
+    body: Range<usize>,
+    states_share: bool,
+    tokens: usize,
     room: usize,
     focus: Focus,
 ) -> Option<(String, usize)> {
+    let (opening, closing, body) = (&text[..body.start], &text[body.end..], &text[body]);
     let shrinker = Shrinker::new(body, focus);
     let gap = if closing.is_empty() { "" } else { "\n\n" };
-    allot::fill(room, bytes_per_token, |bytes| {
+    allot::fill(room, text.len() as f64 / tokens.max(1) as f64, |bytes| {
         let kept = shrinker.write(bytes.saturating_sub(opening.len() + closing.len()));
-        counted([opening, if closing.is_empty() { &kept } else { kept.trim_end() }, gap, closing].concat())
+        let is_noted = states_share && kept != body;
+        let note = if is_noted { share_note(shown_bytes(&kept), body.len()) + "\n" } else { String::new() };
+        counted([opening, &note, if closing.is_empty() { &kept } else { kept.trim_end() }, gap, closing].concat())
     })
 }
 

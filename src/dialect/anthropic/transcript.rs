@@ -14,7 +14,12 @@ pub fn read(request: &[u8]) -> Option<Transcript<'_>> {
         let role = match &*role.text()? {
             "assistant" => Role::Assistant,
             "system" => Role::System,
-            _ => Role::User,
+            "user" => Role::User,
+            _ => {
+                reader.begin(message, Role::Assistant);
+                reader.unknown(message);
+                continue;
+            }
         };
         reader.begin(message, role);
         // A system message is valid only between the user's turn and the assistant's.
@@ -42,10 +47,6 @@ fn read_block<'a>(reader: &mut Reader<'a>, block: Node<'a>) {
             reader.result(call_id);
         }
         "thinking" | "redacted_thinking" => reader.thinking(block, thinking),
-        "compaction" => {
-            reader.opaque(content);
-            reader.pin();
-        }
         _ => {
             reader.part(block, false);
             // The result of a hosted tool may come a turn after its call.

@@ -22,12 +22,24 @@ pub fn read(request: &[u8]) -> Option<Transcript<'_>> {
             "system" | "developer" => Role::System,
             "assistant" => Role::Assistant,
             "tool" | "function" => Role::Tool,
-            _ => Role::User,
+            "user" => Role::User,
+            _ => {
+                reader.begin(message, Role::Assistant);
+                reader.unknown(message);
+                continue;
+            }
         };
         reader.begin(message, role);
         reader.content(content, role == Role::Tool);
         reader.opaque(name);
         reader.opaque(reasoning);
+        let [tools, audio, details] = message.pick(["tools", "audio", "reasoning_details"]);
+        if tools.has_content() {
+            reader.unknown(tools);
+        }
+        if audio.has_content() || details.has_content() {
+            reader.uncountable();
+        }
         for call in calls.items() {
             let [id, function, custom] = call.pick(["id", "function", "custom"]);
             let [name, arguments, input] = function.or(custom).pick(["name", "arguments", "input"]);

@@ -1,7 +1,7 @@
 //! Splits messages that are too long for a relay into several.
 
 use super::{CHUNK_TAG, Transcript};
-use crate::context::{self, Role};
+use crate::context::{self, Role, Text};
 use crate::json::{self, Node, Splice};
 
 #[derive(Clone, Copy, Debug)]
@@ -12,17 +12,6 @@ pub struct Chunking {
 }
 
 impl Transcript<'_> {
-    /// The tokens of the whole, and of the texts of its longest message.
-    pub fn size(&self) -> (usize, usize) {
-        let (mut total, mut longest) = (self.conversation.fixed_tokens, 0);
-        for (at, turn) in self.conversation.turns.iter().enumerate() {
-            let texts = self.text_tokens(at);
-            total += texts + turn.opaque_tokens + turn.calls.iter().map(|call| context::count(call)).sum::<usize>();
-            longest = longest.max(texts);
-        }
-        (total, longest)
-    }
-
     /// The request with no message above the limit, or `None` if it has none.
     pub fn chunked(&self, chunking: Chunking) -> Option<Vec<u8>> {
         let (mut messages, mut changed, mut tagged) = (Vec::new(), false, false);
@@ -91,7 +80,10 @@ impl Transcript<'_> {
         let asked = turns[..at].iter().rev().find(|turn| turn.role == Role::User).and_then(|turn| turn.texts.last());
         let question = asked.map_or("", |asked| &asked.text);
         let share = max_tokens / turns[at].texts.len().max(1);
-        let texts: Vec<_> = turns[at].texts.iter().map(|text| context::shrink(&text.text, share, question)).collect();
+        // The user's own words beside a result are not the gateway's to cut.
+        let may_shrink = |text: &Text| text.from_tool || turns[at].role == Role::Assistant;
+        let shrink = |text: &Text| may_shrink(text).then(|| context::shrink(&text.text, share, question)).flatten();
+        let texts: Vec<_> = turns[at].texts.iter().map(shrink).collect();
         self.message(at, &texts)
     }
 

@@ -1,8 +1,10 @@
 //! The bridge between a request's JSON and the plain conversation that `context` works on.
 
 mod chunking;
+mod parameters;
 mod reader;
 mod rewrite;
+mod size;
 
 pub use chunking::Chunking;
 pub(super) use reader::Reader;
@@ -16,6 +18,10 @@ const CHUNK_TAG: &str = "mcp_chunk_id";
 /// A conversation, and where each of its parts stands in the request.
 pub struct Transcript<'a> {
     pub conversation: Conversation<'a>,
+    /// The model reads something whose tokens only the provider knows: media, a file, encrypted state, a hosted tool.
+    pub has_uncountable: bool,
+    /// The part of the conversation's tokens that is a guess at those.
+    pub guessed_tokens: usize,
     request: &'a [u8],
     list: Node<'a>,
     /// One for each turn.

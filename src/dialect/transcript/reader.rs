@@ -10,6 +10,35 @@ const TOKENS_PER_MESSAGE: usize = 3;
 /// Media is billed by pixels, pages or seconds. This is about the most that one image costs.
 const TOKENS_PER_MEDIA: usize = 1100;
 const TOKENS_PER_SMALL_IMAGE: usize = 85;
+/// A longer string with no spaces is encoded data.
+const ENCODED_BYTES: usize = 256;
+
+// The types of part that are known to be history. Any other may bind the rest of the conversation.
+const TEXTS: [&str; 4] = ["", "text", "input_text", "output_text"];
+const MEDIA: [&str; 10] = [
+    "image",
+    "image_url",
+    "input_image",
+    "computer_screenshot",
+    "audio",
+    "audio_url",
+    "input_audio",
+    "video",
+    "video_url",
+    "input_video",
+];
+const FILES: [&str; 4] = ["file", "file_url", "input_file", "document"];
+const RECORDS: [&str; 9] = [
+    "refusal",
+    "thinking",
+    "reasoning",
+    "mcp_tool_result",
+    "web_search_tool_result",
+    "web_fetch_tool_result",
+    "code_execution_tool_result",
+    "bash_code_execution_tool_result",
+    "text_editor_code_execution_tool_result",
+];
 
 pub struct Reader<'a> {
     transcript: Transcript<'a>,
@@ -23,8 +52,12 @@ impl<'a> Reader<'a> {
     /// `fixed` are the members that the model reads beside the turns, such as tool definitions.
     pub fn new(request: &'a [u8], list: Node<'a>, fixed: &[Node]) -> Self {
         let fixed_tokens = fixed.iter().filter(|node| node.has_content()).map(|node| compact_tokens(*node)).sum();
+        // The provider adds a hosted tool's definition and results by itself.
+        let is_hosted = |tool: Node| tool.get("type").text().is_some_and(|kind| kind != "function" && kind != "custom");
+        let has_uncountable = fixed.iter().flat_map(|node| node.items()).any(is_hosted);
         let conversation = Conversation { turns: Vec::new(), fixed_tokens };
-        let transcript = Transcript { conversation, request, list, sources: Vec::new() };
+        let transcript =
+            Transcript { conversation, has_uncountable, guessed_tokens: 0, request, list, sources: Vec::new() };
         Self { transcript, callers: HashMap::new(), reach: Vec::new() }
     }
 
@@ -67,17 +100,40 @@ impl<'a> Reader<'a> {
     pub fn part(&mut self, part: Node<'a>, from_tool: bool) {
         let [kind, text, source, image, detail] = part.pick(["type", "text", "source", "image_url", "detail"]);
         let kind = kind.text().unwrap_or_default();
-        let is_media = ["image", "audio", "video", "file", "document"].iter().any(|media| kind.contains(media));
-        if kind == "document" && source.get("type").is("text") {
-            self.text(source.get("data"), true);
-        } else if kind == "search_result" {
-            part.get("content").items().for_each(|block| self.text(block.get("text"), true));
-        } else if is_media {
-            let is_small = detail.or(image.get("detail")).is("low");
-            self.turn().opaque_tokens += if is_small { TOKENS_PER_SMALL_IMAGE } else { TOKENS_PER_MEDIA };
-        } else {
-            self.text(text.or(part), from_tool);
+        match &*kind {
+            "document" if source.get("type").is("text") => self.text(source.get("data"), true),
+            "search_result" => part.get("content").items().for_each(|block| self.text(block.get("text"), true)),
+            kind if TEXTS.contains(&kind) => self.text(text.or(part), from_tool),
+            kind if MEDIA.contains(&kind) => {
+                let is_small = detail.or(image.get("detail")).is("low");
+                self.guess(if is_small { TOKENS_PER_SMALL_IMAGE } else { TOKENS_PER_MEDIA });
+            }
+            kind if FILES.contains(&kind) => {
+                self.guess(TOKENS_PER_MEDIA);
+                // No excerpt or digest could stand for a file that the user attached.
+                self.turn().pinned |= !from_tool;
+            }
+            kind if RECORDS.contains(&kind) => self.opaque(part),
+            _ => self.unknown(part),
         }
+    }
+
+    /// Something of a kind that the gateway does not know. It is kept as it is, since it may be standing.
+    pub fn unknown(&mut self, node: Node) {
+        self.opaque(node);
+        self.uncountable();
+        self.pin();
+    }
+
+    /// The turn stands for more than it shows.
+    pub fn uncountable(&mut self) {
+        self.transcript.has_uncountable = true;
+    }
+
+    fn guess(&mut self, tokens: usize) {
+        self.turn().opaque_tokens += tokens;
+        self.transcript.guessed_tokens += tokens;
+        self.uncountable();
     }
 
     fn text(&mut self, node: Node<'a>, from_tool: bool) {
@@ -88,11 +144,19 @@ impl<'a> Reader<'a> {
 
     /// Something that the model reads and the gateway must not change.
     pub fn opaque(&mut self, node: Node) {
-        self.turn().opaque_tokens += opaque_tokens(node, 0);
+        let mut guessed = 0;
+        self.turn().opaque_tokens += opaque_tokens(node, 0, &mut guessed);
+        if guessed > 0 {
+            self.guess(guessed);
+        }
     }
 
     pub fn thinking(&mut self, block: Node<'a>, text: Node) {
         self.opaque(text);
+        // A long signature holds reasoning that the text only sums up.
+        if block.raw().len() - text.raw().len() > ENCODED_BYTES {
+            self.uncountable();
+        }
         self.source().thinking.push(block);
     }
 
@@ -155,17 +219,19 @@ fn compact_tokens(node: Node) -> usize {
     }
 }
 
-/// The tokens of the strings in a value, leaving out names, ids and the length of encoded data.
-fn opaque_tokens(node: Node, depth: usize) -> usize {
+/// The tokens of the strings in a value, leaving out names and ids. Encoded data adds to `guessed` instead.
+fn opaque_tokens(node: Node, depth: usize, guessed: &mut usize) -> usize {
     const MAX_DEPTH: usize = 8;
-    const ENCODED_BYTES: usize = 256;
     if let Some(text) = node.text() {
-        let is_encoded = text.len() > ENCODED_BYTES && text.is_ascii() && !text.contains([' ', '\n', '"']);
-        return if is_encoded { (text.len() / 6).min(TOKENS_PER_MEDIA) } else { context::count(&text) };
+        if text.len() > ENCODED_BYTES && text.is_ascii() && !text.contains([' ', '\n', '"']) {
+            *guessed += (text.len() / 6).min(TOKENS_PER_MEDIA);
+            return 0;
+        }
+        return context::count(&text);
     }
     if depth == MAX_DEPTH {
         return node.raw().len() / 4;
     }
     let members = node.members().filter(|(name, _)| !matches!(&**name, b"type" | b"id" | b"call_id" | b"status"));
-    members.map(|(_, value)| value).chain(node.items()).map(|value| opaque_tokens(value, depth + 1)).sum()
+    members.map(|(_, value)| value).chain(node.items()).map(|value| opaque_tokens(value, depth + 1, guessed)).sum()
 }

@@ -1,7 +1,7 @@
 //! One request, made to meet its bounds. CPU-heavy, with no I/O; `outrigger fit` runs the very same code.
 
 use super::window::Bounds;
-use crate::context::{self, Fit, Indexes, Options, Piece, SummaryOf};
+use crate::context::{self, Conversation, Fit, Indexes, Options, Piece, SummaryOf};
 use crate::dialect::{Dialect, Payload};
 use crate::json;
 
@@ -9,6 +9,8 @@ pub struct Fitter<'a> {
     pub dialect: &'a dyn Dialect,
     pub bounds: Bounds,
     pub keep_recent: usize,
+    /// The caller accepts excerpts of a document, whatever it asks.
+    pub may_excerpt: bool,
     pub indexes: &'a Indexes,
     pub summaries: Option<SummaryOf<'a>>,
 }
@@ -27,13 +29,18 @@ pub struct Fitted {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "the tool definitions, instructions, latest question and last tool call alone need {needed} tokens, and there \
-     is room for {budget}; shorten them, lower `max_tokens`, or raise `context_window` or `max_input_tokens`"
-)]
-pub struct Unfit {
-    needed: usize,
-    budget: usize,
+pub enum Unfit {
+    #[error(
+        "the tool definitions, instructions, latest question and last tool call alone need {needed} tokens, and there \
+         is room for {budget}; shorten them, lower `max_tokens`, or raise `context_window` or `max_input_tokens`"
+    )]
+    TooLarge { needed: usize, budget: usize },
+    #[error(
+        "this request may need all of its document, so it was not answered from excerpts; send the document in parts, \
+         or send `X-Outrigger-Context: map-reduce` to answer from notes on all of it, or `X-Outrigger-Context: fit` \
+         to accept excerpts"
+    )]
+    WholeDocument,
 }
 
 impl Fitter<'_> {
@@ -45,37 +52,50 @@ impl Fitter<'_> {
         else {
             return Ok(fitted);
         };
-        // Only a guessed budget depends on the request's size, so only then is it counted first.
-        let is_guessed = self.bounds.budget(0) != self.bounds.budget(usize::MAX);
-        if let Some(budget) = self.bounds.budget(if is_guessed { transcript.size().0 } else { 0 }) {
-            let options =
-                Options { budget, keep_recent: self.keep_recent, indexes: self.indexes, summaries: self.summaries };
-            let tokens = match context::fit(&transcript.conversation, &options) {
-                Fit::Fits { tokens } => tokens,
-                Fit::TooLarge { needed } => {
-                    // Past a limit that was only learned, the upstream has the last word.
-                    let budget = self.bounds.configured_budget().filter(|budget| needed > *budget);
-                    return budget.map_or(Ok(fitted), |budget| Err(Unfit { needed, budget }));
-                }
-                Fit::Changed(context::Fitted { items, tokens_before, tokens_after, steps, unsummarised }) => {
-                    let rewritten = transcript.rewrite(items, self.bounds.lesson.thinking);
-                    let (payload, tokens) =
-                        (request.with_bytes(rewritten.bytes.into()), Some((tokens_before, tokens_after)));
-                    fitted =
-                        Fitted { payload, beta: rewritten.beta, tokens, lowered_max_tokens: None, steps, unsummarised };
-                    tokens_after
-                }
-            };
-            self.make_room_for_input(&mut fitted, tokens);
+        let (ceiling, budget) = (self.bounds.ceiling(), self.bounds.budget());
+        let mut tokens = transcript.size_up_to(ceiling.unwrap_or(usize::MAX)).0;
+        if let Some((ceiling, budget)) = ceiling.zip(budget).filter(|(ceiling, _)| tokens > *ceiling) {
+            // Where nothing less will do, the input may have the output's room too.
+            let fit = self.cut(&transcript.conversation, budget).or_else(|unfit| match ceiling > budget {
+                true => self.cut(&transcript.conversation, ceiling),
+                false => Err(unfit),
+            });
+            if let Some(context::Fitted { items, tokens_before, tokens_after, steps, unsummarised }) = fit? {
+                let rewritten = transcript.rewrite(items, self.bounds.lesson.thinking);
+                fitted = Fitted {
+                    payload: request.with_bytes(rewritten.bytes.into()),
+                    beta: rewritten.beta,
+                    tokens: Some((tokens_before, tokens_after)),
+                    lowered_max_tokens: None,
+                    steps,
+                    unsummarised,
+                };
+                tokens = tokens_after;
+            }
         }
+        self.make_room_for_input(&mut fitted, tokens);
         self.split_long_messages(&mut fitted);
         Ok(fitted)
+    }
+
+    fn cut(&self, conversation: &Conversation, budget: usize) -> Result<Option<context::Fitted>, Unfit> {
+        let options =
+            Options { budget, keep_recent: self.keep_recent, indexes: self.indexes, summaries: self.summaries };
+        let fit = match self.may_excerpt {
+            true => context::fit(conversation, &options),
+            false => context::fit_safely(conversation, &options).ok_or(Unfit::WholeDocument)?,
+        };
+        match fit {
+            Fit::Fits { .. } => Ok(None),
+            Fit::Changed(fitted) => Ok(Some(fitted)),
+            Fit::TooLarge { needed } => Err(Unfit::TooLarge { needed, budget }),
+        }
     }
 
     fn make_room_for_input(&self, fitted: &mut Fitted, tokens: usize) {
         fitted.lowered_max_tokens = self.bounds.lowered_max_tokens(tokens);
         if let Some(most) = fitted.lowered_max_tokens {
-            fitted.payload = fitted.payload.with_max_tokens(most);
+            fitted.payload = fitted.payload.with_output_lowered(most);
             fitted.steps.push(format!("lowered the output limit to {most} tokens, which is what the window has left"));
         }
     }

@@ -3,26 +3,28 @@
 mod errands;
 mod extra_usage;
 mod fitter;
+mod lesson;
 mod map_reduce;
 mod prepare;
+mod refusal;
+mod scope;
 mod summaries;
+mod truncation;
 mod window;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use http::HeaderMap;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 
 pub use errands::Errands;
 pub use fitter::{Fitter, Unfit};
-use prepare::Prepared;
+use lesson::{Lesson, Lessons};
+use prepare::{Prepared, Unprepared};
 use summaries::Summaries;
-pub use window::{Bounds, Lesson};
+use truncation::Truncations;
+pub use window::Bounds;
 
-use crate::call::{Call, Handler, Outcome, Step};
+use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
 use crate::config::{self, ContextMode};
 use crate::context::Indexes;
 use crate::cost::{Entry, Event};
@@ -33,55 +35,27 @@ use crate::usage::Usage;
 
 /// With no numbers in the errors, each resend halves the request.
 const MAX_RESENDS: usize = 5;
-/// A limit that was raised is found again after this long, at the cost of one refused call if it was not.
-const LESSON_LIFETIME: Duration = Duration::from_secs(3600);
-const MAX_LESSONS: u64 = 10_000;
 const INDEX_BYTES: u64 = 256 << 20;
+const TOKENS_AFTER: &str = "x-outrigger-tokens-after";
+const MAX_TOKENS: &str = "x-outrigger-max-tokens";
 
 /// What the layer remembers, across reloads too.
 pub struct Memory {
-    /// Read without touching the cache, which most gateways never fill.
-    has_lessons: AtomicBool,
-    lessons: Cache<[u8; 32], Lesson>,
+    lessons: Lessons,
+    truncations: Arc<Truncations>,
     indexes: Indexes,
     summaries: Summaries,
 }
 
 impl Default for Memory {
     fn default() -> Self {
-        let lessons = Cache::builder().max_capacity(MAX_LESSONS).eviction_policy(EvictionPolicy::lru());
         Self {
-            has_lessons: AtomicBool::new(false),
-            lessons: lessons.time_to_live(LESSON_LIFETIME).build(),
+            lessons: Lessons::default(),
+            truncations: Arc::default(),
             indexes: Indexes::new(INDEX_BYTES),
             summaries: Summaries::default(),
         }
     }
-}
-
-impl Memory {
-    fn recall(&self, call: &Call) -> Lesson {
-        self.has_lessons
-            .load(Ordering::Relaxed)
-            .then(|| self.lessons.get(&lesson_key(call)))
-            .flatten()
-            .unwrap_or_default()
-    }
-
-    fn remember(&self, call: &Call, lesson: Lesson) {
-        self.lessons.insert(lesson_key(call), lesson);
-        self.has_lessons.store(true, Ordering::Relaxed);
-    }
-}
-
-/// A window depends on the account's tier and on beta headers as well as on the model.
-fn lesson_key(call: &Call) -> [u8; 32] {
-    let mut hasher = blake3::Hasher::new_keyed(&call.upstream.state.id);
-    hasher.update(&call.request.caller.scope).update(call.payload.model().as_bytes());
-    for beta in ["anthropic-beta", "openai-beta"].into_iter().flat_map(|name| call.request.headers.get_all(name)) {
-        hasher.update(b"\n").update(beta.as_bytes());
-    }
-    hasher.finalize().into()
 }
 
 pub struct Context<H> {
@@ -94,64 +68,100 @@ pub struct Context<H> {
 
 impl<H: Handler> Handler for Context<H> {
     async fn call(&self, call: Call) -> Outcome {
-        let bounds = call.is_conversation().then(|| {
-            Bounds::new(
-                &self.settings,
-                call.model.as_deref(),
-                &call.request.caller.agent,
-                &call.payload,
-                self.memory.recall(&call),
-            )
-        });
-        let mut refusal = None;
-        if !bounds
-            .is_some_and(|bounds| bounds.may_bind(call.payload.bytes.len()) && self.mode(&call) != ContextMode::Off)
-        {
-            match self.inner.call(call.clone()).await {
-                Err(failure) if matches!(failure.fault, Fault::Overflow(_) | Fault::MessageTooLarge(_)) => {
-                    refusal = Some(failure)
-                }
-                outcome => return outcome,
-            }
+        if !call.is_conversation() {
+            return self.inner.call(call).await;
         }
-        match (bounds.filter(|_| self.mode(&call) != ContextMode::Off), refusal) {
-            (None, Some(refusal)) => Err(refusal),
-            (bounds, refusal) => Box::pin(self.fit_and_send(call, bounds.unwrap_or_default(), refusal)).await,
+        let bounds = Bounds::new(&self.settings, call.model.as_deref(), &call.request.caller.agent, &call.payload);
+        if self.memory.lessons.may_bind(&call) || self.memory.truncations.suspects(&call) {
+            return Box::pin(self.send_by_memory(call, bounds)).await;
         }
+        self.send(call, bounds, Lesson::default()).await
     }
 }
 
 impl<H: Handler> Context<H> {
-    fn mode(&self, call: &Call) -> ContextMode {
+    fn is_off(&self, call: &Call) -> bool {
         match call.request.context_mode.unwrap_or(self.settings.mode) {
-            ContextMode::Auto if clients::compacts_by_itself(&call.request.headers) => ContextMode::Off,
-            mode => mode,
+            ContextMode::Auto => clients::compacts_by_itself(&call.request.headers),
+            mode => mode == ContextMode::Off,
+        }
+    }
+
+    /// Sends a call that something learned may bear on.
+    async fn send_by_memory(&self, call: Call, mut bounds: Bounds) -> Outcome {
+        let (route, is_off) = (scope::route(&call).await, self.is_off(&call));
+        if !is_off {
+            bounds.silent_limit = self.silent_limit(&call, route).await;
+        }
+        let Some(kept) = self.memory.lessons.recall(&route) else {
+            return self.send(call, bounds, Lesson::default()).await;
+        };
+        let size = prepare::measure(&call, kept.lesson.horizon()).await;
+        let foreseen = size.map_or_else(Lesson::default, |size| bounds.foreseen(kept.lesson, size));
+        bounds.lesson.thinking = kept.lesson.thinking;
+        if foreseen.limits_size() && !is_off && kept.take_use() {
+            bounds.lesson = foreseen;
+        }
+        let reply = self.send(call, bounds, kept.lesson).await?;
+        let was_changed = [TOKENS_AFTER, MAX_TOKENS].iter().any(|name| reply.headers.contains_key(*name));
+        if foreseen.limits_size() && !was_changed {
+            self.memory.lessons.forget(&route);
+        }
+        Ok(reply)
+    }
+
+    async fn send(&self, call: Call, bounds: Bounds, known: Lesson) -> Outcome {
+        if bounds.may_bind(call.payload.bytes.len()) && !self.is_off(&call) {
+            return Box::pin(self.fit_and_send(call, bounds, known, None)).await;
+        }
+        match self.inner.call(call.clone()).await {
+            Ok(mut reply) => {
+                self.memory.truncations.watch(&call, false, &mut reply);
+                Ok(reply)
+            }
+            Err(failure) if is_too_large(&failure) && !self.is_off(&call) => {
+                Box::pin(self.fit_and_send(call, bounds, known, Some(failure))).await
+            }
+            Err(failure) => Err(failure),
         }
     }
 
     /// `refusal` is the upstream's answer to the call as it came, if that was tried.
-    async fn fit_and_send(&self, call: Call, mut bounds: Bounds, mut refusal: Option<crate::call::Failure>) -> Outcome {
-        let known = bounds.lesson;
+    async fn fit_and_send(
+        &self,
+        call: Call,
+        mut bounds: Bounds,
+        known: Lesson,
+        mut refusal: Option<Failure>,
+    ) -> Outcome {
         let mut sent = Prepared::unchanged(&call);
+        let (mut is_proof, mut has_uncountable) = (true, false);
         for _ in 0..MAX_RESENDS + usize::from(refusal.is_none()) {
-            if let Some(failure) = &refusal {
-                let Some((tokens, longest_message)) = prepare::measure(&sent.call).await else { break };
+            if let Some(failure) = &mut refusal {
+                let was_too_large = is_too_large(failure);
+                is_proof &= refusal::verify(failure, &sent.call).await;
+                let Some(size) = prepare::measure(&sent.call, usize::MAX).await else { break };
+                has_uncountable |= size.has_uncountable;
                 match failure.fault {
-                    Fault::Overflow(overflow) => {
-                        if bounds.learn_window(overflow, tokens) {
-                            self.memory.remember(&call, bounds.lesson);
-                        }
-                    }
-                    Fault::MessageTooLarge(limit) => bounds.learn_message_limit(limit, longest_message),
+                    Fault::Overflow(overflow) => bounds.learn_window(overflow, size.tokens, known.scale),
+                    Fault::MessageTooLarge(limit) => bounds.learn_message_limit(limit, size.longest_message),
+                    _ if was_too_large => break,
                     _ => bounds.lesson.thinking = Thinking::Remove,
                 }
             }
-            let next = match self.prepare(&call, bounds).await {
-                Ok(next) => next,
-                // What must survive does not fit, and the upstream has said so in its own words.
-                Err(failure) => {
-                    return Err(refusal.filter(|_| matches!(failure.fault, Fault::Rejected)).unwrap_or(failure));
+            let next = match (self.prepare(&call, bounds).await, refusal.clone()) {
+                (Ok(next), _) => next,
+                (Err(Unprepared::Failed(failure)), _) => return Err(failure),
+                (Err(Unprepared::Unfit(unfit @ Unfit::WholeDocument)), Some(refusal)) => {
+                    return Err(refusal::with_hint(refusal, &unfit.to_string()));
                 }
+                (Err(Unprepared::Unfit(_)), Some(refusal)) => return Err(refusal),
+                // Past a limit that was only learned, the upstream has the last word.
+                (Err(Unprepared::Unfit(_)), None) if bounds.lesson.limits_size() => {
+                    bounds.lesson = Lesson { thinking: bounds.lesson.thinking, ..Lesson::default() };
+                    continue;
+                }
+                (Err(Unprepared::Unfit(unfit)), None) => return Err(too_long(&unfit, &bounds)),
             };
             if let Some(failure) = &refusal {
                 if next.call.payload.bytes == sent.call.payload.bytes {
@@ -165,16 +175,15 @@ impl<H: Handler> Context<H> {
             }
             match self.inner.call(sent.call.clone()).await {
                 Ok(mut reply) => {
-                    // A guess is worth keeping only once it has worked.
-                    if bounds.lesson != known {
-                        self.memory.remember(&call, bounds.lesson);
+                    if refusal.is_some() && is_proof {
+                        let lesson = bounds.lesson.generalised(known, has_uncountable);
+                        self.memory.lessons.keep(&call, scope::route(&call).await, lesson);
                     }
+                    self.memory.truncations.watch(&sent.call, bounds.silent_limit.is_some(), &mut reply);
                     self.report(&sent, &mut reply.headers);
                     return Ok(extra_usage::add(reply, call.dialect(), sent.extra_usage));
                 }
-                Err(failure) if matches!(failure.fault, Fault::Overflow(_) | Fault::MessageTooLarge(_)) => {
-                    refusal = Some(failure)
-                }
+                Err(failure) if is_too_large(&failure) => refusal = Some(failure),
                 // The upstream may not know the option that goes with the beta header.
                 Err(failure) if failure.fault == Fault::Rejected && sent.call.beta.is_some() => refusal = Some(failure),
                 Err(failure) => return Err(failure),
@@ -188,11 +197,11 @@ impl<H: Handler> Context<H> {
 
     fn report(&self, sent: &Prepared, headers: &mut HeaderMap) {
         if let Some(most) = sent.lowered_max_tokens {
-            headers.insert("x-outrigger-max-tokens", most.into());
+            headers.insert(MAX_TOKENS, most.into());
         }
         let Some((before, after)) = sent.tokens else { return };
         headers.insert("x-outrigger-tokens-before", before.into());
-        headers.insert("x-outrigger-tokens-after", after.into());
+        headers.insert(TOKENS_AFTER, after.into());
         // A document that map calls have read was paid for all the same.
         let tokens = if sent.extra_usage.is_some() { 0 } else { before.saturating_sub(after) as u64 };
         let (caller, model) = (&sent.call.request.caller, sent.call.payload.model());
@@ -201,4 +210,22 @@ impl<H: Handler> Context<H> {
         let event = Event::Compression { tokens, saved };
         self.books.ledger.record(Entry { agent: &caller.agent, client: caller.client.as_deref(), model, event });
     }
+}
+
+fn is_too_large(failure: &Failure) -> bool {
+    matches!(failure.fault, Fault::Overflow(_) | Fault::MessageTooLarge(_))
+}
+
+/// The gateway's own refusal, of a call that the upstream has not seen.
+fn too_long(unfit: &Unfit, bounds: &Bounds) -> Failure {
+    let limit = bounds.firm_ceiling().unwrap_or_default();
+    let cause = if bounds.silent_limit == Some(limit) {
+        "past which the upstream drops text in silence (in Ollama, raise `OLLAMA_CONTEXT_LENGTH`)"
+    } else {
+        "which `context_window` or `max_input_tokens` sets"
+    };
+    Failure::own(
+        Code::CONTEXT_LENGTH_EXCEEDED,
+        format!("the input is over the limit of {limit} tokens, {cause}; {unfit}"),
+    )
 }

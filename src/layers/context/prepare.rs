@@ -1,9 +1,10 @@
 //! Makes the call that is sent in place of one that is too long, with any calls to a model that this takes.
 
 use super::Context;
-use super::fitter::{Fitted, Fitter};
+use super::fitter::{Fitted, Fitter, Unfit};
+use super::lesson::Size;
 use super::window::Bounds;
-use crate::call::{Call, Code, Failure, Handler};
+use crate::call::{Call, Failure, Handler};
 use crate::config::ContextMode;
 use crate::context::{PieceId, SummaryOf};
 use crate::cpu;
@@ -24,22 +25,34 @@ impl Prepared {
     }
 }
 
-/// The tokens of a call's conversation, and of its longest message.
-pub async fn measure(call: &Call) -> Option<(usize, usize)> {
+pub enum Unprepared {
+    Unfit(Unfit),
+    /// A call to read part of the document failed.
+    Failed(Failure),
+}
+
+/// The size of a call's conversation, counted no further than `limit` tokens.
+pub async fn measure(call: &Call, limit: usize) -> Option<Size> {
     let (dialect, bytes) = (call.dialect(), call.payload.bytes.clone());
-    cpu::run_for(bytes.len(), move || Some(dialect.transcript(&bytes)?.size())).await
+    let measure = move || {
+        let transcript = dialect.transcript(&bytes)?;
+        let (tokens, longest_message) = transcript.size_up_to(limit);
+        let counted = tokens.saturating_sub(transcript.guessed_tokens);
+        Some(Size { tokens, counted, longest_message, has_uncountable: transcript.has_uncountable })
+    };
+    cpu::run_for(call.payload.bytes.len(), measure).await
 }
 
 impl<H: Handler> Context<H> {
-    pub(super) async fn prepare(&self, call: &Call, bounds: Bounds) -> Result<Prepared, Failure> {
+    pub(super) async fn prepare(&self, call: &Call, bounds: Bounds) -> Result<Prepared, Unprepared> {
         let mut prepared = Prepared::unchanged(call);
         if call.request.context_mode == Some(ContextMode::MapReduce)
-            && let Some((before, _)) = measure(call).await
-            && let Some(budget) = bounds.budget(before).filter(|budget| before > *budget)
-            && let Some((payload, usage)) = self.read_in_pieces(call, budget).await?
+            && let Some(Size { tokens: before, .. }) = measure(call, usize::MAX).await
+            && let Some(budget) = bounds.budget().filter(|_| Some(before) > bounds.ceiling())
+            && let Some((payload, usage)) = self.read_in_pieces(call, budget).await.map_err(Unprepared::Failed)?
         {
             (prepared.call.payload, prepared.extra_usage) = (payload, Some(usage));
-            prepared.tokens = measure(&prepared.call).await.map(|(after, _)| (before, after));
+            prepared.tokens = measure(&prepared.call, usize::MAX).await.map(|after| (before, after.tokens));
         }
         // The first fit tells which pieces of history want a summary.
         let mut fitted = self.fit(&prepared.call, bounds).await?;
@@ -55,15 +68,16 @@ impl<H: Handler> Context<H> {
         Ok(Prepared { lowered_max_tokens: fitted.lowered_max_tokens, ..prepared })
     }
 
-    async fn fit(&self, call: &Call, bounds: Bounds) -> Result<Fitted, Failure> {
+    async fn fit(&self, call: &Call, bounds: Bounds) -> Result<Fitted, Unprepared> {
         let (call, memory) = (call.clone(), self.memory.clone());
         let (keep_recent, model) = (self.settings.keep_recent, self.settings.summary_model.clone());
         let fitted = cpu::run_for(call.payload.bytes.len(), move || {
             let summary_of = |piece: &PieceId| memory.summaries.get(&call.request.caller, model.as_deref()?, piece);
             let summaries = model.as_ref().map(|_| &summary_of as SummaryOf);
-            Fitter { dialect: call.dialect(), bounds, keep_recent, indexes: &memory.indexes, summaries }
+            let may_excerpt = matches!(call.request.context_mode, Some(ContextMode::Fit | ContextMode::MapReduce));
+            Fitter { dialect: call.dialect(), bounds, keep_recent, may_excerpt, indexes: &memory.indexes, summaries }
                 .fit(&call.payload)
         });
-        fitted.await.map_err(|unfit| Failure::own(Code::CONTEXT_LENGTH_EXCEEDED, unfit.to_string()))
+        fitted.await.map_err(Unprepared::Unfit)
     }
 }

@@ -12,18 +12,19 @@ use tokio::sync::OnceCell;
 use super::Errands;
 use crate::call::{Call, Caller};
 use crate::context::{Piece, PieceId};
+use crate::dialect::fault::Fault;
 
 const AT_ONCE: usize = 4;
 const MAX_SUMMARIES: u64 = 20_000;
 /// Beyond what any piece allows, so that a model that rambles cannot fill the memory.
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
 const KEPT_UNUSED: Duration = Duration::from_secs(24 * 3600);
-/// After a failure, a caller's requests use the digest for this long rather than wait for another.
+/// After a failure, the digest stands in for this long, so that requests do not wait for another.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub struct Summaries {
     texts: Cache<[u8; 32], Arc<OnceCell<Arc<str>>>>,
-    /// By the caller's scope.
+    /// By the caller and model after an outage, and by the piece too after a refusal, which may be of its text alone.
     resting: Cache<[u8; 32], ()>,
 }
 
@@ -45,28 +46,38 @@ impl Summaries {
     /// Tells whether any of the pieces now has a summary. Stops at the first failure.
     pub async fn make(&self, errands: &Errands, call: &Call, model: &str, pieces: &[Piece]) -> bool {
         let caller = &call.request.caller;
-        if pieces.is_empty() || self.resting.contains_key(&caller.scope) {
+        let every_piece = key(caller, model, &PieceId::default());
+        let pieces: Vec<_> =
+            pieces.iter().filter(|piece| !self.resting.contains_key(&key(caller, model, &piece.id))).collect();
+        if pieces.is_empty() || self.resting.contains_key(&every_piece) {
             return false;
         }
         let made = AtomicBool::new(false);
         let summarise = |at: usize| {
-            let (piece, made) = (&pieces[at], &made);
+            let (piece, made) = (pieces[at], &made);
             async move {
-                let cell = self.texts.get_with(key(caller, model, &piece.id), Arc::default);
-                cell.get_or_try_init(|| summarise(errands, call, model, piece)).await?;
+                let key = key(caller, model, &piece.id);
+                let cell = self.texts.get_with(key, Arc::default);
+                let summary = cell.get_or_try_init(|| summarise(errands, call, model, piece)).await;
+                summary.map_err(|fault| (fault, if fault == Fault::Rejected { key } else { every_piece }))?;
                 made.store(true, Ordering::Relaxed);
-                Ok::<_, &str>(())
+                Ok::<_, (Fault, [u8; 32])>(())
             }
         };
-        if let Err(reason) = stream::iter(0..pieces.len()).map(Ok).try_for_each_concurrent(AT_ONCE, summarise).await {
-            tracing::warn!(model, reason, "`context.summary_model` gave no summary, so a digest stands in");
-            self.resting.insert(caller.scope, ());
+        let all = stream::iter(0..pieces.len()).map(Ok).try_for_each_concurrent(AT_ONCE, summarise);
+        if let Err((fault, resting)) = all.await {
+            tracing::warn!(
+                model,
+                reason = fault.label(),
+                "`context.summary_model` gave no summary, so a digest stands in"
+            );
+            self.resting.insert(resting, ());
         }
         made.into_inner()
     }
 }
 
-async fn summarise(errands: &Errands, call: &Call, model: &str, piece: &Piece) -> Result<Arc<str>, &'static str> {
+async fn summarise(errands: &Errands, call: &Call, model: &str, piece: &Piece) -> Result<Arc<str>, Fault> {
     let instructions = format!(
         "The user's message is an earlier part of a conversation between a user and an assistant. Summarise it for the \
          assistant, who will no longer see it. Keep what was asked, what was decided and done, what is still open, and \
@@ -77,8 +88,12 @@ async fn summarise(errands: &Errands, call: &Call, model: &str, piece: &Piece) -
     let (text, _) = errands
         .ask(call, model, &instructions, &piece.text, piece.max_summary_tokens)
         .await
-        .map_err(|failure| failure.label())?;
-    if text.is_empty() { Err("empty_answer") } else { Ok(text[..text.floor_char_boundary(MAX_SUMMARY_BYTES)].into()) }
+        .map_err(|failure| failure.fault)?;
+    if text.is_empty() {
+        Err(Fault::BadResponse)
+    } else {
+        Ok(text[..text.floor_char_boundary(MAX_SUMMARY_BYTES)].into())
+    }
 }
 
 fn key(caller: &Caller, model: &str, piece: &PieceId) -> [u8; 32] {

@@ -2,65 +2,38 @@
 //!
 //! Windows are in the provider's tokens. Budgets and caps are in the gateway's.
 
+use super::lesson::{Guess, Lesson, MessageLimit, Size, Window};
 use crate::config;
-use crate::dialect::{Chunking, Overflow, Payload, Thinking};
+use crate::dialect::{Chunking, Overflow, Payload};
 
 const MOST_KEPT_FOR_OUTPUT: usize = 16_384;
+/// Input fits if it leaves a twentieth of the window for the answer, within these bounds.
+const LEAST_OUTPUT: (usize, usize) = (512, 8192);
 /// In a shorter request, the provider's chat template says more of the count than its tokenizer does.
 const SHORTEST_SAMPLE: usize = 256;
 const TEMPLATE_TOKENS: usize = 64;
 const DEFAULT_OVERLAP: usize = 200;
 const SMALLEST_CHUNK: usize = 64;
 
-/// What an upstream's refusals have taught about one model.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Lesson {
-    window: Option<usize>,
-    /// The window leaves out the output.
-    input_only: bool,
-    /// The provider's tokens for each of the gateway's.
-    scale: f64,
-    /// From refusals that gave no numbers: the smallest size refused, and the budget to cut larger requests to.
-    guess: Option<(usize, usize)>,
-    max_message_tokens: Option<usize>,
-    pub thinking: Thinking,
-}
-
-impl Default for Lesson {
-    fn default() -> Self {
-        Self {
-            window: None,
-            input_only: false,
-            scale: 1.0,
-            guess: None,
-            max_message_tokens: None,
-            thinking: Thinking::LetProviderDrop,
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bounds {
     pub lesson: Lesson,
+    /// What an upstream that truncates in silence takes whole.
+    pub silent_limit: Option<usize>,
     window: Option<usize>,
     cap: Option<usize>,
     max_tokens: Option<usize>,
+    /// A lower `max_tokens` to try, after a refusal whose figures do not say how low.
+    output_guess: Option<usize>,
     max_message_tokens: Option<usize>,
     overlap: Option<usize>,
     tags: bool,
 }
 
 impl Bounds {
-    pub fn new(
-        settings: &config::Context,
-        model: Option<&config::Model>,
-        agent: &str,
-        payload: &Payload,
-        lesson: Lesson,
-    ) -> Self {
+    pub fn new(settings: &config::Context, model: Option<&config::Model>, agent: &str, payload: &Payload) -> Self {
         let by_agent = settings.max_input_tokens_by_agent.get(agent).copied();
         let bounds = Self {
-            lesson,
             cap: lowest([settings.max_input_tokens, by_agent]),
             max_tokens: payload.max_tokens.map(|most| most.min(u32::MAX.into()) as usize),
             ..Self::default()
@@ -77,92 +50,152 @@ impl Bounds {
 
     /// No text has more tokens than bytes, so a body that is short enough needs no counting.
     pub fn may_bind(&self, bytes: usize) -> bool {
-        self.budget(bytes).is_some_and(|budget| bytes > budget)
+        self.ceiling().is_some_and(|ceiling| bytes > ceiling)
             || self.lowered_max_tokens(bytes).is_some()
             || self.chunking().is_some_and(|chunking| bytes > chunking.max_tokens)
     }
 
-    /// For a request of `tokens` tokens.
-    pub fn budget(&self, tokens: usize) -> Option<usize> {
-        // A request below every size that was refused is tried as it is: nothing is compressed on a guess.
-        let guessed = self.lesson.guess.filter(|(refused, _)| tokens >= *refused).map(|(_, budget)| budget);
-        let learned = self.lesson.window.map(|window| self.room_in(window, self.lesson.input_only));
-        let budget = lowest([self.configured_budget(), learned, guessed])?;
-        // Splitting repeats some text, and adds messages.
-        let repeated = self.chunking().filter(|chunking| budget > chunking.max_tokens);
-        Some(
-            budget
-                - repeated
-                    .map_or(0, |chunking| budget * (chunking.overlap + 8) / (chunking.max_tokens * 3 / 4))
-                    .min(budget * 2 / 3),
-        )
+    /// The most input that is sent whole, if need be with a lower output limit.
+    pub fn ceiling(&self) -> Option<usize> {
+        let learned = self.lesson.window.map(|window| self.ceiling_in(window));
+        lowest([self.firm_ceiling(), learned, self.lesson.guess.map(|guess| guess.budget)]).map(|most| self.net(most))
     }
 
-    /// The part of the budget that the user set, and that therefore holds even if the upstream might take more.
-    pub fn configured_budget(&self) -> Option<usize> {
-        lowest([self.cap, self.window.map(|window| self.room_in(window, false))])
+    /// The part of the ceiling past which nothing is sent: the user set it, or the upstream would not say no.
+    pub fn firm_ceiling(&self) -> Option<usize> {
+        lowest([self.cap, self.silent_limit, self.configured_window().map(|window| self.ceiling_in(window))])
     }
 
-    /// A lower `max_tokens`, where the caller's would leave an input of `tokens` no room in the window.
+    /// What input above the ceiling is cut to.
+    pub fn budget(&self) -> Option<usize> {
+        let silent = self.silent_limit.map(|tokens| Window { tokens, input_only: true });
+        let [configured, learned, silent] =
+            [self.configured_window(), self.lesson.window, silent].map(|window| Some(self.net(self.room_in(window?))));
+        lowest([self.ceiling(), configured, learned, silent])
+    }
+
+    /// A lower `max_tokens`, where the window cannot hold the caller's beside an input of `tokens`.
     pub fn lowered_max_tokens(&self, tokens: usize) -> Option<usize> {
-        let window = lowest([self.window, self.lesson.window.filter(|_| !self.lesson.input_only)])?;
-        let asked = self.max_tokens.filter(|asked| crowds_out_input(*asked, window))?;
-        let input = (tokens as f64 * self.lesson.scale * 1.05) as usize + TEMPLATE_TOKENS;
-        Some(window.saturating_sub(input).max(1)).filter(|room| *room < asked)
+        let asked = self.max_tokens?;
+        let learned = self.lesson.window.filter(|window| !window.input_only).map(|window| window.tokens);
+        let input = (tokens as f64 * self.lesson.scale) as usize;
+        let left =
+            lowest([self.window, learned]).filter(|window| input.saturating_add(asked) > *window).map(|window| {
+                window.saturating_sub(input).saturating_sub(input / 20 + TEMPLATE_TOKENS).max(self.least_output(window))
+            });
+        lowest([left, self.output_guess]).filter(|most| *most < asked)
     }
 
     pub fn chunking(&self) -> Option<Chunking> {
-        let max_tokens = lowest([self.max_message_tokens, self.lesson.max_message_tokens])?;
+        let max_tokens = lowest([self.max_message_tokens, self.lesson.message_limit.map(|limit| limit.chunk)])?;
         let overlap = self.overlap.unwrap_or(DEFAULT_OVERLAP.min(max_tokens / 4)).min(max_tokens / 2);
         Some(Chunking { max_tokens, overlap, tags: self.tags })
     }
 
-    fn room_in(&self, window: usize, input_only: bool) -> usize {
-        let output = match self.max_tokens {
-            Some(asked) if input_only => asked.min(window / 10),
-            Some(asked) if crowds_out_input(asked, window) => window / 2,
-            Some(asked) => asked,
-            None => (window / 10).min(MOST_KEPT_FOR_OUTPUT),
+    /// The parts of `lesson` by which this request is sure to be refused. In doubt, the upstream is asked.
+    pub fn foreseen(&self, lesson: Lesson, size: Size) -> Lesson {
+        let overflows = |window: &Window| {
+            // The scale was measured on other text, so it is not trusted to make a request too long.
+            let input = (size.counted as f64 * lesson.scale.min(1.0)) as usize;
+            let (least, asked) = match window.input_only {
+                true => (0, 0),
+                false => (self.least_output(window.tokens), self.max_tokens.unwrap_or(0)),
+            };
+            let needs_no_cut = size.tokens <= Self { lesson, ..*self }.ceiling_in(*window);
+            input + asked > window.tokens && (input + least > window.tokens || needs_no_cut)
         };
-        ((window - output) as f64 / self.lesson.scale) as usize
+        let window = lesson.window.filter(overflows);
+        let guess = lesson.guess.filter(|guess| size.counted >= guess.refused && self.max_tokens >= guess.max_tokens);
+        Lesson {
+            window,
+            scale: if window.is_some() { lesson.scale } else { 1.0 },
+            guess,
+            message_limit: lesson.message_limit.filter(|limit| size.longest_message >= limit.refused),
+            thinking: lesson.thinking,
+        }
     }
 
-    /// Takes in the refusal of a request of `sent` tokens, so that the next is smaller. Tells whether that came from
-    /// the upstream's own figures rather than a guess.
-    pub fn learn_window(&mut self, overflow: Overflow, sent: usize) -> bool {
-        let lowered_before = self.lowered_max_tokens(sent);
-        let Some(limit) = overflow.limit else {
-            let earlier = self.lesson.guess.map(|(_, budget)| budget).filter(|budget| *budget < sent);
-            self.lesson.guess = Some((sent, earlier.unwrap_or(sent / 2)));
-            return false;
+    /// Takes in the refusal of a request of `sent` tokens, so that the next is smaller.
+    pub fn learn_window(&mut self, overflow: Overflow, sent: usize, known_scale: f64) {
+        let lowered = self.lowered_max_tokens(sent);
+        let output = lowered.or(self.max_tokens).unwrap_or(0);
+        let Some(tokens) = overflow.limit else {
+            if self.output_guess.is_none() && output > (sent / 2).max(4 * LEAST_OUTPUT.0) {
+                self.output_guess = Some(output / 4);
+            } else {
+                // A power of two, so that a growing conversation and other replicas arrive at the same cuts.
+                let budget = 1 << (sent - sent / 8).saturating_sub(1).max(1).ilog2();
+                self.lesson.guess = Some(Guess { refused: sent, max_tokens: self.max_tokens, budget });
+            }
+            return;
         };
-        (self.lesson.window, self.lesson.input_only) = (Some(limit), overflow.input_only);
+        let window = Window { tokens, input_only: overflow.input_only };
+        self.lesson.window = Some(window);
         if let Some(theirs) = overflow.input.filter(|_| sent >= SHORTEST_SAMPLE) {
-            // In coarse steps, so that replicas and restarts arrive at the same budget and the same cuts.
-            self.lesson.scale = ((theirs as f64 / sent as f64 * 1.02 * 32.0).ceil() / 32.0).clamp(0.5, 8.0);
+            // In coarse steps, and not lowered for little, since a new budget moves the cuts.
+            let scale = ((theirs as f64 / sent as f64 * 1.02 * 32.0).ceil() / 32.0).clamp(0.5, 8.0);
+            let is_near = known_scale > 1.0 && (known_scale * 0.9..known_scale).contains(&scale);
+            self.lesson.scale = if is_near { known_scale } else { scale };
         }
-        let room = self.room_in(limit, overflow.input_only);
-        if room < sent || self.lowered_max_tokens(sent) != lowered_before {
-            return true;
+        let ceiling = self.ceiling_in(window);
+        if ceiling < sent || self.lowered_max_tokens(sent) != lowered {
+            return;
         }
         // By the figures it should have fitted, so the provider counts more than they say.
-        self.lesson.scale *= room.max(1) as f64 / sent.max(1) as f64 * 1.25;
-        false
+        if !window.input_only && output > (sent / 2).max(2 * self.least_output(tokens)) {
+            self.output_guess = Some(output / 2);
+        } else {
+            self.lesson.scale *= ceiling.max(1) as f64 / sent.max(1) as f64 * 1.25;
+        }
     }
 
     /// Takes in the refusal of a request whose longest message had `longest` tokens.
     pub fn learn_message_limit(&mut self, named: Option<usize>, longest: usize) {
-        let limit = match named.map(|limit| limit - limit / 20) {
-            Some(limit) if limit < longest => limit,
-            Some(_) => longest * 3 / 4,
-            None => (longest / 2).min(32_000),
+        let (refused, chunk) = match named.map(|limit| (limit, limit - limit / 20)) {
+            Some((limit, chunk)) if chunk < longest => (limit.min(longest), chunk),
+            Some(_) => (longest, longest * 3 / 4),
+            None => (longest, (longest / 2).min(32_000)),
         };
-        self.lesson.max_message_tokens = Some(limit.max(SMALLEST_CHUNK));
+        self.lesson.message_limit = Some(MessageLimit { refused, chunk: chunk.max(SMALLEST_CHUNK) });
     }
-}
 
-fn crowds_out_input(max_tokens: usize, window: usize) -> bool {
-    max_tokens > window - window / 5
+    fn configured_window(&self) -> Option<Window> {
+        self.window.map(|tokens| Window { tokens, input_only: false })
+    }
+
+    fn least_output(&self, window: usize) -> usize {
+        let least = (window / 20).clamp(LEAST_OUTPUT.0, LEAST_OUTPUT.1).min(window / 10).max(1);
+        self.max_tokens.map_or(least, |asked| asked.min(least))
+    }
+
+    fn ceiling_in(&self, window: Window) -> usize {
+        self.unscaled(window.tokens.saturating_sub(if window.input_only {
+            0
+        } else {
+            self.least_output(window.tokens)
+        }))
+    }
+
+    fn room_in(&self, Window { tokens, input_only }: Window) -> usize {
+        let output = match self.max_tokens {
+            Some(asked) if input_only => asked.min(tokens / 10),
+            // Such a limit stands for "no limit", and says nothing of how long the answer is.
+            Some(asked) if asked > tokens / 2 => tokens / 4,
+            Some(asked) => asked,
+            None => (tokens / 10).min(MOST_KEPT_FOR_OUTPUT),
+        };
+        self.unscaled(tokens - output)
+    }
+
+    fn unscaled(&self, theirs: usize) -> usize {
+        (theirs as f64 / self.lesson.scale) as usize
+    }
+
+    /// Splitting long messages repeats some text, and adds messages.
+    fn net(&self, tokens: usize) -> usize {
+        let Some(chunking) = self.chunking().filter(|chunking| tokens > chunking.max_tokens) else { return tokens };
+        tokens - (tokens * (chunking.overlap + 8) / (chunking.max_tokens * 3 / 4)).min(tokens * 2 / 3)
+    }
 }
 
 fn lowest<const N: usize>(limits: [Option<usize>; N]) -> Option<usize> {
@@ -177,14 +210,18 @@ mod tests {
         Overflow { limit: Some(limit), input_only: false, input }
     }
 
+    fn size(tokens: usize) -> Size {
+        Size { tokens, counted: tokens, longest_message: 10, has_uncountable: false }
+    }
+
     #[test]
     fn the_providers_own_count_sets_the_scale() {
         let mut bounds = Bounds { max_tokens: Some(1000), ..Bounds::default() };
         assert!(!bounds.may_bind(usize::MAX / 2));
-        assert!(bounds.learn_window(refusal(8000, Some(28_000)), 20_000));
-        let budget = bounds.budget(20_000).unwrap();
+        bounds.learn_window(refusal(8000, Some(28_000)), 20_000, 1.0);
+        let budget = bounds.budget().unwrap();
         assert!((4700..=5000).contains(&budget), "{budget}");
-        assert!(!bounds.may_bind(budget) && bounds.may_bind(budget + 1));
+        assert!(!bounds.may_bind(budget) && bounds.may_bind(budget + 2));
     }
 
     #[test]
@@ -192,25 +229,33 @@ mod tests {
         for overflow in [refusal(8000, None), refusal(8000, Some(10)), Overflow::default()] {
             let (mut bounds, mut sent) = (Bounds::default(), 30_000);
             for _ in 0..5 {
-                bounds.learn_window(overflow, sent);
-                let budget = bounds.budget(30_000).unwrap();
-                assert!(budget < sent, "{overflow:?}");
-                sent = budget;
+                bounds.learn_window(overflow, sent, 1.0);
+                assert!(bounds.ceiling().unwrap() < sent, "{overflow:?}");
+                sent = bounds.budget().unwrap();
             }
         }
     }
 
     #[test]
-    fn a_request_smaller_than_any_refused_is_not_cut_on_a_guess() {
-        let mut bounds = Bounds::default();
-        assert!(!bounds.learn_window(Overflow::default(), 30_000));
-        assert_eq!((bounds.budget(29_000), bounds.budget(31_000)), (None, Some(15_000)));
+    fn a_request_that_may_fit_is_not_cut_on_a_guess_or_on_another_texts_scale() {
+        for (overflow, may_fit) in [(Overflow::default(), 29_000), (refusal(8000, Some(57_000)), 7900)] {
+            let mut taught = Bounds::default();
+            taught.learn_window(overflow, 30_000, 1.0);
+            assert_eq!(Bounds::default().foreseen(taught.lesson, size(may_fit)), Lesson::default());
+            assert_eq!(Bounds::default().foreseen(taught.lesson, size(31_000)), taught.lesson);
+            let images = Size { counted: 100, has_uncountable: true, ..size(31_000) };
+            assert_eq!(Bounds::default().foreseen(taught.lesson, images), Lesson::default());
+        }
     }
 
     #[test]
-    fn an_output_limit_that_fills_the_window_is_lowered_instead() {
+    fn the_output_limit_gives_way_before_input_that_fits() {
+        for asked in [3000, 6000, 100_000] {
+            let bounds = Bounds { window: Some(8000), max_tokens: Some(asked), ..Bounds::default() };
+            assert_eq!((bounds.ceiling(), bounds.lowered_max_tokens(6000)), (Some(7488), Some(1636)));
+        }
         let mut bounds = Bounds { max_tokens: Some(32_000), ..Bounds::default() };
-        assert!(bounds.learn_window(refusal(8192, Some(40)), 10));
-        assert_eq!((bounds.budget(10), bounds.lowered_max_tokens(10)), (Some(4096), Some(8118)));
+        bounds.learn_window(Overflow::default(), 5000, 1.0);
+        assert_eq!((bounds.ceiling(), bounds.lowered_max_tokens(5000)), (None, Some(8000)));
     }
 }

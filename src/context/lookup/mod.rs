@@ -1,0 +1,153 @@
+//! Tells a question that looks something up, which excerpts can answer, from anything else.
+//!
+//! It takes positive signs: the form of a question in a known language, and a word that points into the document.
+
+mod words;
+
+use memchr::memmem;
+
+use super::question::QUESTION_MARKS;
+use words::{LISTS, Words, is_unspaced};
+
+/// Only this many words are searched for, since each may cost a pass over the document.
+const MAX_TERMS: usize = 24;
+/// Words that start alike are taken for forms of one word.
+const STEM_LETTERS: usize = 5;
+
+/// Whether `text` names a job such as translating, which needs every part of a document.
+pub fn names_whole_job(text: &str) -> bool {
+    LISTS.whole.is_in(&Words::of(text))
+}
+
+/// Whether `text` tells the model to make something, rather than to answer.
+pub fn commands(text: &str) -> bool {
+    names_whole_job(text) || sentences(text).any(|sentence| LISTS.command.starts(&Words::of(sentence)))
+}
+
+/// Whether `text` asks a question, and nothing in it asks for more than a few passages.
+pub fn is_narrow_question(text: &str) -> bool {
+    let (lists, words) = (&*LISTS, Words::of(text));
+    // In "Where can you park?", nothing is asked of the model.
+    let is_request = |sentence: &str| {
+        let words = Words::of(sentence);
+        lists.request.is_in(&words) && !lists.inquiry.is_in(&words) && !lists.opens.starts(&words)
+    };
+    let is_broad = lists.survey.is_in(&words) || (lists.document.is_in(&words) && lists.sweeping.is_in(&words));
+    let is_marked = |part: &str| part.ends_with(QUESTION_MARKS) && lists.asks.is_in(&Words::of(part));
+    let is_opened = |sentence: &str| lists.opens.starts(&Words::of(sentence)) && !sentence.ends_with(['.', '!', ':']);
+    let asks = text.lines().flat_map(|line| line.split_inclusive(QUESTION_MARKS)).any(is_marked)
+        || sentences(text).any(is_opened)
+        || lists.asks_anywhere.is_in(&words)
+        || lists.inquiry.is_in(&words);
+    asks && !is_broad && !commands(text) && !sentences(text).any(is_request)
+}
+
+/// Whether a telling word of `question` is in one of `documents`. Without one, excerpts would be chosen blindly.
+pub fn points_into(question: &str, documents: &[&str]) -> bool {
+    terms(question).iter().take(MAX_TERMS).any(|term| {
+        let first = term.chars().next().map_or(0, char::len_utf8);
+        let mut spellings = vec![term.clone(), term[..first].to_uppercase() + &term[first..], term.to_uppercase()];
+        spellings.dedup();
+        let is_in = |document: &str, spelling: &String| {
+            let starts_word = |at: usize| !document[..at].ends_with(|sign: char| sign.is_ascii_alphabetic());
+            memmem::find_iter(document.as_bytes(), spelling).any(|at| !term.is_ascii() || starts_word(at))
+        };
+        documents.iter().any(|document| spellings.iter().any(|spelling| is_in(document, spelling)))
+    })
+}
+
+fn terms(question: &str) -> Vec<String> {
+    let (lists, mut terms) = (&*LISTS, Vec::new());
+    let is_vague = |term: &str| {
+        let words = Words::of(term);
+        [&lists.vague, &lists.asks, &lists.asks_anywhere, &lists.document].iter().any(|list| list.is_in(&words))
+    };
+    for word in Words::of(question).iter() {
+        let signs: Vec<char> = word.chars().collect();
+        for run in signs.chunk_by(|left, right| is_unspaced(*left) == is_unspaced(*right)) {
+            if is_unspaced(run[0]) {
+                let length = if run[0] < '\u{f00}' { 4 } else { 2 };
+                terms.extend(run.windows(length).map(String::from_iter).filter(|term| !is_vague(term)));
+            } else if (run.len() > 2 || run.iter().any(char::is_ascii_digit)) && !is_vague(&String::from_iter(run)) {
+                let stem = if run.len() == STEM_LETTERS { STEM_LETTERS - 1 } else { STEM_LETTERS };
+                terms.push(run.iter().take(stem).collect());
+            }
+        }
+    }
+    terms
+}
+
+fn sentences(text: &str) -> impl Iterator<Item = &str> {
+    let parts = text.split_inclusive(['?', '？', '؟', '!', '！', '。', '：', '\n']);
+    parts.flat_map(|part| part.split_inclusive(". ")).flat_map(|part| part.split_inclusive(": ")).map(str::trim)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_is_no_lookup_however_it_is_worded() {
+        for job in [
+            "Translate this contract into German.",
+            "Can you translate this?",
+            "Could you turn this into a poem which rhymes?",
+            "Would you mind making the warranty part and the rest shorter?",
+            "What is this about?",
+            "What are the main points?",
+            "What are all the deadlines?",
+            "Which risks does this contract hold for the buyer?",
+            "Are there any errors?",
+            "How many times is the pump mentioned?",
+            "What do you think of the plot?",
+            "List all deadlines.",
+            "Who are the parties? Then write it as a poem.",
+            "Remove what is redundant.",
+            "Fix the spelling and give me all of it back.",
+            "German version?",
+            "能把它翻译一下吗？",
+            "可以帮我改成英文吗？",
+            "这篇文章讲了什么？",
+            "この契約書を英語にしてもらえますか？",
+            "이 문서를 번역해 줄래요?",
+            "Kannst du das kürzen, wie ich es mag?",
+            "Worum geht es in dem Vertrag?",
+            "¿Puedes traducir el contrato?",
+            "О чём этот договор?",
+            "Voitko kääntää tämän sopimuksen?",
+            "",
+        ] {
+            assert!(!is_narrow_question(job), "{job}");
+        }
+    }
+
+    #[test]
+    fn a_question_for_a_fact_is_a_lookup() {
+        for question in [
+            "Which fuse protects the pump?",
+            "Question: who did Internet2 partner with",
+            "What is the notice period in this contract? Quote the clause.",
+            "Can you tell me when the warranty ends?",
+            "Does the warranty cover water damage?",
+            "How many people died in the flood?",
+            "Who translated the Bible?",
+            "壳膜套装送不送钢化膜？",
+            "DECnet是什么",
+            "ใครเป็นผู้ออกแบบกราฟิก",
+            "保証期間は何年ですか？",
+            "Wann endet die Garantie?",
+            "¿Cuándo termina la garantía?",
+            "Когда заканчивается гарантия?",
+        ] {
+            assert!(is_narrow_question(question), "{question}");
+        }
+    }
+
+    #[test]
+    fn a_question_must_share_a_telling_word_with_the_document() {
+        let document = ["This contract says what the buyer pays. Warranties end in May. 随盒赠送钢化膜。"];
+        assert!(points_into("When does the warranty end?", &document) && points_into("送钢化膜吗？", &document));
+        assert!(!points_into("What does this contract say?", &document));
+        assert!(!points_into("Wann erlischt die Garantie?", &document));
+    }
+}

@@ -1,0 +1,83 @@
+//! Reads the lists in `words.txt`, and finds their entries in a text.
+
+use std::sync::LazyLock;
+
+pub struct Lists {
+    pub whole: List,
+    pub survey: List,
+    pub document: List,
+    pub sweeping: List,
+    pub command: List,
+    pub request: List,
+    pub inquiry: List,
+    pub opens: List,
+    pub asks: List,
+    pub asks_anywhere: List,
+    pub vague: List,
+}
+
+pub static LISTS: LazyLock<Lists> = LazyLock::new(|| Lists {
+    whole: List::named("whole"),
+    survey: List::named("survey"),
+    document: List::named("document"),
+    sweeping: List::named("sweeping"),
+    command: List::named("command"),
+    request: List::named("request"),
+    inquiry: List::named("inquiry"),
+    opens: List::named("opens"),
+    asks: List::named("asks"),
+    asks_anywhere: List::named("asks anywhere"),
+    vague: List::named("vague"),
+});
+
+/// A text in lower case, with one space before and after each word and no punctuation.
+pub struct Words(String);
+
+impl Words {
+    pub fn of(text: &str) -> Self {
+        let lower = text.to_lowercase();
+        // The tone marks of Thai and the virama of Devanagari are parts of words.
+        let is_letter = |sign: char| sign.is_alphanumeric() || matches!(sign, '\u{e47}'..='\u{e4e}' | '\u{94d}');
+        let words: Vec<_> = lower.split(|sign| !is_letter(sign)).filter(|word| !word.is_empty()).collect();
+        Self(format!(" {} ", words.join(" ")))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.split_whitespace()
+    }
+}
+
+/// Thai, Chinese, Japanese, and Korean, whose endings join their words.
+pub fn is_unspaced(sign: char) -> bool {
+    matches!(sign, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
+}
+
+/// Each entry has a space at each end that must meet the end of a word.
+pub struct List(Vec<String>);
+
+impl List {
+    fn named(name: &str) -> Self {
+        let heading = format!("[{name}]");
+        let lines = include_str!("words.txt").lines().skip_while(|line| *line != heading).skip(1);
+        let lines = lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'));
+        let entries = lines.flat_map(|line| line.split(',')).map(str::trim).filter(|entry| !entry.is_empty());
+        let pattern = |entry: &str| {
+            let edge = |is_open: bool| if is_open || entry.contains(is_unspaced) { "" } else { " " };
+            [edge(entry.starts_with('*')), Words::of(entry).0.trim(), edge(entry.ends_with('*'))].concat()
+        };
+        Self(entries.map(pattern).collect())
+    }
+
+    pub fn is_in(&self, words: &Words) -> bool {
+        self.0.iter().any(|entry| words.0.contains(entry))
+    }
+
+    /// Whether an entry comes first, but for a word such as "please".
+    pub fn starts(&self, words: &Words) -> bool {
+        let leads = [" please", " now", " then", " and", " also", " just"];
+        let rest = leads
+            .iter()
+            .fold(&*words.0, |rest, lead| rest.strip_prefix(lead).filter(|rest| rest.starts_with(' ')).unwrap_or(rest));
+        self.0.iter().any(|entry| rest.starts_with(entry) || rest.trim_start().starts_with(entry))
+    }
+}
