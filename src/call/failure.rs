@@ -125,6 +125,12 @@ impl Failure {
         }
     }
 
+    /// One of the gateway's own errors, as the last event of a stream.
+    pub fn into_event(self, dialect: &dyn Dialect) -> Bytes {
+        let (Code(code, status), message) = self.0.own.unwrap_or((Code::UPSTREAM_BAD_RESPONSE, String::new()));
+        dialect.error_event(status, code, &format!("Outrigger: {message}; the answer is incomplete")).into()
+    }
+
     /// As the caller gets it.
     pub fn into_reply(mut self, dialect: &dyn Dialect) -> Reply {
         let mut headers = std::mem::take(&mut self.headers);

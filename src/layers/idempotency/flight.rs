@@ -12,7 +12,7 @@ use super::spool::{Spill, Spool};
 use crate::call::{Body, Code, End, Failure, Flow, MAX_HELD_REPLY, Next, Outcome, Reply, Request, Stage};
 use crate::cost::Money;
 use crate::dialect::{Dialect, Progress};
-use crate::store::{Digest, Lease, StoredReply};
+use crate::store::{Digest, Lease, StoreError, StoredReply};
 
 pub struct Flight {
     /// Of the first caller.
@@ -160,8 +160,8 @@ impl Publisher {
     }
 
     pub async fn deliver(mut self, lease: Lease, status: StatusCode, headers: HeaderMap, bytes: Bytes) {
-        self.commit(lease, status, &headers, Bytes::copy_from_slice(&bytes)).await;
-        self.last.head = Some(Ok(Head { status, headers, shape: Shape::Whole(bytes) }));
+        let committed = self.commit(lease, status, &headers, Bytes::copy_from_slice(&bytes)).await;
+        self.last.head = Some(committed.map(|()| Head { status, headers, shape: Shape::Whole(bytes) }));
     }
 
     pub async fn relay(
@@ -180,12 +180,12 @@ impl Publisher {
         let end = loop {
             let chunk = match flow.next().await {
                 Next::Data(chunk) => chunk,
-                Next::End(end) => break end,
+                Next::End(end) => break Ok(end),
             };
             length += chunk.len();
             let kept = if length > MAX_HELD_REPLY {
                 let message = "the reply passed the 256 MiB that can be kept under an idempotency key";
-                Err((Code::UPSTREAM_BAD_RESPONSE, message.to_owned()))
+                Err(Failure::own(Code::UPSTREAM_BAD_RESPONSE, message))
             } else if flow.progress().finished || !held.is_empty() {
                 held.extend_from_slice(&chunk);
                 Ok(())
@@ -194,26 +194,28 @@ impl Publisher {
                     let message = format!(
                         "keyed streams have reached `server.max_buffered`, and no temporary file can be written ({error})"
                     );
-                    (Code::OVERLOADED, message)
+                    Failure::own(Code::OVERLOADED, message)
                 })
             };
-            match kept {
-                Ok(()) => {}
-                Err(_) if !flow.is_events => break End::Broken,
-                Err((Code(code, status), message)) => {
-                    held.extend_from_slice(
-                        dialect.error_event(status, code, &format!("Outrigger: {message}")).as_bytes(),
-                    );
-                    break End::Failed;
-                }
+            if let Err(failure) = kept {
+                break Err(failure);
             }
         };
+        let is_events = flow.is_events;
         drop(flow);
-        match self.whole(end, &held, spill).await {
-            Some((body, _turn)) => self.commit(lease, status, &headers, body).await,
-            None => lease.release().await,
-        }
-        (self.last.tail, self.last.end) = (held.freeze(), Some(end));
+        let end = match self.whole(end.as_ref().is_ok_and(|end| *end == End::Complete), &held, spill).await {
+            Some((body, _turn)) => self.commit(lease, status, &headers, body).await.and(end),
+            None => {
+                lease.release().await;
+                end
+            }
+        };
+        let (tail, end) = match end {
+            Ok(end) => (held.freeze(), end),
+            Err(failure) if is_events => (failure.into_event(dialect), End::Failed),
+            Err(_) => (Bytes::new(), End::Broken),
+        };
+        (self.last.tail, self.last.end) = (tail, Some(end));
     }
 
     async fn publish(&self, chunk: &[u8], spill: &Spill) -> std::io::Result<()> {
@@ -228,8 +230,13 @@ impl Publisher {
     }
 
     /// The body to store, if there is one, and the turn that it holds meanwhile.
-    async fn whole<'a>(&self, end: End, tail: &[u8], spill: &'a Spill) -> Option<(Bytes, Option<SemaphorePermit<'a>>)> {
-        if end != End::Complete {
+    async fn whole<'a>(
+        &self,
+        is_complete: bool,
+        tail: &[u8],
+        spill: &'a Spill,
+    ) -> Option<(Bytes, Option<SemaphorePermit<'a>>)> {
+        if !is_complete {
             return None;
         }
         let has_file = self.flight.state.borrow().spool.has_file();
@@ -244,17 +251,28 @@ impl Publisher {
         tracing::error!(%id, %error, "a keyed reply was delivered but not stored, so a repeat may be paid for again");
     }
 
-    async fn commit(&mut self, lease: Lease, status: StatusCode, headers: &HeaderMap, body: Bytes) {
+    /// Fails only if the key has another answer by now, so that this one must not be delivered.
+    async fn commit(
+        &mut self,
+        lease: Lease,
+        status: StatusCode,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<(), Failure> {
         self.last.cost = self.flight.request.trace.record().known_cost();
         // Cookies are credentials. The values are copied so as not to keep a read buffer alive for a day.
         let kept = headers.iter().filter(|(name, _)| ![header::SET_COOKIE, header::DATE].contains(name));
         let headers =
             kept.filter_map(|(name, value)| Some((name.clone(), value.as_bytes().try_into().ok()?))).collect();
-        if let Err(error) =
-            lease.commit(StoredReply { status: status.as_u16(), headers, body, cost: self.last.cost }).await
-        {
-            self.log_not_stored(&error);
+        match lease.commit(StoredReply { status: status.as_u16(), headers, body, cost: self.last.cost }).await {
+            Ok(()) => {}
+            Err(StoreError::Superseded) => {
+                let message = "another replica took this idempotency key over; send the call again to get its answer";
+                return Err(Failure::own(Code::STORE_UNAVAILABLE, message));
+            }
+            Err(error) => self.log_not_stored(&error),
         }
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::time::timeout_at;
 use super::bad_response;
 use super::download::Download;
 use super::reading::{ABORTED, judge};
-use crate::call::{Body, Call, Code, End, Failure, Flow, Next, Outcome, Reply, Source, redact};
+use crate::call::{Body, Call, End, Failure, Flow, Next, Outcome, Reply, Source, redact};
 use crate::dialect::sse::{self, Framer};
 use crate::dialect::{self, Dialect, Pattern, Progress, Signal, Whole};
 use crate::json::{self, Node};
@@ -226,9 +226,7 @@ impl Source for Events {
             Err(failure) => failure,
         };
         (self.is_over, self.progress.failed) = (true, true);
-        let (Code(code, status), message) = failure.own.clone().unwrap_or((Code::UPSTREAM_BAD_RESPONSE, String::new()));
-        let event = self.dialect.error_event(status, code, &format!("Outrigger: {message}; the answer is incomplete"));
-        Poll::Ready(Next::Data(event.into()))
+        Poll::Ready(Next::Data(failure.into_event(self.dialect)))
     }
 
     fn progress(&self) -> Progress {
