@@ -80,7 +80,7 @@ pub const KEYS: [(&str, &[&str]); 15] = [
     ("models.NAME.price.long_context", &["above", "input", "cached_input", "cache_write", "cache_write_1h", "output"]),
     ("agents.NAME", &["daily_budget_usd", "monthly_budget_usd", "max_input_tokens"]),
     ("cost", &["time_zone", "currency", "exchange_rate"]),
-    ("mcp.NAME", &["command", "env", "cwd", "url", "headers", "concurrency", "timeout", "max_result_tokens"]),
+    ("mcp.NAME", &["command", "env", "cwd", "url", "headers", "shared", "concurrency", "timeout", "max_result_tokens"]),
 ];
 
 /// Other tools' names for a key, which no spelling distance would find.

@@ -105,8 +105,9 @@ async fn shutdown_waits_for_a_keyed_call_whose_caller_has_left() {
 #[tokio::test]
 async fn a_changed_file_takes_effect_and_keeps_streams_queues_and_what_was_learned() {
     let (gateway, provider) = start("concurrency = 1").await;
-    provider.then(refusal(429, "theirs").header("retry-after", "600"));
-    gateway.chat().model("paused").await;
+    provider.then(refusal(429, "theirs").header("retry-after", "60"));
+    let paused = gateway.chat().model("paused").header("x-outrigger-timeout", "1");
+    paused.clone().await;
     let (latch, streaming) = begin_stream(&gateway, &provider).await;
     let queued = gateway.chat().spawn();
     gateway.until_metric("queued", 1).await;
@@ -115,7 +116,7 @@ async fn a_changed_file_takes_effect_and_keeps_streams_queues_and_what_was_learn
     queued.await.unwrap().ok();
     gateway.until_logged("reloaded the configuration").await;
     assert_eq!(gateway.chat().model("nickname").await.header("x-outrigger-model"), "real");
-    assert_eq!(gateway.chat().model("paused").await.error(), "429 queue_timeout");
+    assert_eq!(paused.await.error(), "429 queue_timeout");
     latch.open();
     assert_eq!(streaming.await.ok().said(), TEXT);
 }

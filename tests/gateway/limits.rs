@@ -135,7 +135,7 @@ async fn a_slot_is_freed_however_its_call_ends() {
     drop(occupy(&provider, gateway.chat()).await);
     for failure in [stream(words[..2].to_vec()).cut(), refusal(400, "invalid_value")] {
         provider.then(failure);
-        assert_ne!(streaming().await.error(), "200 ");
+        assert_ne!(streaming().with(json!({"stream_options": {"include_usage": true}})).await.error(), "200 ");
     }
     streaming().await.ok();
     gateway.until_metric("in_flight", 0).await;

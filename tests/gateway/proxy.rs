@@ -174,7 +174,8 @@ async fn an_upstreams_error_is_the_callers_to_read() {
     for (status, content_type, body) in cases {
         for stream in [false, true] {
             provider.then(plain(status, content_type, body));
-            let received = gateway.chat().streamed(stream).await;
+            let received =
+                gateway.chat().with(json!({"stream": stream, "stream_options": {"include_usage": true}})).await;
             assert_eq!(
                 (received.status, received.header("content-type"), received.text()),
                 (status, content_type, body)

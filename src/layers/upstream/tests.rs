@@ -100,7 +100,9 @@ async fn a_caller_who_waits_longer_than_the_default_timeout_is_not_cut_off() {
 #[tokio::test(start_paused = true)]
 async fn a_tool_call_is_held_with_keep_alives_while_text_flows() {
     let (_, chunks, end) = stream(guarded(Timed(vec![(0, TEXT), (1, CALL), (2, TEXT), (9, STOP)]))).await.unwrap();
-    let expected = [(0, TEXT.into()), (2, TEXT.into()), (7, ": keep-alive\n".into()), (9, [CALL, STOP].concat())];
+    let (alive, held) = (": keep-alive\n", [CALL, STOP].concat());
+    let expected =
+        [(0, TEXT), (1, alive), (2, TEXT), (7, alive), (9, alive), (9, &held)].map(|(at, text)| (at, text.to_owned()));
     assert_eq!((&chunks[..], end), (&expected[..], End::Complete));
 }
 
