@@ -8,6 +8,7 @@ ARG CARGO_MIRROR=""
 WORKDIR /build
 COPY Cargo.toml Cargo.lock ./
 COPY src src
+COPY fuzz/main.rs fuzz/
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/build/target,sharing=locked \
     if [ -n "$CARGO_MIRROR" ]; then \

@@ -2,26 +2,24 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-use hyper::body::Incoming;
 use tower::ServiceBuilder;
 
-use crate::call::{Buffers, Handler, Reply};
+use crate::call::Buffers;
 use crate::config::Config;
 use crate::cost::{Ledger, Prices};
-use crate::dialect::Endpoint;
+use crate::layers::access::{Access, Inbound, Policy};
+use crate::layers::adapter::{Next, layer, service};
 use crate::layers::budget::Budget;
-use crate::layers::context::{self, Context, Errands};
-use crate::layers::guard::{Door, Guard};
-use crate::layers::idempotency::{self, Idempotency, Spill};
+use crate::layers::context::{self, Context, Subrequests};
+use crate::layers::forward::Forward;
+use crate::layers::idempotency::{self, Idempotency};
 use crate::layers::keep_alive::KeepAlive;
 use crate::layers::limit::Limit;
-use crate::layers::meter::{Books, Meter};
+use crate::layers::meter::{Accounting, Meter};
 use crate::layers::observe::Observe;
 use crate::layers::retry::Retry;
 use crate::layers::route::{Route, Routes, Spellings};
 use crate::layers::tool_guard::ToolGuard;
-use crate::layers::upstream::Exchange;
 use crate::store::{Owners, Store};
 use crate::telemetry::Telemetry;
 
@@ -40,84 +38,47 @@ pub struct Shared {
 /// The layers for one configuration. A request keeps the stack that it began in.
 pub struct Stack {
     pub config: Config,
-    pub door: Arc<Door>,
+    pub policy: Arc<Policy>,
     pub routes: Arc<Routes>,
-    entrance: Box<dyn Entrance>,
+    pub service: Next<Inbound>,
 }
 
 impl Stack {
     pub fn new(config: Config, shared: &Shared, previous: Option<&Stack>) -> Self {
         let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context } = shared;
-        let door = Arc::new(Door::new(&config, buffers.clone()));
+        let policy = Arc::new(Policy::new(&config, buffers.clone()));
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
         let prices = Arc::new(Prices::new(config.prices.clone()));
-        let books = Arc::new(Books { ledger: ledger.clone(), prices: prices.clone(), telemetry: telemetry.clone() });
-        let errands = Errands::new(routes.clone());
+        let accounting =
+            Arc::new(Accounting { ledger: ledger.clone(), prices: prices.clone(), telemetry: telemetry.clone() });
+        let subrequests = Subrequests::new(routes.clone());
 
-        let entrance = ServiceBuilder::new()
+        let service = ServiceBuilder::new()
             // Nothing runs for a stranger.
-            .layer_fn(|inner| Guard {
-                door: door.clone(),
-                owners: owners.clone(),
-                routes: routes.clone(),
-                telemetry: telemetry.clone(),
-                inner,
-            })
+            .layer(layer(|next| Access::new(&policy, owners, &routes, telemetry, next), Access::call))
             // Sees what the caller sees.
-            .layer_fn(|inner| Observe { telemetry: telemetry.clone(), inner })
+            .layer(layer(|next| Observe { telemetry: telemetry.clone(), next }, Observe::call))
             // A replay costs nothing below.
-            .layer_fn(|inner| Idempotency {
-                settings: config.idempotency,
-                context: config.context.clone(),
-                spill: Arc::new(Spill::new(&config)),
-                calls: calls.clone(),
-                inner: Arc::new(inner),
-            })
+            .layer(layer(|next| Idempotency::new(&config, calls, next), Idempotency::call))
             // Under idempotency, so that those who join a call are kept alive too.
-            .layer_fn(|inner| KeepAlive { inner: Arc::new(inner) })
+            .layer(layer(|next| KeepAlive { next }, KeepAlive::call))
             // Under idempotency, so that replays stay free.
-            .layer_fn(|inner| Budget { ledger: ledger.clone(), prices: prices.clone(), routes: routes.clone(), inner })
+            .layer(layer(|next| Budget::new(ledger, &prices, &routes, next), Budget::call))
             // Summaries and map calls come back in here.
-            .layer_fn(|inner| errands.enter_at(inner))
+            .layer_fn(|inner| subrequests.enter_at(Next::new(inner)))
             // Windows and prices depend on the model.
-            .layer_fn(|inner| Route {
-                routes: routes.clone(),
-                spellings: spellings.clone(),
-                telemetry: telemetry.clone(),
-                inner,
-            })
+            .layer(layer(|next| Route::new(&routes, spellings, telemetry, next), Route::call))
             // Its second call is fitted and limited like any other.
-            .layer_fn(|inner| ToolGuard::new(config.tool_guard, telemetry.clone(), inner))
+            .layer(layer(|next| ToolGuard::new(config.tool_guard, telemetry.clone(), next), ToolGuard::call))
             // Runs once, not for each attempt.
-            .layer_fn(|inner| Context {
-                settings: config.context.clone(),
-                memory: context.clone(),
-                errands: errands.clone(),
-                books: books.clone(),
-                inner,
-            })
-            .layer_fn(|inner| Retry { settings: config.retry, telemetry: telemetry.clone(), inner })
+            .layer(layer(|next| Context::new(&config, context, &subrequests, &accounting, next), Context::call))
+            .layer(layer(|next| Retry { settings: config.retry, telemetry: telemetry.clone(), next }, Retry::call))
             // Every attempt waits its turn.
-            .layer_fn(|inner| Limit { store: store.clone(), telemetry: telemetry.clone(), inner })
+            .layer(layer(|next| Limit { store: store.clone(), telemetry: telemetry.clone(), next }, Limit::call))
             // At the bottom, so that summaries and second calls are billed too.
-            .layer_fn(|inner| Meter::new(books.clone(), inner))
-            .service(Exchange { buffers: buffers.clone() });
+            .layer(layer(|next| Meter::new(accounting.clone(), next), Meter::call))
+            .service(service(Forward { buffers: buffers.clone() }, Forward::call));
 
-        Self { entrance: Box::new(entrance), config, door, routes }
-    }
-
-    pub fn serve(&self, endpoint: Endpoint, request: http::Request<Incoming>) -> BoxFuture<'_, Reply> {
-        self.entrance.enter(endpoint, request)
-    }
-}
-
-/// Hides the stack's type.
-trait Entrance: Send + Sync {
-    fn enter(&self, endpoint: Endpoint, request: http::Request<Incoming>) -> BoxFuture<'_, Reply>;
-}
-
-impl<H: Handler> Entrance for Guard<H> {
-    fn enter(&self, endpoint: Endpoint, request: http::Request<Incoming>) -> BoxFuture<'_, Reply> {
-        Box::pin(self.serve(endpoint, request))
+        Self { service: Next::new(service), config, policy, routes }
     }
 }

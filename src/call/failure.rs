@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
-use super::Reply;
+use super::reply::Reply;
 use crate::config::Secret;
 use crate::dialect::Dialect;
 use crate::dialect::fault::{self, Fault};
@@ -30,6 +30,7 @@ impl Code {
     pub const UPGRADE_NOT_SUPPORTED: Self = Self("upgrade_not_supported", StatusCode::UPGRADE_REQUIRED);
     pub const QUEUE_FULL: Self = Self("queue_full", StatusCode::TOO_MANY_REQUESTS);
     pub const QUEUE_TIMEOUT: Self = Self("queue_timeout", StatusCode::TOO_MANY_REQUESTS);
+    pub const INTERNAL_ERROR: Self = Self("internal_error", StatusCode::INTERNAL_SERVER_ERROR);
     pub const UPSTREAM_UNREACHABLE: Self = Self("upstream_unreachable", StatusCode::BAD_GATEWAY);
     pub const UPSTREAM_BAD_RESPONSE: Self = Self("upstream_bad_response", StatusCode::BAD_GATEWAY);
     pub const CIRCUIT_OPEN: Self = Self("circuit_open", StatusCode::SERVICE_UNAVAILABLE);

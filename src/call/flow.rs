@@ -7,9 +7,9 @@ use bytes::Bytes;
 use futures_util::{Stream, stream};
 
 use crate::dialect::Progress;
-use crate::usage::Usage;
+use crate::units::Usage;
 
-pub enum Next {
+pub enum Chunk {
     /// In an event stream, whole events.
     Data(Bytes),
     End(End),
@@ -31,7 +31,7 @@ impl End {
     pub fn error(self) -> Option<&'static str> {
         match self {
             Self::Complete => None,
-            Self::Failed | Self::Broken => Some("stream_cut"),
+            Self::Failed | Self::Broken => Some(crate::telemetry::STREAM_CUT),
             Self::Abandoned => Some("caller_left"),
         }
     }
@@ -46,7 +46,7 @@ pub struct Ending {
 
 /// Where a flow's chunks come from. It is not polled after its end.
 pub trait Source: Send {
-    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next>;
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk>;
 
     /// What the chunks given so far have said.
     fn progress(&self) -> Progress;
@@ -54,7 +54,7 @@ pub trait Source: Send {
 
 /// A [`Source`] that is written as an async function.
 pub trait Stage: Send + 'static {
-    fn next(&mut self) -> impl Future<Output = Next> + Send;
+    fn next(&mut self) -> impl Future<Output = Chunk> + Send;
 
     fn progress(&self) -> Progress;
 }
@@ -98,19 +98,19 @@ impl Flow {
         self.source.progress()
     }
 
-    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk> {
         if let Some(end) = self.ended {
-            return Poll::Ready(Next::End(end));
+            return Poll::Ready(Chunk::End(end));
         }
         let next = ready!(self.source.poll_next(context));
-        if let Next::End(end) = next {
+        if let Chunk::End(end) = next {
             self.end(end, self.progress());
         }
         Poll::Ready(next)
     }
 
     /// Cancel-safe.
-    pub async fn next(&mut self) -> Next {
+    pub async fn next(&mut self) -> Chunk {
         std::future::poll_fn(|context| self.poll_next(context)).await
     }
 
@@ -141,8 +141,8 @@ impl Drop for Flow {
 struct Nothing;
 
 impl Source for Nothing {
-    fn poll_next(&mut self, _: &mut Context<'_>) -> Poll<Next> {
-        Poll::Ready(Next::End(End::Broken))
+    fn poll_next(&mut self, _: &mut Context<'_>) -> Poll<Chunk> {
+        Poll::Ready(Chunk::End(End::Broken))
     }
 
     fn progress(&self) -> Progress {
@@ -155,10 +155,10 @@ struct Staged<S> {
     progress: Progress,
 }
 
-impl<S: Stream<Item = (Next, Progress)> + Send> Source for Staged<S> {
-    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+impl<S: Stream<Item = (Chunk, Progress)> + Send> Source for Staged<S> {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk> {
         let Some((next, progress)) = ready!(self.steps.as_mut().poll_next(context)) else {
-            return Poll::Ready(Next::End(End::Broken));
+            return Poll::Ready(Chunk::End(End::Broken));
         };
         self.progress = progress;
         Poll::Ready(next)

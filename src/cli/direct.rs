@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Stop;
 use super::terminal::printable;
 use crate::config::{self, Auth};
-use crate::layers::upstream::{causes, unreachable};
+use crate::layers::forward::{causes, unreachable};
 use crate::upstream::{ReplyBody, Upstream};
 
 const PATIENCE: Duration = Duration::from_secs(20);

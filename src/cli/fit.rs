@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use super::terminal::{print, tell};
 use super::{Exit, Stop};
+use crate::compress::Indexes;
 use crate::config::{self, Sources};
-use crate::context::Indexes;
 use crate::dialect::{self, ANTHROPIC, CHAT, Payload, RESPONSES};
 use crate::layers::context::{Bounds, Fitter, Unfit};
 use crate::layers::route::Routes;
@@ -101,7 +101,7 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Stop> {
     if bytes.len() > limit {
         return Err(misused("it is larger than `server.max_body`".into()));
     }
-    let text = crate::encoding::saved_text(&bytes);
+    let text = crate::config::saved_text(&bytes);
     if text.contains('\u{fffd}') && str::from_utf8(&bytes).is_err() {
         return Err(misused("it is not UTF-8\nhint: save it as UTF-8".into()));
     }

@@ -20,8 +20,8 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{ConfigError, Sources};
-use crate::spans;
 use crate::telemetry::log;
+use crate::telemetry::spans;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -29,7 +29,7 @@ impl Document {
     }
 
     pub fn decode(name: String, bytes: &[u8]) -> Result<Self, ConfigError> {
-        let text = crate::encoding::saved_text(bytes).replace("\r\n", "\n").replace('\r', "\n");
+        let text = crate::config::saved_text(bytes).replace("\r\n", "\n").replace('\r', "\n");
         // A comment in GBK or Latin-1 does no harm; a setting in one would be misread.
         let is_garbled = |line: &str| line.split('#').next().is_some_and(|code| code.contains(['\u{fffd}', '\0']));
         if let Some(line) = text.lines().position(is_garbled) {

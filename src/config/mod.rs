@@ -4,9 +4,11 @@ mod base_url;
 mod document;
 mod issuer;
 mod keys;
+pub mod mcp;
 mod read;
 mod section;
 mod sources;
+mod text;
 mod value;
 
 use std::collections::HashMap;
@@ -21,8 +23,10 @@ pub use keys::KEYS;
 pub use keys::nearest;
 pub use read::{from_text, listen_address, load};
 pub use sources::Sources;
+pub use text::saved_text;
 
-use crate::{cost, mcp, pacing, store};
+use crate::dialect::Api;
+use crate::{cost, pacing, store};
 
 /// What is wrong with the configuration, and how to fix it. Never holds a secret.
 #[derive(Debug, thiserror::Error)]
@@ -95,6 +99,8 @@ pub struct Client {
 pub struct Upstream {
     pub name: String,
     pub url: BaseUrl,
+    /// The dialects that it speaks. Empty if that is not known.
+    pub apis: Vec<Api>,
     pub api_keys: Vec<Secret>,
     /// The caller's own credential may go here.
     pub forward_key: bool,

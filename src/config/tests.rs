@@ -108,7 +108,7 @@ fn a_key_of_an_unknown_provider_needs_its_upstream_named() {
 fn a_price_may_have_a_higher_tier() {
     let text = "[models.m]\nprice = { input = 1, long_context = { above = 1000, input = 2 } }";
     let (_, price) = read(text, &sources(&[])).unwrap().prices.remove(0);
-    let cost = |input| price.cost(&crate::usage::Usage { input, ..Default::default() }).to_string();
+    let cost = |input| price.cost(&crate::units::Usage { input, ..Default::default() }).to_string();
     assert_eq!([cost(1000), cost(2000)], ["0.001", "0.004"]);
 }
 

@@ -3,7 +3,8 @@
 use axum::Router;
 use axum::response::Redirect;
 use axum::routing::{MethodRouter, get};
-use http::header;
+use http::{HeaderValue, header};
+use tower_http::set_header::SetResponseHeaderLayer;
 
 /// The page shows text from models and callers. Trusted Types make the browser refuse any string as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -67,21 +68,20 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         .route("/", get(async || Redirect::temporary("/console")))
         .route("/console", page.clone())
         .route("/console/", page);
-    ASSETS.iter().fold(router, |router, &(route, media_type, text)| router.route(route, file(media_type, text)))
+    let router =
+        ASSETS.iter().fold(router, |router, &(route, media_type, text)| router.route(route, file(media_type, text)));
+    let set = |name, value| SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value));
+    router.route_layer((
+        set(header::CONTENT_SECURITY_POLICY, POLICY),
+        set(header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        set(header::REFERRER_POLICY, "no-referrer"),
+        // After an upgrade, old modules must not meet new ones.
+        set(header::CACHE_CONTROL, "no-cache"),
+    ))
 }
 
 fn file<S: Clone + Send + Sync + 'static>(media_type: &'static str, text: &'static str) -> MethodRouter<S> {
-    get(move || async move {
-        let headers = [
-            (header::CONTENT_TYPE, media_type),
-            (header::CONTENT_SECURITY_POLICY, POLICY),
-            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (header::REFERRER_POLICY, "no-referrer"),
-            // After an upgrade, old modules must not meet new ones.
-            (header::CACHE_CONTROL, "no-cache"),
-        ];
-        (headers, text)
-    })
+    get(move || async move { ([(header::CONTENT_TYPE, media_type)], text) })
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::Money;
 use super::budget::Account;
 use crate::store::{Holds, Standing, waiting_mark};
+use crate::units::Money;
 
 /// A call gives way to one that has waited this much longer in another process. A strict order would pass the turn
 /// back and forth, one call at a time.

@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::Notify;
 
+use super::Rules;
 use super::calendar::Period;
-use super::{Money, Rules};
 use crate::store::{Holds, Standing, StoreError};
+use crate::units::Money;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Budget {

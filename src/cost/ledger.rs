@@ -15,8 +15,9 @@ use super::bookkeeper::{Bookkeeper, Request, Waiter};
 use super::budget::{Account, Kind, Reserved};
 use super::calendar::Hour;
 use super::tally::Tally;
-use super::{Budget, BudgetError, BudgetState, Entry, Money, Query, Report, Reservation, Spender};
+use super::{Budget, BudgetError, BudgetState, Entry, Query, Report, Reservation, Spender};
 use crate::store::{Store, StoreError};
+use crate::units::Money;
 
 #[derive(Clone, Debug, Default)]
 pub struct Rules {

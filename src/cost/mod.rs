@@ -5,7 +5,6 @@ mod bookkeeper;
 mod budget;
 mod calendar;
 mod ledger;
-mod money;
 mod price;
 mod prices;
 mod render;
@@ -16,7 +15,6 @@ mod tests;
 
 pub use budget::{Budget, BudgetError, BudgetState, Reservation, Spender};
 pub use ledger::{Currency, Ledger, Rules};
-pub use money::Money;
 pub use price::Price;
 pub use prices::Prices;
 pub use report::{By, Query, Report};

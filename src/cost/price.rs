@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::Money;
-use crate::usage::Usage;
+use crate::units::{Money, Usage};
 
 const MAX_USD_PER_MILLION: f64 = 100_000.0;
 

@@ -2,8 +2,9 @@
 
 use unicode_width::UnicodeWidthStr;
 
+use super::Report;
 use super::report::Row;
-use super::{Money, Report};
+use crate::units::Money;
 
 impl Report {
     pub fn table(&self) -> String {

@@ -6,8 +6,9 @@ use jiff::civil::Date;
 use serde::Serialize;
 
 use super::tally::OTHER;
-use super::{Currency, Money, Rules, calendar};
+use super::{Currency, Rules, calendar};
 use crate::store::{Counts, Store, StoreError};
+use crate::units::Money;
 
 /// Further names are summed in one row.
 const MAX_ROWS: usize = 100_000;

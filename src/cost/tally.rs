@@ -6,10 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use jiff::civil::Date;
 
+use super::Rules;
 use super::calendar::Hour;
-use super::{Money, Rules};
 use crate::store::{Counts, Names, UsageRow};
-use crate::usage::Usage;
+use crate::units::Money;
+use crate::units::Usage;
 
 /// Stands for the names that are past a limit.
 pub const OTHER: &str = "(other)";

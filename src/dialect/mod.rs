@@ -27,11 +27,19 @@ pub use payload::{Payload, Reference, stored_ids};
 pub use transcript::{Chunking, Thinking, Transcript};
 
 use crate::json::{Node, Splice};
-use crate::usage::Usage;
+use crate::units::Usage;
 
 pub const CHAT: &dyn Dialect = &chat::Chat;
 pub const RESPONSES: &dyn Dialect = &responses::Responses;
 pub const ANTHROPIC: &dyn Dialect = &anthropic::Anthropic;
+
+/// The name of a wire format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Api {
+    Chat,
+    Responses,
+    Messages,
+}
 
 /// One wire format. A "document" is a whole reply or the data of one stream event.
 pub trait Dialect: Send + Sync {
@@ -75,7 +83,7 @@ pub trait Dialect: Send + Sync {
     }
 
     /// A request of the gateway's own for one plain answer.
-    fn errand(&self, model: &str, instructions: &str, text: &str, max_tokens: usize) -> Value;
+    fn plain_request(&self, model: &str, instructions: &str, text: &str, max_tokens: usize) -> Value;
 
     /// The text of a whole reply.
     fn answer_text(&self, reply: Node) -> String;

@@ -8,10 +8,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
-use crate::cost::{BudgetError, Ledger, Money, Prices, Reservation, Spender};
+use crate::call::{Call, Code, Failure, Outcome};
+use crate::cost::{BudgetError, Ledger, Prices, Reservation, Spender};
 use crate::dialect::charges::{self, Generation};
+use crate::layers::adapter::Next;
 use crate::layers::route::Routes;
+use crate::telemetry::Step;
+use crate::units::Money;
 
 /// Reserved for input that is stored upstream, such as earlier turns or a file, whose size no request shows.
 const STORED_INPUT_TOKENS: u64 = 100_000;
@@ -19,26 +22,28 @@ const STORED_INPUT_TOKENS: u64 = 100_000;
 /// A shorter wait is only the store's own answer.
 const NOTABLE_WAIT: Duration = Duration::from_millis(20);
 
-pub struct Budget<H> {
-    pub ledger: Arc<Ledger>,
-    pub prices: Arc<Prices>,
-    pub routes: Arc<Routes>,
-    pub inner: H,
+pub struct Budget {
+    ledger: Arc<Ledger>,
+    prices: Arc<Prices>,
+    routes: Arc<Routes>,
+    next: Next,
 }
 
-impl<H: Handler> Handler for Budget<H> {
-    async fn call(&self, mut call: Call) -> Outcome {
-        call.is_budgeted = self.ledger.is_budgeted(spender(&call)) && !charges::is_free(call.endpoint());
-        let reservation = if call.is_budgeted { Some(Box::pin(self.reserve(&call)).await?) } else { None };
-        let mut reply = self.inner.call(call).await?;
+impl Budget {
+    pub fn new(ledger: &Arc<Ledger>, prices: &Arc<Prices>, routes: &Arc<Routes>, next: Next) -> Self {
+        Self { ledger: ledger.clone(), prices: prices.clone(), routes: routes.clone(), next }
+    }
+
+    pub async fn call(&self, call: Call) -> Outcome {
+        let reservation =
+            if is_budgeted(&self.ledger, &call) { Some(Box::pin(self.reserve(&call)).await?) } else { None };
+        let mut reply = self.next.run(call).await?;
         if let Some(reservation) = reservation {
             reply.on_end(move |_| drop(reservation));
         }
         Ok(reply)
     }
-}
 
-impl<H> Budget<H> {
     async fn reserve(&self, call: &Call) -> Result<Reservation, Failure> {
         let estimate = self.estimate(call).await?;
         let model = self.routes.model(call.payload.model()).map(Arc::as_ref);
@@ -91,6 +96,11 @@ impl<H> Budget<H> {
         });
         Ok(costs.max().unwrap_or_default())
     }
+}
+
+/// Whether the call spends a budget, and so may go only to a model that has a price.
+pub fn is_budgeted(ledger: &Ledger, call: &Call) -> bool {
+    ledger.is_budgeted(spender(call)) && !charges::is_free(&call.request.endpoint)
 }
 
 fn spender(call: &Call) -> Spender<'_> {

@@ -12,18 +12,19 @@ use futures_util::future::BoxFuture;
 use http::StatusCode;
 use tokio::time::timeout_at;
 
-use crate::call::{Body, Call, End, Flow, Handler, Next, Outcome, Reply, Request, Source};
+use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply, Request, Source};
 use crate::dialect::Progress;
 use crate::dialect::fault::Fault;
+use crate::layers::adapter::Next;
 
-pub struct KeepAlive<H> {
-    pub inner: Arc<H>,
+pub struct KeepAlive {
+    pub next: Next,
 }
 
-impl<H: Handler> Handler for KeepAlive<H> {
-    async fn call(&self, call: Call) -> Outcome {
-        let (request, inner) = (call.request.clone(), self.inner.clone());
-        let mut outcome: BoxFuture<'static, Outcome> = Box::pin(async move { inner.call(call).await });
+impl KeepAlive {
+    pub async fn call(&self, call: Call) -> Outcome {
+        let request = call.request.clone();
+        let mut outcome = self.next.run(call);
         let outcome_or_beat = std::future::poll_fn(|context| match outcome.poll_unpin(context) {
             Poll::Pending if request.heartbeat.take() => Poll::Ready(None),
             polled => polled.map(Some),
@@ -53,15 +54,15 @@ enum State {
 }
 
 impl Source for LateReply {
-    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk> {
         let outcome = match &mut self.state {
             State::Waiting(outcome) => outcome.poll_unpin(context),
             State::Flowing(flow) => return flow.poll_next(context),
-            State::Over(end) => return Poll::Ready(Next::End(*end)),
+            State::Over(end) => return Poll::Ready(Chunk::End(*end)),
         };
         let (end, bytes) = match outcome {
             Poll::Pending if self.request.heartbeat.take() | std::mem::take(&mut self.owes_beat) => {
-                return Poll::Ready(Next::Data(Bytes::from_static(b"\n")));
+                return Poll::Ready(Chunk::Data(Bytes::from_static(b"\n")));
             }
             Poll::Pending => return Poll::Pending,
             Poll::Ready(Ok(Reply { body: Body::Flow(flow), .. })) => {
@@ -74,12 +75,12 @@ impl Source for LateReply {
                 if failure.fault.is_transient() || matches!(failure.fault, Fault::Throttled | Fault::Unavailable) =>
             {
                 self.state = State::Over(End::Broken);
-                return Poll::Ready(Next::End(End::Broken));
+                return Poll::Ready(Chunk::End(End::Broken));
             }
             Poll::Ready(Err(failure)) => (End::Failed, failure.into_body(self.request.endpoint.dialect)),
         };
         self.state = State::Over(end);
-        Poll::Ready(Next::Data(bytes))
+        Poll::Ready(Chunk::Data(bytes))
     }
 
     fn progress(&self) -> Progress {
@@ -101,13 +102,13 @@ mod tests {
     use tokio::time::{Instant, sleep};
 
     use super::*;
-    use crate::layers::testing::{answer, call, drain, refusal};
+    use crate::layers::testing::{answer, call, drain, mock, refusal};
 
     /// Beats each second for so many seconds, and then answers with this status.
     struct Beating(u64, u16);
 
-    impl Handler for Beating {
-        async fn call(&self, call: Call) -> Outcome {
+    impl Beating {
+        async fn call(self: Arc<Self>, call: Call) -> Outcome {
             for _ in 0..self.0 {
                 call.request.heartbeat.beat(&HeaderMap::new());
                 sleep(Duration::from_secs(1)).await;
@@ -117,7 +118,7 @@ mod tests {
     }
 
     async fn under_a_five_second_timeout(upstream: Beating) -> Option<(Vec<(u64, String)>, End)> {
-        let (start, layer) = (Instant::now(), KeepAlive { inner: Arc::new(upstream) });
+        let (start, layer) = (Instant::now(), KeepAlive { next: mock(&Arc::new(upstream), Beating::call) });
         match layer.call(call("{}", Some(Duration::from_secs(5)))).await.ok()?.body {
             Body::Flow(flow) => Some(drain(flow, start).await),
             Body::Whole { .. } => None,

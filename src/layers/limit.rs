@@ -5,32 +5,41 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Step, redact};
+use crate::call::{Call, Code, Failure, Outcome, Target, redact};
 use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
-use crate::pacing::{self, Answer, Choice, Estimate, KeyId, LONGEST_TRUSTED_HOLD, Next, Permit, Refusal};
+use crate::layers::adapter::Next;
+use crate::pacing::{self, Answer, Choice, Estimate, KeyAdvice, KeyId, LONGEST_TRUSTED_HOLD, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
+use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
 
 /// Reserved for the answer when a request sets no limit on it.
 const USUAL_OUTPUT_TOKENS: u64 = 500;
 const MAX_ADMISSIONS: u32 = 4;
 
-pub struct Limit<H> {
-    pub store: Store,
-    pub telemetry: Arc<Telemetry>,
-    pub inner: H,
+/// A call that asks for its turn.
+pub struct Admission {
+    pub call: Call,
+    /// How long it may stay in the queue.
+    pub deadline: Instant,
 }
 
-impl<H: Handler> Handler for Limit<H> {
-    async fn call(&self, mut call: Call) -> Outcome {
-        let mut keys_left = call.upstream.key_ids.len();
+pub struct Limit {
+    pub store: Store,
+    pub telemetry: Arc<Telemetry>,
+    pub next: Next,
+}
+
+impl Limit {
+    pub async fn call(&self, Admission { mut call, deadline }: Admission) -> Outcome {
+        let mut keys_left = call.target.upstream.key_ids.len();
         loop {
-            let (mut permit, shared_tokens) = self.admit(&call).await?;
-            if let Some(key) = call.upstream.key_ids.iter().position(|id| *id == permit.key()) {
-                call.key = Some(key);
+            let (mut permit, shared_tokens) = self.admit(&call, deadline).await?;
+            if let Some(key) = call.target.upstream.key_ids.iter().position(|id| *id == permit.key()) {
+                call = call.with_target(Target { key: Some(key), ..call.target.clone() });
             }
-            let mut failure = match self.inner.call(call.clone()).await {
+            let mut failure = match self.next.run(call.clone()).await {
                 Ok(mut reply) => {
                     permit.answered(Answer::Accepted, &reply.headers);
                     let shared =
@@ -54,28 +63,26 @@ impl<H: Handler> Handler for Limit<H> {
             };
             let next = permit.answered(answer, &failure.headers);
             self.share(&call, &permit, &failure, shared_tokens);
-            if let (Some(index), Answer::KeyRevoked | Answer::KeyExhausted) = (call.key, answer) {
+            if let (Some(index), Answer::KeyRevoked | Answer::KeyExhausted) = (call.target.key, answer) {
                 tracing::warn!(
-                    upstream = &*call.upstream.name,
+                    upstream = &*call.target.upstream.name,
                     index,
                     reason = failure.label(),
                     "the upstream refused one of `api_keys`"
                 );
             }
             keys_left = keys_left.saturating_sub(1);
-            if next == Next::Done || keys_left == 0 {
-                redact(&mut failure.body, &call.upstream.settings.api_keys);
+            if next == KeyAdvice::Done || keys_left == 0 {
+                redact(&mut failure.body, &call.target.upstream.settings.api_keys);
                 return Err(failure);
             }
-            self.telemetry.metrics.retries.with_label_values(&[&*call.upstream.name, failure.label()]).inc();
+            self.telemetry.metrics.retries.with_label_values(&[&*call.target.upstream.name, failure.label()]).inc();
         }
     }
-}
 
-impl<H> Limit<H> {
     /// Also gives the tokens that were booked with the other replicas.
-    async fn admit(&self, call: &Call) -> Result<(Permit, Option<u64>), Failure> {
-        let (request, upstream) = (&call.request, &call.upstream);
+    async fn admit(&self, call: &Call, deadline: Instant) -> Result<(Permit, Option<u64>), Failure> {
+        let (request, upstream) = (&call.request, &call.target.upstream);
         let _timer = QueueTimer { call, telemetry: &self.telemetry, began: Instant::now() };
         let tokens = || estimate(call);
         let choice = match upstream.key_ids.len() {
@@ -85,14 +92,14 @@ impl<H> Limit<H> {
             _ => Box::pin(choice_in_pool(call)).await,
         };
         let ask = pacing::Request {
-            ticket: call.ticket,
+            ticket: call.target.ticket,
             model: call.payload.model(),
             agent: &request.caller.agent,
             priority: request.priority,
             choice,
             tokens: &tokens,
             size: size(call),
-            deadline: call.wait_until,
+            deadline,
         };
         let mut tries = 1;
         let permit = loop {
@@ -106,13 +113,21 @@ impl<H> Limit<H> {
                 verdict => break verdict.map_err(|refusal| refused(call, refusal))?,
             }
         };
-        let booked =
-            if self.store.is_shared() { Box::pin(self.pace_with_replicas(call, &permit)).await? } else { None };
+        let booked = if self.store.is_shared() {
+            Box::pin(self.pace_with_replicas(call, &permit, deadline)).await?
+        } else {
+            None
+        };
         Ok((permit, booked))
     }
 
-    async fn pace_with_replicas(&self, call: &Call, permit: &Permit) -> Result<Option<u64>, Failure> {
-        let limits = &call.upstream.settings.limits;
+    async fn pace_with_replicas(
+        &self,
+        call: &Call,
+        permit: &Permit,
+        deadline: Instant,
+    ) -> Result<Option<u64>, Failure> {
+        let limits = &call.target.upstream.settings.limits;
         let tokens = limits.tpm.map(|_| estimate(call)).map(|tokens| tokens.input.saturating_add(tokens.output));
         let pace = Pace {
             key: shared_key(call, permit),
@@ -121,7 +136,7 @@ impl<H> Limit<H> {
             burst: limits.burst.unwrap_or_else(|| (limits.per_second.unwrap_or(1.0) as u32).max(1)),
             tpm: limits.tpm,
             tokens: tokens.unwrap_or(0),
-            max_wait: call.wait_until.saturating_duration_since(Instant::now()),
+            max_wait: deadline.saturating_duration_since(Instant::now()),
         };
         match self.store.pace(pace).await {
             None => return Ok(None),
@@ -175,11 +190,11 @@ fn size(call: &Call) -> u64 {
 
 fn shared_key(call: &Call, permit: &Permit) -> KeyId {
     let key = permit.key();
-    std::array::from_fn(|at| key[at] ^ call.upstream.state.id[at])
+    std::array::from_fn(|at| key[at] ^ call.target.upstream.state.id[at])
 }
 
 fn refused(call: &Call, refusal: Refusal) -> Failure {
-    let name = &call.upstream.name;
+    let name = &call.target.upstream.name;
     match refusal {
         Refusal::QueueFull { retry_after } => {
             let message =
@@ -205,7 +220,11 @@ struct QueueTimer<'a> {
 impl Drop for QueueTimer<'_> {
     fn drop(&mut self) {
         let waited = self.began.elapsed();
-        self.telemetry.metrics.queue_wait.with_label_values(&[&*self.call.upstream.name]).observe(waited.as_secs_f64());
+        self.telemetry
+            .metrics
+            .queue_wait
+            .with_label_values(&[&*self.call.target.upstream.name])
+            .observe(waited.as_secs_f64());
         if waited >= Duration::from_millis(1) {
             self.call.trace().record().queued += waited;
             self.call.trace().note(Step::Queued { duration_ms: waited.as_millis() as u64 });

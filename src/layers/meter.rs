@@ -10,40 +10,42 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::bill::Bill;
 use self::stream_usage::{Refusal, Refusals};
-use super::upstream::Transport;
-use crate::call::{Call, Handler, Outcome};
+use super::adapter::{Next, OutcomeFuture};
+use super::budget::{is_budgeted, price_unknown};
+use super::forward::Attempt;
+use crate::call::{Call, Outcome};
 use crate::cost::{Ledger, Prices};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
 
 /// Where usage is reported.
-pub struct Books {
+pub struct Accounting {
     pub ledger: Arc<Ledger>,
     pub prices: Arc<Prices>,
     pub telemetry: Arc<Telemetry>,
 }
 
-pub struct Meter<T> {
-    books: Arc<Books>,
+pub struct Meter {
+    accounting: Arc<Accounting>,
     refusals: Refusals,
-    inner: T,
+    next: Next<Attempt>,
 }
 
-impl<T: Transport> Handler for Meter<T> {
-    async fn call(&self, call: Call) -> Outcome {
+impl Meter {
+    pub async fn call(&self, call: Call) -> Outcome {
         if !call.endpoint().kind.is_metered() {
-            return self.inner.attempt(call, &AtomicBool::new(false)).await;
+            return self.send(call, &Arc::default()).await;
         }
-        let price = self.books.prices.of(call.payload.model());
-        if call.is_budgeted && price.is_none() {
-            return Err(super::budget::price_unknown(call.payload.model()));
+        let price = self.accounting.prices.of(call.payload.model());
+        if price.is_none() && is_budgeted(&self.accounting.ledger, &call) {
+            return Err(price_unknown(call.payload.model()));
         }
-        let bill = Bill::new(self.books.clone(), call.clone(), price);
+        let bill = Bill::new(self.accounting.clone(), call.clone(), price);
         let outcome = if lacks_usage(&call) {
             Box::pin(self.with_usage(call, &bill.is_due)).await
         } else {
-            self.inner.attempt(call, &bill.is_due).await
+            self.send(call, &bill.is_due).await
         };
         match outcome {
             Ok(mut reply) => {
@@ -67,24 +69,28 @@ fn lacks_usage(call: &Call) -> bool {
     call.payload.stream
         && !call.payload.asks_for_usage
         && call.endpoint().kind == Kind::Chat
-        && call.upstream.settings.stream_usage
+        && call.target.upstream.settings.stream_usage
 }
 
-impl<T: Transport> Meter<T> {
-    pub fn new(books: Arc<Books>, inner: T) -> Self {
-        Self { books, refusals: Refusals::default(), inner }
+impl Meter {
+    pub fn new(accounting: Arc<Accounting>, next: Next<Attempt>) -> Self {
+        Self { accounting, refusals: Refusals::default(), next }
+    }
+
+    fn send(&self, call: Call, is_sent: &Arc<AtomicBool>) -> OutcomeFuture {
+        self.next.run(Attempt { call, hides_usage: false, is_sent: is_sent.clone() })
     }
 
     /// Asking must not fail a call that would succeed as it came.
-    async fn with_usage(&self, call: Call, is_sent: &AtomicBool) -> Outcome {
+    async fn with_usage(&self, call: Call, is_sent: &Arc<AtomicBool>) -> Outcome {
         if self.refusals.holds_for(&call) || stream_usage::keeps_failing(&call) {
-            return self.inner.attempt(call, is_sent).await;
+            return self.send(call, is_sent).await;
         }
-        let mut asking = call.with_payload(call.on_payload(Payload::asking_for_usage).await);
-        asking.hide_usage = true;
-        let outcome = self.inner.attempt(asking, is_sent).await.inspect(|_| self.refusals.forget(&call));
+        let asking = call.with_payload(call.on_payload(Payload::asking_for_usage).await);
+        let attempt = Attempt { call: asking, hides_usage: true, is_sent: is_sent.clone() };
+        let outcome = self.next.run(attempt).await.inspect(|_| self.refusals.forget(&call));
         let Some(refusal) = outcome.as_ref().err().and_then(Refusal::read) else { return outcome };
         is_sent.store(false, Ordering::Relaxed);
-        self.inner.attempt(call.clone(), is_sent).await.inspect(|_| self.refusals.learn(&call, refusal))
+        self.send(call.clone(), is_sent).await.inspect(|_| self.refusals.learn(&call, refusal))
     }
 }

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::call::{Body, Call, End, Handler, Outcome, Record, Request, header_text};
+use crate::call::{Body, Call, End, Outcome, Request};
+use crate::headers::header_text;
+use crate::layers::adapter::Next;
+use crate::telemetry::Record;
 use crate::telemetry::{Finished, RequestId, Telemetry};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-outrigger-request-id");
@@ -17,13 +20,13 @@ const MAX_UPSTREAM_ID: usize = 128;
 /// nginx's status for a caller who left before the reply began.
 const CALLER_LEFT: u16 = 499;
 
-pub struct Observe<H> {
+pub struct Observe {
     pub telemetry: Arc<Telemetry>,
-    pub inner: H,
+    pub next: Next,
 }
 
-impl<H: Handler> Handler for Observe<H> {
-    async fn call(&self, call: Call) -> Outcome {
+impl Observe {
+    pub async fn call(&self, call: Call) -> Outcome {
         let mut watch = Watch {
             telemetry: self.telemetry.clone(),
             request: call.request.clone(),
@@ -35,7 +38,7 @@ impl<H: Handler> Handler for Observe<H> {
             first_token: None,
             upstream_request_id: None,
         };
-        let outcome = self.inner.call(call).await;
+        let outcome = self.next.run(call).await;
         watch.error = outcome.as_ref().err().map(|failure| failure.label());
         watch.cause = outcome.as_ref().err().and_then(|failure| Some(failure.own.as_ref()?.1.clone()));
         let mut reply = outcome.unwrap_or_else(|failure| failure.into_reply(watch.request.endpoint.dialect));

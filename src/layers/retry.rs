@@ -9,25 +9,28 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tower::retry::budget::Budget;
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Request, Step};
+use crate::call::{Call, Code, Failure, Outcome, Request};
 use crate::config;
 use crate::dialect::clients;
 use crate::dialect::fault::Fault;
+use crate::layers::adapter::Next;
+use crate::layers::limit::Admission;
+use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
 use crate::upstream::{Attempt, Identity, Sign, Standing};
 
 /// What the official SDKs make by default.
 const SDK_ATTEMPTS: u32 = 3;
 
-pub struct Retry<H> {
+pub struct Retry {
     pub settings: config::Retry,
     pub telemetry: Arc<Telemetry>,
-    pub inner: H,
+    pub next: Next<Admission>,
 }
 
-impl<H: Handler> Handler for Retry<H> {
-    async fn call(&self, mut call: Call) -> Outcome {
-        let (request, upstream) = (call.request.clone(), call.upstream.clone());
+impl Retry {
+    pub async fn call(&self, call: Call) -> Outcome {
+        let (request, upstream) = (call.request.clone(), call.target.upstream.clone());
         let max_wait = upstream.settings.max_wait;
         upstream.state.retry_budget.deposit();
         // Only queueing and 429s use up `max_wait`.
@@ -35,20 +38,20 @@ impl<H: Handler> Handler for Retry<H> {
         let (mut backoffs, mut failed, mut previous): (u32, u32, Option<Failure>) = (0, 0, None);
         loop {
             let (began, queued_before) = (Instant::now(), request.trace.record().queued);
-            call.wait_until = (began + may_wait).min(request.gives_up_at.unwrap_or(began + may_wait));
+            let deadline = (began + may_wait).min(request.gives_up_at.unwrap_or(began + may_wait));
             let (failure, delay) = match self.admit(&call, previous.as_ref(), failed, began) {
-                Err(refusal) if call.has_fallback => return Err(previous.unwrap_or(refusal)),
+                Err(refusal) if call.target.has_fallback => return Err(previous.unwrap_or(refusal)),
                 // With no jitter, so that the wait outlasts the breaker's first probes.
                 Err(refusal) => (previous.take().unwrap_or(refusal), self.longest_backoff(backoffs)),
                 Ok(attempt) => {
-                    let failure = match self.attempt(&call, attempt, previous.as_ref()).await {
+                    let failure = match self.attempt(&call, attempt, deadline, previous.as_ref()).await {
                         Ok(reply) => return Ok(reply),
                         Err(failure) => failure,
                     };
                     match (failure.fault, previous.take()) {
                         // The upstream's own error says more than that the gateway could wait no longer.
                         (Fault::Unavailable, Some(previous)) => return Err(hand_over(previous, &failure)),
-                        (Fault::Throttled, _) if Instant::now() < call.wait_until => {
+                        (Fault::Throttled, _) if Instant::now() < deadline => {
                             may_wait = may_wait.saturating_sub(began.elapsed());
                             previous = Some(failure);
                             continue;
@@ -81,9 +84,7 @@ impl<H: Handler> Handler for Retry<H> {
             previous = Some(failure).filter(|failure| !matches!(failure.own, Some((Code::CIRCUIT_OPEN, _))));
         }
     }
-}
 
-impl<H: Handler> Retry<H> {
     /// Asks the breaker, and for a retry the budget too. `failed` counts the call's attempts that met trouble.
     fn admit<'a>(
         &self,
@@ -92,7 +93,7 @@ impl<H: Handler> Retry<H> {
         failed: u32,
         now: Instant,
     ) -> Result<Attempt<'a>, Failure> {
-        let (identity, state) = (identity(call), &call.upstream.state);
+        let (identity, state) = (identity(call), &call.target.upstream.state);
         let standing = if previous.is_some_and(|failure| failure.fault.is_transient()) {
             Standing::Retry
         } else {
@@ -100,13 +101,13 @@ impl<H: Handler> Retry<H> {
         };
         let attempt = state.breaker.admit(&identity, standing, now).or_else(|wait| {
             let is_the_sdks_own = standing == Standing::First && call.request.sdk_retries().is_some();
-            let is_owed = is_the_sdks_own && !call.has_fallback;
+            let is_owed = is_the_sdks_own && !call.target.has_fallback;
             if is_owed { state.breaker.admit(&identity, Standing::Guaranteed, now) } else { Err(wait) }
         });
         let refusal = |wait| {
             let message = format!(
                 "upstream `{}` keeps failing for this model, so calls are held back until a probe succeeds",
-                call.upstream.name
+                call.target.upstream.name
             );
             Failure::own(Code::CIRCUIT_OPEN, message).after(wait)
         };
@@ -119,8 +120,14 @@ impl<H: Handler> Retry<H> {
     }
 
     /// One pass through the layers below, reported to the breaker.
-    async fn attempt(&self, call: &Call, attempt: Attempt<'_>, previous: Option<&Failure>) -> Outcome {
-        let mut exchange = std::pin::pin!(self.inner.call(call.clone()));
+    async fn attempt(
+        &self,
+        call: &Call,
+        attempt: Attempt<'_>,
+        deadline: Instant,
+        previous: Option<&Failure>,
+    ) -> Outcome {
+        let mut exchange = self.next.run(Admission { call: call.clone(), deadline });
         // Dropped before the exchange, so that it can still tell a call upstream from one in the queue.
         let mut watch = HangWatch { call, attempt: Some(attempt) };
         let outcome = exchange.as_mut().await;
@@ -133,7 +140,11 @@ impl<H: Handler> Retry<H> {
             _ => {}
         }
         if let Some(previous) = previous.filter(|_| failure.is_none_or(|failure| failure.fault != Fault::Unavailable)) {
-            self.telemetry.metrics.retries.with_label_values(&[&*call.upstream.name, previous.fault.label()]).inc();
+            self.telemetry
+                .metrics
+                .retries
+                .with_label_values(&[&*call.target.upstream.name, previous.fault.label()])
+                .inc();
         }
         outcome
     }
@@ -200,15 +211,16 @@ fn hand_over(mut upstreams: Failure, refusal: &Failure) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layers::testing::{Script, answer, call, refusal, sdk_call};
+    use crate::layers::testing::{answer, call, mock, refusal, script, sdk_call};
 
     /// The outcome, and the seconds between attempts.
     async fn run(call: Call, outcomes: impl IntoIterator<Item = Outcome>) -> (Outcome, Vec<f64>) {
         let settings =
             config::Retry { max_retries: 4, base_delay: Duration::from_secs(1), max_delay: Duration::from_secs(5) };
-        let retry = Retry { settings, telemetry: Arc::new(Telemetry::new().unwrap()), inner: Script::new(outcomes) };
+        let (next, called_at) = script(outcomes);
+        let retry = Retry { settings, telemetry: Arc::new(Telemetry::new().unwrap()), next };
         let outcome = retry.call(call).await;
-        (outcome, retry.inner.called_at.lock().windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()).collect())
+        (outcome, called_at.lock().windows(2).map(|pair| (pair[1] - pair[0]).as_secs_f64()).collect())
     }
 
     #[tokio::test(start_paused = true)]
@@ -248,8 +260,8 @@ mod tests {
         calls: std::sync::atomic::AtomicUsize,
     }
 
-    impl Handler for Outage {
-        async fn call(&self, _: Call) -> Outcome {
+    impl Outage {
+        async fn call(self: Arc<Self>, _: Admission) -> Outcome {
             self.calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
             sleep(Duration::from_millis(20)).await;
             if Instant::now() < self.ends_at { refusal(self.status, None) } else { answer() }
@@ -261,15 +273,15 @@ mod tests {
     async fn crowd(status: u16, outage: Duration, attempts: u32) -> (usize, usize) {
         let settings =
             config::Retry { max_retries: 3, base_delay: Duration::from_secs(1), max_delay: Duration::from_secs(30) };
-        let inner = Outage { status, ends_at: Instant::now() + outage, calls: Default::default() };
-        let retry = Retry { settings, telemetry: Arc::new(Telemetry::new().unwrap()), inner };
-        let upstream = call("{}", None).upstream.clone();
+        let outage = Arc::new(Outage { status, ends_at: Instant::now() + outage, calls: Default::default() });
+        let retry =
+            Retry { settings, telemetry: Arc::new(Telemetry::new().unwrap()), next: mock(&outage, Outage::call) };
+        let target = call("{}", None).target.clone();
         let caller = async |number: u64| {
             sleep(Duration::from_millis(2 * number)).await;
             for count in 0..attempts {
-                let mut call = if attempts > 1 { sdk_call("{}", None, count) } else { call("{}", None) };
-                call.upstream = upstream.clone();
-                match retry.call(call).await {
+                let call = if attempts > 1 { sdk_call("{}", None, count) } else { call("{}", None) };
+                match retry.call(call.with_target(target.clone())).await {
                     Ok(_) => return true,
                     Err(failure) if failure.retries_spent => break,
                     Err(_) => sleep(Duration::from_millis(500 << count)).await,
@@ -278,7 +290,10 @@ mod tests {
             false
         };
         let answered = futures_util::future::join_all((0..500).map(caller)).await;
-        (answered.into_iter().filter(|answered| *answered).count(), retry.inner.calls.into_inner())
+        (
+            answered.into_iter().filter(|answered| *answered).count(),
+            outage.calls.load(std::sync::atomic::Ordering::Relaxed),
+        )
     }
 
     #[tokio::test(start_paused = true)]

@@ -15,7 +15,7 @@ use super::pool::{Launcher, Pool};
 use super::questions::Parked;
 use super::route::Route;
 use super::sessions::Sessions;
-use super::settings::Settings;
+use crate::config::mcp::Settings;
 use crate::store::Store;
 
 /// A client further behind than this is told that every list, and every resource that it watches, changed.

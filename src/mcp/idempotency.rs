@@ -8,7 +8,6 @@ use super::client::Client;
 use super::numbers;
 use crate::store::StoredReply;
 
-const MAX_KEY_BYTES: usize = 255;
 const MAX_REMEMBERED_HEADERS: u64 = 10_000;
 
 pub struct Key {
@@ -56,8 +55,8 @@ impl Key {
                 None => return Ok(None),
             },
         };
-        if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
-            return Err(format!("An idempotency key is a string of 1 to {MAX_KEY_BYTES} bytes."));
+        if !crate::headers::is_valid_key(&key) {
+            return Err("An idempotency key is a string of 1 to 255 characters.".into());
         }
         let arguments = crate::json::fingerprint(numbers::to_json(arguments).as_bytes());
         let fingerprint = digest(&[tool.as_bytes(), &arguments]);

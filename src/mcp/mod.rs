@@ -25,7 +25,6 @@ mod route;
 mod secrets;
 mod server;
 mod sessions;
-mod settings;
 mod shrink;
 mod stderr;
 mod switchboard;
@@ -38,5 +37,3 @@ mod wire;
 
 pub use client::Caller;
 pub use hub::Hub;
-pub use journal::Execution;
-pub use settings::{Settings, Transport};

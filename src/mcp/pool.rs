@@ -13,8 +13,8 @@ use tokio_util::task::TaskTracker;
 use super::client::ClientName;
 use super::notices::{Announcer, Notice};
 use super::server::Server;
-use super::settings::{Settings, Transport};
 use super::watchlist::Watchlist;
+use crate::config::mcp::{Settings, Transport};
 
 const MAX_CHILDREN: usize = 64;
 const MAX_REMOTE_CONNECTIONS: usize = 1024;

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::numbers;
-use super::settings::Transport;
+use crate::config::mcp::Transport;
 
 /// Shorter values are not secrets, and hiding every `1` would garble the log.
 const MIN_SECRET_BYTES: usize = 8;

@@ -20,9 +20,9 @@ use super::link::Link;
 use super::notices::Announcer;
 use super::remote;
 use super::secrets::Secrets;
-use super::settings::{Settings, Transport};
 use super::switchboard::{Operator, Switchboard, Tap};
 use super::watchlist::Watchlist;
+use crate::config::mcp::{Settings, Transport};
 
 /// Requests on one connection, beyond its `concurrency`.
 const MAX_WAITING: usize = 2000;

@@ -6,7 +6,8 @@ use serde_json::Value;
 use super::fault::clip;
 use super::numbers;
 use super::tool_schema::ToolSchema;
-use crate::context;
+use crate::compress;
+use crate::conversation::tokens;
 
 /// With less than this each, blocks are joined and shrunk as one text.
 const MIN_BLOCK_TOKENS: usize = 200;
@@ -33,7 +34,7 @@ pub async fn fit(
     let asked = asked.map(|text| numbers::behind(text).unwrap_or(text));
     let question = asked.filter(|text| text.len() <= MAX_QUESTION_BYTES).collect::<Vec<_>>().join(" ");
     let question = clip(&question, MAX_QUESTION_BYTES);
-    crate::cpu::run_for(bytes, move || {
+    crate::runtime::cpu::run_for(bytes, move || {
         let shrunk = shrink(&mut result, &structured, max_tokens, &question, schema.as_ref());
         (result, shrunk)
     })
@@ -62,8 +63,8 @@ fn shrink(
     question: &str,
     schema: Option<&ToolSchema>,
 ) -> bool {
-    let sizes: Vec<_> = texts(&mut result.content).map(|text| context::count(text)).collect();
-    let (text_tokens, structured_tokens) = (sizes.iter().sum::<usize>(), context::count(structured));
+    let sizes: Vec<_> = texts(&mut result.content).map(|text| tokens::count(text)).collect();
+    let (text_tokens, structured_tokens) = (sizes.iter().sum::<usize>(), tokens::count(structured));
     if text_tokens + structured_tokens <= max_tokens {
         return false;
     }
@@ -72,7 +73,7 @@ fn shrink(
     if let Some(whole) = result.structured_content.take_if(|_| structured_tokens > share) {
         let room = share.saturating_sub(NOTE_TOKENS);
         let smaller = shrink_structure(&whole, structured, room, question, schema);
-        let kept = smaller.as_ref().map_or(0, |smaller| context::count(&numbers::to_json(smaller)));
+        let kept = smaller.as_ref().map_or(0, |smaller| tokens::count(&numbers::to_json(smaller)));
         // Clients refuse a result that breaks its schema, so what cannot shrink within it stays whole.
         if smaller.is_none() && schema.is_some() {
             result.structured_content = Some(whole);
@@ -112,7 +113,7 @@ fn shrink_blocks(blocks: &mut Vec<ContentBlock>, sizes: Vec<usize>, max_tokens: 
         share = max_tokens;
     }
     for text in texts(blocks) {
-        if let Some(shorter) = context::shrink(text, share, question) {
+        if let Some(shorter) = compress::shrink(text, share, question) {
             *text = shorter;
         }
     }
@@ -129,7 +130,7 @@ fn shrink_structure(
 ) -> Option<Value> {
     let conforms =
         |value: &Value| value.is_object() == whole.is_object() && schema.is_none_or(|s| s.check(value).is_ok());
-    let piped = context::shrink(text, max_tokens, question).and_then(|text| {
+    let piped = compress::shrink(text, max_tokens, question).and_then(|text| {
         serde_json::from_slice(&numbers::mask_untyped(text.as_bytes()).unwrap_or(text.into_bytes())).ok()
     });
     piped.filter(conforms).or_else(|| {
@@ -137,7 +138,7 @@ fn shrink_structure(
         let mut last = whole.clone();
         for allowance in allowances {
             prune(&mut last, allowance, question);
-            if context::count(&numbers::to_json(&last)) <= max_tokens {
+            if tokens::count(&numbers::to_json(&last)) <= max_tokens {
                 break;
             }
         }
@@ -148,14 +149,14 @@ fn shrink_structure(
 fn prune(value: &mut Value, allowance: usize, question: &str) {
     match value {
         Value::String(text) if text.len() > allowance.max(MIN_STRING_TOKENS) && numbers::behind(text).is_none() => {
-            if let Some(shorter) = context::shrink(text, allowance.max(MIN_STRING_TOKENS), question) {
+            if let Some(shorter) = compress::shrink(text, allowance.max(MIN_STRING_TOKENS), question) {
                 *text = shorter;
             }
         }
         Value::Array(items) => {
             let mut used = 0;
             let fitting = items.iter().take_while(|item| {
-                used += 1 + context::count(&numbers::to_json(item));
+                used += 1 + tokens::count(&numbers::to_json(item));
                 used <= allowance
             });
             let fitting = fitting.count();
@@ -193,8 +194,8 @@ mod tests {
     }
 
     fn tokens(result: &mut CallToolResult) -> usize {
-        let structured = result.structured_content.as_ref().map_or(0, |value| context::count(&value.to_string()));
-        structured + texts(&mut result.content).map(|text| context::count(text)).sum::<usize>()
+        let structured = result.structured_content.as_ref().map_or(0, |value| tokens::count(&value.to_string()));
+        structured + texts(&mut result.content).map(|text| tokens::count(text)).sum::<usize>()
     }
 
     async fn fitted(result: Value, schema: Option<&Value>) -> (CallToolResult, bool) {

@@ -24,6 +24,8 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 
+#[cfg(any(test, feature = "fuzz"))]
+pub use announced::read as read_announced_limits;
 pub use gate::Gate;
 pub use keyring::Choice;
 pub use permit::Permit;
@@ -122,7 +124,7 @@ pub enum Answer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
+pub enum KeyAdvice {
     Done,
     /// This pool key was rested and a healthy one remains: send the call again.
     AnotherKey,

@@ -8,8 +8,8 @@ use super::announced::{self, Unit};
 use super::key::Grant;
 use super::keyring::Choice;
 use super::scheduler::Attempt;
-use super::{Answer, Gate, KeyId, Next, Request, Ticket};
-use crate::usage::Usage;
+use super::{Answer, Gate, KeyAdvice, KeyId, Request, Ticket};
+use crate::units::Usage;
 
 /// Leave to make one upstream call. It holds a slot until it is dropped, or until any answer but acceptance.
 pub struct Permit {
@@ -33,9 +33,9 @@ impl Permit {
     }
 
     /// Reports the upstream's answer, with the headers that may announce its limits. Only the first report counts.
-    pub fn answered(&mut self, answer: Answer, headers: &HeaderMap) -> Next {
+    pub fn answered(&mut self, answer: Answer, headers: &HeaderMap) -> KeyAdvice {
         if self.answer.is_some() {
-            return Next::Done;
+            return KeyAdvice::Done;
         }
         self.answer = Some(answer);
         let readings = announced::read(headers);

@@ -12,38 +12,37 @@ use http::{HeaderValue, StatusCode, header};
 use jiff::civil::Date;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tower_http::set_header::SetResponseHeaderLayer;
 
 use super::Gateway;
 use crate::call::{Code, Failure};
 use crate::cost::{self, By};
-use crate::dialect::CHAT;
 use crate::store::StoreError;
 
 type Shared = State<Arc<Gateway>>;
 
-pub fn health_routes() -> Router<Arc<Gateway>> {
-    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+pub fn probes() -> Router<Arc<Gateway>> {
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
 }
 
-pub fn routes(gateway: Arc<Gateway>) -> Router {
+pub fn metrics_route() -> Router<Arc<Gateway>> {
+    Router::new().route("/metrics", get(metrics))
+}
+
+pub fn routes(gateway: Arc<Gateway>) -> Router<Arc<Gateway>> {
     let admin = Router::new()
         .route("/status", get(status))
         .route("/requests", get(requests))
         .route("/tools", get(async |State(gateway): Shared| Json(json!({"executions": gateway.mcp.executions()}))))
         .route("/usage", get(usage))
         .route("/budgets", get(budgets))
-        .layer(middleware::from_fn_with_state(gateway.clone(), require_admin));
-    health_routes()
-        .nest("/admin", admin)
-        .merge(crate::console::routes())
-        .fallback(async || not_found())
-        .with_state(gateway)
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        super::body::Response::from(self.into_reply(CHAT)).map(axum::body::Body::new)
-    }
+        .route_layer(SetResponseHeaderLayer::overriding(header::CACHE_CONTROL, HeaderValue::from_static("no-store")))
+        .route_layer(SetResponseHeaderLayer::overriding(
+            header::X_CONTENT_TYPE_OPTIONS,
+            HeaderValue::from_static("nosniff"),
+        ))
+        .route_layer(middleware::from_fn_with_state(gateway, require_admin));
+    metrics_route().nest("/admin", admin)
 }
 
 impl From<StoreError> for Failure {
@@ -52,19 +51,9 @@ impl From<StoreError> for Failure {
     }
 }
 
-fn not_found() -> Failure {
-    Failure::own(
-        Code::NOT_FOUND,
-        "there is no such route; a provider's routes are under `/v1`, as in `/v1/chat/completions`",
-    )
-}
-
 async fn require_admin(State(gateway): Shared, request: Request, next: Next) -> Result<Response, Failure> {
-    gateway.stack.load().door.check_admin(request.headers())?;
-    let mut response = next.run(request).await;
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    Ok(response)
+    gateway.stack.load().policy.keys.check_admin(request.headers())?;
+    Ok(next.run(request).await)
 }
 
 async fn ready(State(gateway): Shared) -> impl IntoResponse {
@@ -79,7 +68,7 @@ async fn metrics(State(gateway): Shared) -> impl IntoResponse {
     let render = move || {
         gateway.shared.telemetry.metrics.render(&gateway.stack.load().routes.upstreams, gateway.shared.buffers.held())
     };
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], crate::cpu::run(render).await)
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], crate::runtime::cpu::run(render).await)
 }
 
 async fn status(State(gateway): Shared) -> Json<Value> {

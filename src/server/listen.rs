@@ -3,14 +3,16 @@
 //! Each thread has a runtime and upstream connections of its own, so a request is handled on one core from its first
 //! byte to its last. That costs far less than a work-stealing runtime's wake-ups.
 
-use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use axum::body::Body;
+use futures_util::TryFutureExt;
 use http::{HeaderValue, header};
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -22,9 +24,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tower::ServiceExt;
 
-use super::front::Front;
-use super::patience::Patient;
-use super::room::Room;
+use super::connection_limit::ConnectionLimit;
+use super::router::{App, app};
+use super::write_timeout::WriteTimeout;
 use super::{Gateway, StartError, admin};
 
 /// One thread serves tens of thousands of requests a second, so more would only cost memory.
@@ -50,8 +52,8 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError
 }
 
 /// Held for as long as a connection is open.
-struct Seat {
-    room: Arc<Room>,
+struct Slot {
+    limit: Arc<ConnectionLimit>,
     _tracked: TaskTrackerToken,
     /// Its clones count a thread's connections.
     _thread: Arc<()>,
@@ -64,15 +66,16 @@ pub struct Workers {
 
 impl Workers {
     pub fn start(gateway: &Arc<Gateway>, listener: TcpListener) -> io::Result<Self> {
-        let (front, stop) = (Arc::new(Front::new(gateway.clone())), CancellationToken::new());
+        let stop = CancellationToken::new();
         let (mut threads, mut inboxes) = (Vec::new(), Vec::new());
-        for number in 0..crate::cpu::cores().min(MAX_THREADS) {
-            let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, Seat)>();
-            let (front, stop) = (front.clone(), stop.clone());
+        for number in 0..crate::runtime::cpu::cores().min(MAX_THREADS) {
+            let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, Slot)>();
+            // Its own copy of the routes, so that threads do not contend for their reference counts.
+            let (app, gateway, stop) = (app(gateway.clone()), gateway.clone(), stop.clone());
             let work = async move {
-                while let Some((stream, seat)) = connections.recv().await {
+                while let Some((stream, slot)) = connections.recv().await {
                     if let Ok(stream) = TcpStream::from_std(stream) {
-                        tokio::spawn(serve(front.clone(), stream, seat));
+                        tokio::spawn(serve(app.clone(), gateway.clone(), stream, slot));
                     }
                 }
                 stop.cancelled().await;
@@ -80,19 +83,19 @@ impl Workers {
             threads.push(spawn_io_thread(number, work)?);
             inboxes.push((inbox, Arc::new(())));
         }
-        let (gateway, room) = (gateway.clone(), Room::new());
+        let (gateway, limit) = (gateway.clone(), ConnectionLimit::new());
         tokio::spawn(async move {
             loop {
                 let next = async {
-                    room.wait(|| gateway.queued()).await;
+                    limit.wait(|| gateway.queued()).await;
                     accept(&listener).await
                 };
                 let Some(stream) = gateway.draining.run_until_cancelled(next).await else { return };
                 let chosen =
                     inboxes.iter().min_by_key(|(_, thread)| Arc::strong_count(thread).max(CONNECTIONS_TO_FILL));
                 if let (Some((inbox, thread)), Ok(stream)) = (chosen, stream.into_std()) {
-                    let seat = Seat { room: room.clone(), _tracked: gateway.tasks.token(), _thread: thread.clone() };
-                    drop(inbox.send((stream, seat)));
+                    let slot = Slot { limit: limit.clone(), _tracked: gateway.tasks.token(), _thread: thread.clone() };
+                    drop(inbox.send((stream, slot)));
                 }
             }
         });
@@ -151,22 +154,23 @@ async fn has_hung_up(stream: &TcpStream) -> bool {
     matches!(first_news, Ok(Ok(ready)) if ready.is_read_closed())
 }
 
-async fn serve(front: Arc<Front>, stream: TcpStream, seat: Seat) {
-    if seat.room.was_just_full() && has_hung_up(&stream).await {
+async fn serve(app: impl App, gateway: Arc<Gateway>, stream: TcpStream, slot: Slot) {
+    if slot.limit.was_just_full() && has_hung_up(&stream).await {
         return;
     }
-    let service = service_fn(|request| async {
-        let mut response = front.serve(request).await;
-        // With every seat taken, callers get turns rather than keep theirs.
-        if seat.room.is_full() {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-        Ok::<_, Infallible>(response)
+    let service = service_fn(|request: http::Request<Incoming>| {
+        app.clone().oneshot(request.map(Body::new)).map_ok(|mut response| {
+            // With every slot taken, callers get turns rather than keep theirs.
+            if slot.limit.is_full() {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
     });
     let mut connection =
-        std::pin::pin!(http(&front.gateway).serve_connection(TokioIo::new(Patient::new(stream)), service));
+        std::pin::pin!(http(&gateway).serve_connection(TokioIo::new(WriteTimeout::new(stream)), service));
     // A token of its own, so that polling it takes no lock that other threads want.
-    if front.gateway.draining.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
+    if gateway.draining.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         drop(connection.await);
     }
@@ -174,10 +178,10 @@ async fn serve(front: Arc<Front>, stream: TcpStream, seat: Seat) {
 
 /// Stays up through the drain, so that `/readyz` can say that the gateway is leaving.
 pub async fn serve_metrics(gateway: Arc<Gateway>, listener: TcpListener) {
-    let routes = admin::health_routes().with_state(gateway.clone());
+    let routes = admin::probes().merge(admin::metrics_route()).with_state(gateway.clone());
     loop {
         let (stream, routes) = (accept(&listener).await, routes.clone());
         let service = service_fn(move |request| routes.clone().oneshot(request));
-        tokio::spawn(http(&gateway).serve_connection(TokioIo::new(Patient::new(stream)), service));
+        tokio::spawn(http(&gateway).serve_connection(TokioIo::new(WriteTimeout::new(stream)), service));
     }
 }

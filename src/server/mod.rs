@@ -1,12 +1,12 @@
 //! The running gateway: its listeners, its own routes, reloads and shutdown.
 
 mod admin;
-mod body;
-mod front;
+mod connection_limit;
 mod listen;
-mod patience;
 mod reload;
-mod room;
+mod response;
+mod router;
+mod write_timeout;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -95,7 +95,7 @@ impl Server {
         let mcp = Hub::start(
             config.mcp.clone(),
             store.clone(),
-            Box::new(move |execution| observer.metrics.count_execution(execution)),
+            Box::new(move |call| observer.metrics.count_mcp_call(&call.server, call.outcome, call.duration_ms)),
         );
         let calls =
             Arc::new(Calls::new(store.clone(), ledger.clone(), telemetry.clone(), buffers.clone(), tasks.clone()));

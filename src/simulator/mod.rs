@@ -8,9 +8,9 @@ mod model;
 mod prompt;
 mod provider;
 mod quote;
-mod server;
+pub mod server;
 mod traffic;
-mod wire;
+pub mod wire;
 
 pub use provider::start;
 pub use traffic::send_traffic;

@@ -6,7 +6,7 @@
 use bytes::{Buf, BufMut, Bytes};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::cost::Money;
+use crate::units::Money;
 
 const CHECKSUM: usize = 16;
 

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::backend::{Answer, Books, millis};
 use super::handle::Inner;
 use super::{Clock, Location, Posting, Settings, Standing, Store, StoreError, StoredReply, UsageRow, Watch};
-use crate::cost::Money;
+use crate::units::Money;
 
 /// Follows tokio's clock, which a test may pause, and can also be moved ahead.
 pub struct SimulatedTime {

@@ -6,9 +6,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Serialize, Serializer};
 
 use super::log::{self, Level};
-use crate::call::Step;
-use crate::cost::Money;
-use crate::usage::Usage;
+use crate::telemetry::Step;
+use crate::units::{Money, Usage};
 
 #[derive(Clone, Copy)]
 pub struct RequestId(pub u64);

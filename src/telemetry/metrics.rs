@@ -10,11 +10,9 @@ use prometheus::{
 };
 
 use super::Finished;
-use crate::call::End;
-use crate::cost::Money;
-use crate::mcp::Execution;
+use crate::units::Money;
+use crate::units::Usage;
 use crate::upstream::Upstream;
-use crate::usage::Usage;
 
 const MAX_LABEL_VALUES: usize = 200;
 /// A model can think for ten minutes, far past the crate's own buckets.
@@ -168,7 +166,7 @@ impl Metrics {
         let labels = [request.route, self.models.label(request.model.as_deref().unwrap_or_default())];
         self.count_status(labels[0], labels[1], request.status);
         self.duration.with_label_values(&labels).observe(request.duration.as_secs_f64());
-        if request.error == End::Failed.error() {
+        if request.error == Some(super::STREAM_CUT) {
             self.streams_cut.with_label_values(&labels).inc();
         }
         if let Some(time) = request.first_token {
@@ -204,9 +202,9 @@ impl Metrics {
         self.tokens_saved.with_label_values(&[self.models.label(model)]).inc_by(tokens);
     }
 
-    pub fn count_execution(&self, execution: &Execution) {
-        self.mcp_calls.with_label_values(&[execution.server.as_str(), execution.outcome]).inc();
-        self.mcp_duration.with_label_values(&[&execution.server]).observe(execution.duration_ms as f64 / 1000.0);
+    pub fn count_mcp_call(&self, server: &str, outcome: &str, duration_ms: u64) {
+        self.mcp_calls.with_label_values(&[server, outcome]).inc();
+        self.mcp_duration.with_label_values(&[server]).observe(duration_ms as f64 / 1000.0);
     }
 
     /// In Prometheus's text format.

@@ -3,7 +3,9 @@
 mod finished;
 pub mod log;
 mod metrics;
+pub mod spans;
 mod totals;
+mod trace;
 
 use std::collections::VecDeque;
 
@@ -12,9 +14,12 @@ use parking_lot::Mutex;
 pub use finished::{Finished, RequestId};
 pub use metrics::Metrics;
 
-use crate::call::Failure;
+pub use trace::{Record, Step, Trace};
 
 const RECENT_REQUESTS: usize = 1000;
+
+/// The error of a reply that failed after its 200.
+pub const STREAM_CUT: &str = "stream_cut";
 
 pub struct Telemetry {
     pub metrics: Metrics,
@@ -36,11 +41,9 @@ impl Telemetry {
     }
 
     /// A request that the guard turned away. It is not listed, so that a stranger cannot push out the real ones.
-    pub fn refused(&self, id: u64, route: &'static str, refusal: &Failure) {
-        let status = refusal.status.as_u16();
+    pub fn refused(&self, id: u64, route: &'static str, status: u16, error: &str, cause: Option<&str>) {
         self.metrics.count_status(route, "", status);
-        let cause = refusal.own.as_ref().map(|(_, message)| message.as_str());
-        tracing::warn!(id = %RequestId(id), route, status, error = refusal.label(), cause, "request");
+        tracing::warn!(id = %RequestId(id), route, status, error, cause, "request");
     }
 
     /// Newest first.

@@ -70,7 +70,7 @@ impl Upstream {
         };
         Self {
             name: settings.name.as_str().into(),
-            host: crate::call::header_text(settings.url.host()),
+            host: crate::headers::header_text(settings.url.host()),
             connector: Connector::new(&settings),
             pools: ThreadLocal::new(),
             key_ids,

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use http::{HeaderName, HeaderValue};
 
 use super::{Result, timeout};
+use crate::config::mcp::{Settings, Transport};
 use crate::config::section::Section;
 use crate::config::{BaseUrl, ConfigError};
-use crate::mcp::{Settings, Transport};
 
 pub fn read(root: &Section) -> Result<Vec<Settings>> {
     root.named("mcp")?.into_iter().map(|(name, section)| server(name, &section)).collect()

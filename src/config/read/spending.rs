@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use super::Result;
 use crate::config::keys;
 use crate::config::section::Section;
-use crate::cost::{Budget, Currency, Money, Price, Rules};
+use crate::cost::{Budget, Currency, Price, Rules};
+use crate::units::Money;
 
 pub fn prices(root: &Section) -> Result<Vec<(String, Price)>> {
     let mut prices = Vec::new();

@@ -8,14 +8,15 @@ use super::{Result, Sources, timeout};
 use crate::config::section::Section;
 use crate::config::value::Value;
 use crate::config::{Auth, BaseUrl, ConfigError, Issuer, Proxy, Retry, Secret, Upstream};
+use crate::dialect::Api;
 use crate::pacing::Limits;
 
 const RATES: RangeInclusive<f64> = 0.0001..=100_000_000.0;
 const COUNTS: RangeInclusive<usize> = 1..=100_000_000;
 /// Name, the variable in which a wrapped program has its base URL, and the URL otherwise.
-const PROVIDERS: [(&str, &str, &str); 2] = [
-    ("openai", "OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    ("anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
+const PROVIDERS: [(&str, &str, &str, &[Api]); 2] = [
+    ("openai", "OPENAI_BASE_URL", "https://api.openai.com/v1", &[Api::Chat, Api::Responses]),
+    ("anthropic", "ANTHROPIC_BASE_URL", "https://api.anthropic.com", &[Api::Messages]),
 ];
 
 /// The upstreams, the default first, and whether they are the two providers that serve when none is named.
@@ -32,11 +33,11 @@ pub fn read(
     let blank = root.blank();
     let mut upstreams = Vec::new();
     if by_route {
-        for (name, variable, default) in PROVIDERS {
+        for (name, variable, default, apis) in PROVIDERS {
             let old_name = sources.variable("OPENAI_API_BASE").filter(|_| name == "openai");
             let text = sources.variable(variable).or(old_name).filter(|_| sources.wraps_program).unwrap_or(default);
             let url = BaseUrl::parse(text).map_err(|problem| ConfigError(format!("`{variable}` {problem}")))?;
-            upstreams.push(upstream(name.into(), &blank, url, true, retry)?);
+            upstreams.push(Upstream { apis: apis.into(), ..upstream(name.into(), &blank, url, true, retry)? });
         }
     } else if sections.is_empty() {
         sections.push(("default".into(), blank));
@@ -116,6 +117,7 @@ fn upstream(name: String, section: &Section, url: BaseUrl, is_default: bool, ret
     Ok(Upstream {
         name,
         url,
+        apis: Vec::new(),
         api_keys,
         forward_key: section.or("forward_key", is_default)?,
         auth: section.choice("auth", &styles)?,

@@ -3,10 +3,11 @@ mod reports;
 
 use std::sync::Arc;
 
-use super::{By, Entry, Event, Ledger, Money, Query, Report, Rules};
+use super::{By, Entry, Event, Ledger, Query, Report, Rules};
 use crate::store::testing::{SimulatedTime, open_at, settings};
 use crate::store::{Location, Store};
-use crate::usage::Usage;
+use crate::units::Money;
+use crate::units::Usage;
 
 struct Books {
     ledger: Arc<Ledger>,

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Books, call, half_hour_zone, report, start, usd};
 use crate::cost::{By, Currency, Entry, Event, Rules};
 use crate::cost::{Ledger, Query};
-use crate::usage::Usage;
+use crate::units::Usage;
 
 async fn sample() -> Books {
     let currency = Some(Currency { code: "CNY".into(), per_usd: 7.1 });

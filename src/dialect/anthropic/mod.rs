@@ -10,7 +10,7 @@ use super::tools::Calls;
 use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, finish, joined_text};
 use crate::json::{Node, Splice};
-use crate::usage::Usage;
+use crate::units::Usage;
 use tool_calls::is_hosted;
 
 const USAGE_NAMES: [&str; 4] =
@@ -112,7 +112,7 @@ impl Dialect for Anthropic {
         transcript::read(request)
     }
 
-    fn errand(&self, model: &str, instructions: &str, text: &str, max_tokens: usize) -> Value {
+    fn plain_request(&self, model: &str, instructions: &str, text: &str, max_tokens: usize) -> Value {
         json!({"model": model, "max_tokens": max_tokens, "system": instructions, "messages": [{"role": "user", "content": text}]})
     }
 

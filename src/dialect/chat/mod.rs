@@ -10,7 +10,7 @@ use super::tools::Calls;
 use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
 use crate::json::{Node, Splice};
-use crate::usage::Usage;
+use crate::units::Usage;
 
 pub struct Chat;
 
@@ -119,7 +119,7 @@ impl Dialect for Chat {
     }
 
     /// No output limit is set: its name differs between models, and reasoning would use it up.
-    fn errand(&self, model: &str, instructions: &str, text: &str, _max_tokens: usize) -> Value {
+    fn plain_request(&self, model: &str, instructions: &str, text: &str, _max_tokens: usize) -> Value {
         json!({"model": model, "messages": [{"role": "system", "content": instructions}, {"role": "user", "content": text}]})
     }
 

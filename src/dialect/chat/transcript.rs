@@ -1,6 +1,6 @@
 //! Reads the conversation in a Chat Completions request.
 
-use crate::context::Role;
+use crate::conversation::Role;
 use crate::dialect::transcript::{Reader, Transcript};
 use crate::json::Node;
 

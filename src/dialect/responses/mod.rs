@@ -10,7 +10,7 @@ use super::tools::Calls;
 use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
 use crate::json::{Node, Splice};
-use crate::usage::Usage;
+use crate::units::Usage;
 use tool_calls::is_hosted;
 
 pub struct Responses;
@@ -82,7 +82,7 @@ impl Dialect for Responses {
         "input"
     }
 
-    fn errand(&self, model: &str, instructions: &str, text: &str, _max_tokens: usize) -> Value {
+    fn plain_request(&self, model: &str, instructions: &str, text: &str, _max_tokens: usize) -> Value {
         json!({"model": model, "instructions": instructions, "input": [{"role": "user", "content": text}], "store": false})
     }
 

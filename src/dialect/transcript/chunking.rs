@@ -1,7 +1,9 @@
 //! Splits messages that are too long for a relay into several.
 
 use super::{CHUNK_TAG, Transcript};
-use crate::context::{self, Role, Text};
+use crate::compress;
+use crate::conversation::tokens;
+use crate::conversation::{Role, Text};
 use crate::json::{self, Node, Splice};
 
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +54,7 @@ impl Transcript<'_> {
     /// The content of each message that a long one becomes: a piece of its text, or one of its other parts.
     fn pieces(&self, at: usize, chunking: Chunking) -> Vec<Vec<u8>> {
         let split = |text: &str| -> Vec<_> {
-            context::split(text, chunking.max_tokens, chunking.overlap).into_iter().map(json::quote).collect()
+            compress::split(text, chunking.max_tokens, chunking.overlap).into_iter().map(json::quote).collect()
         };
         let content = self.sources[at].message.get("content");
         if let Some(text) = content.text() {
@@ -82,12 +84,12 @@ impl Transcript<'_> {
         let share = max_tokens / turns[at].texts.len().max(1);
         // The user's own words beside a result are not the gateway's to cut.
         let may_shrink = |text: &Text| text.from_tool || turns[at].role == Role::Assistant;
-        let shrink = |text: &Text| may_shrink(text).then(|| context::shrink(&text.text, share, question)).flatten();
+        let shrink = |text: &Text| may_shrink(text).then(|| compress::shrink(&text.text, share, question)).flatten();
         let texts: Vec<_> = turns[at].texts.iter().map(shrink).collect();
         self.message(at, &texts)
     }
 
     fn text_tokens(&self, at: usize) -> usize {
-        self.conversation.turns[at].texts.iter().map(|text| context::count(&text.text)).sum()
+        self.conversation.turns[at].texts.iter().map(|text| tokens::count(&text.text)).sum()
     }
 }

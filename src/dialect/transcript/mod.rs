@@ -10,7 +10,7 @@ pub use chunking::Chunking;
 pub(super) use reader::Reader;
 pub use rewrite::Thinking;
 
-use crate::context::Conversation;
+use crate::conversation::Conversation;
 use crate::json::Node;
 
 const CHUNK_TAG: &str = "mcp_chunk_id";

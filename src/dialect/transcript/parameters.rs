@@ -40,7 +40,7 @@ impl Payload {
 
     /// A request that goes where this one goes, only to learn how many tokens of `text` the model reads.
     pub fn probe(&self, dialect: &dyn Dialect, text: &str) -> Self {
-        let probe = dialect.errand(self.model(), "Reply with one word.", text, PROBE_OUTPUT_TOKENS);
+        let probe = dialect.plain_request(self.model(), "Reply with one word.", text, PROBE_OUTPUT_TOKENS);
         let limit = if dialect.turns_name() == "input" { "max_output_tokens" } else { "max_tokens" };
         Self::scan(probe.to_string().into()).edit(|splice, root| {
             splice.set(root, limit, PROBE_OUTPUT_TOKENS.to_string());

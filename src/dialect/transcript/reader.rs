@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::{CHUNK_TAG, Source, Transcript};
-use crate::context::{self, Conversation, Role, Text, Turn};
+use crate::conversation::tokens;
+use crate::conversation::{Conversation, Role, Text, Turn};
 use crate::json::Node;
 
 const TOKENS_PER_MESSAGE: usize = 3;
@@ -214,8 +215,8 @@ impl<'a> Reader<'a> {
 /// The tokens of a value's JSON without the white space that no provider shows a model.
 fn compact_tokens(node: Node) -> usize {
     match serde_json::from_slice::<serde_json::Value>(node.raw()) {
-        Ok(value) => context::count(&value.to_string()),
-        Err(_) => context::count(&String::from_utf8_lossy(node.raw())),
+        Ok(value) => tokens::count(&value.to_string()),
+        Err(_) => tokens::count(&String::from_utf8_lossy(node.raw())),
     }
 }
 
@@ -227,7 +228,7 @@ fn opaque_tokens(node: Node, depth: usize, guessed: &mut usize) -> usize {
             *guessed += (text.len() / 6).min(TOKENS_PER_MEDIA);
             return 0;
         }
-        return context::count(&text);
+        return tokens::count(&text);
     }
     if depth == MAX_DEPTH {
         return node.raw().len() / 4;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Transcript;
-use crate::context::{Item, Role};
+use crate::conversation::{Item, Role};
 use crate::json::{self, Node, Splice};
 
 const BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::context::Item;
+use crate::conversation::Item;
 use crate::dialect::{ANTHROPIC, CHAT, Dialect, RESPONSES};
 
 fn attached(dialect: &dyn Dialect, request: &Value) -> Vec<bool> {

@@ -3,7 +3,7 @@ use http::{HeaderMap, Method};
 use super::*;
 use crate::cost::{Entry, Event};
 use crate::dialect::Endpoint;
-use crate::layers::testing::{Script, answer, call};
+use crate::layers::testing::{answer, call, script};
 use crate::store::testing::settings;
 use crate::store::{Location, Store};
 
@@ -18,24 +18,24 @@ const SETTINGS: &str = "
     local.price = { input = 0 }
     'gpt-4o'.price = { input = 0, output = 1000 }";
 
-async fn budget() -> Budget<Arc<Script>> {
+async fn budget() -> Budget {
     let config = crate::config::from_text(SETTINGS, None, Some("http://127.0.0.1:9/v1".into())).unwrap();
     Budget {
         ledger: Ledger::start(Store::open(&settings(Location::Memory)).await.unwrap(), config.spending.clone()),
         prices: Arc::new(Prices::new(config.prices.clone())),
         routes: Arc::new(Routes::new(&config, None)),
-        inner: Script::new((0..10).map(|_| answer())),
+        next: script((0..10).map(|_| answer())).0,
     }
 }
 
 fn post(path: &str, body: &str) -> Call {
     let mut call = call(body, None);
-    let endpoint = Endpoint::parse(&Method::POST, &path.parse().unwrap(), &HeaderMap::new()).unwrap();
-    Arc::get_mut(&mut call.request).unwrap().endpoint = endpoint;
-    call
+    let endpoint = Arc::new(Endpoint::parse(&Method::POST, &path.parse().unwrap(), &HeaderMap::new()).unwrap());
+    call.request_mut().endpoint = endpoint.clone();
+    call.with_target(crate::call::Target::new(call.target.upstream.clone(), endpoint))
 }
 
-async fn label(budget: &Budget<Arc<Script>>, call: Call) -> &'static str {
+async fn label(budget: &Budget, call: Call) -> &'static str {
     budget.call(call).await.map_or_else(|failure| failure.label(), |_| "ok")
 }
 
@@ -90,7 +90,7 @@ async fn what_cannot_be_metered_is_refused_only_to_a_caller_with_a_budget() {
     ] {
         assert_eq!(label(&budget, post(path, body)).await, "price_unknown", "{path}");
         let mut other = post(path, body);
-        Arc::get_mut(&mut other.request).unwrap().caller.agent = "other".into();
+        other.request_mut().caller.agent = "other".into();
         assert_eq!(label(&budget, other).await, "ok", "{path}");
     }
     assert_eq!(label(&budget, post("/v1/audio/speech", r#"{"model":"local"}"#)).await, "ok");
@@ -102,7 +102,7 @@ async fn a_spent_budget_stops_subagents_and_leaves_free_routes_open() {
     let event = Event::Call { usage: Default::default(), cost: Money::from_usd(5.0) };
     budget.ledger.record(Entry { agent: "default", client: None, model: "m", event });
     let mut subagent = call(r#"{"model":"m"}"#, None);
-    let caller = &mut Arc::get_mut(&mut subagent.request).unwrap().caller;
+    let caller = &mut subagent.request_mut().caller;
     caller.parent_agent = Some(std::mem::replace(&mut caller.agent, "explorer".into()));
     assert_eq!(label(&budget, subagent).await, "budget_exceeded");
     for path in ["/v1/messages/count_tokens", "/v1/batches/b1/cancel", "/v1/files"] {

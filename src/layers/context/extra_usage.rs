@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 
-use crate::call::{Body, Flow, Next, Reply, Stage};
+use crate::call::{Body, Chunk, Flow, Reply, Stage};
 use crate::dialect::{self, Dialect, Progress, sse};
 use crate::json::{Node, Splice};
-use crate::usage::Usage;
+use crate::units::Usage;
 
 pub fn add(mut reply: Reply, dialect: &'static dyn Dialect, extra: Option<Usage>) -> Reply {
     let Some(extra) = extra else { return reply };
@@ -34,12 +34,12 @@ struct AddUsage {
 }
 
 impl Stage for AddUsage {
-    async fn next(&mut self) -> Next {
+    async fn next(&mut self) -> Chunk {
         match (self.flow.next().await, self.progress().usage) {
-            (Next::Data(chunk), Some(total)) => {
+            (Chunk::Data(chunk), Some(total)) => {
                 let events: Vec<_> = sse::events(&chunk).collect();
                 let documents: Vec<_> = events.iter().map(|event| Node::new(&event.data)).collect();
-                Next::Data(restated(self.dialect, &chunk, &documents, total))
+                Chunk::Data(restated(self.dialect, &chunk, &documents, total))
             }
             (next, _) => next,
         }

@@ -1,7 +1,8 @@
 //! One request, made to meet its bounds. CPU-heavy, with no I/O; `outrigger fit` runs the very same code.
 
 use super::window::Bounds;
-use crate::context::{self, Conversation, Fit, Indexes, Options, Piece, SummaryOf};
+use crate::compress::{self, Fit, Indexes, Options, Piece, SummaryOf};
+use crate::conversation::Conversation;
 use crate::dialect::{Dialect, Payload};
 use crate::json;
 
@@ -60,7 +61,7 @@ impl Fitter<'_> {
                 true => self.cut(&transcript.conversation, ceiling),
                 false => Err(unfit),
             });
-            if let Some(context::Fitted { items, tokens_before, tokens_after, steps, unsummarised }) = fit? {
+            if let Some(compress::Fitted { items, tokens_before, tokens_after, steps, unsummarised }) = fit? {
                 let rewritten = transcript.rewrite(items, self.bounds.lesson.thinking);
                 fitted = Fitted {
                     payload: request.with_bytes(rewritten.bytes.into()),
@@ -78,12 +79,12 @@ impl Fitter<'_> {
         Ok(fitted)
     }
 
-    fn cut(&self, conversation: &Conversation, budget: usize) -> Result<Option<context::Fitted>, Unfit> {
+    fn cut(&self, conversation: &Conversation, budget: usize) -> Result<Option<compress::Fitted>, Unfit> {
         let options =
             Options { budget, keep_recent: self.keep_recent, indexes: self.indexes, summaries: self.summaries };
         let fit = match self.may_excerpt {
-            true => context::fit(conversation, &options),
-            false => context::fit_safely(conversation, &options).ok_or(Unfit::WholeDocument)?,
+            true => compress::fit(conversation, &options),
+            false => compress::fit_safely(conversation, &options).ok_or(Unfit::WholeDocument)?,
         };
         match fit {
             Fit::Fits { .. } => Ok(None),

@@ -1,6 +1,5 @@
 //! Fits a conversation to its model's window, and learns that window from the upstream's overflow errors.
 
-mod errands;
 mod extra_usage;
 mod fitter;
 mod lesson;
@@ -8,6 +7,7 @@ mod map_reduce;
 mod prepare;
 mod refusal;
 mod scope;
+mod subrequest;
 mod summaries;
 mod truncation;
 mod window;
@@ -16,22 +16,24 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-pub use errands::Errands;
 pub use fitter::{Fitter, Unfit};
 use lesson::{Lesson, Lessons};
 use prepare::{Prepared, Unprepared};
+pub use subrequest::Subrequests;
 use summaries::Summaries;
 use truncation::Truncations;
 pub use window::Bounds;
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Step};
+use crate::call::{Call, Code, Failure, Outcome};
+use crate::compress::Indexes;
 use crate::config::{self, ContextMode};
-use crate::context::Indexes;
 use crate::cost::{Entry, Event};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Thinking, clients};
-use crate::layers::meter::Books;
-use crate::usage::Usage;
+use crate::layers::adapter::Next;
+use crate::layers::meter::Accounting;
+use crate::telemetry::Step;
+use crate::units::Usage;
 
 /// With no numbers in the errors, each resend halves the request.
 const MAX_RESENDS: usize = 5;
@@ -58,28 +60,43 @@ impl Default for Memory {
     }
 }
 
-pub struct Context<H> {
-    pub settings: config::Context,
-    pub memory: Arc<Memory>,
-    pub errands: Errands,
-    pub books: Arc<Books>,
-    pub inner: H,
+pub struct Context {
+    settings: config::Context,
+    memory: Arc<Memory>,
+    subrequests: Subrequests,
+    accounting: Arc<Accounting>,
+    next: Next,
 }
 
-impl<H: Handler> Handler for Context<H> {
-    async fn call(&self, call: Call) -> Outcome {
-        if !call.is_conversation() {
-            return self.inner.call(call).await;
+impl Context {
+    pub fn new(
+        config: &config::Config,
+        memory: &Arc<Memory>,
+        subrequests: &Subrequests,
+        accounting: &Arc<Accounting>,
+        next: Next,
+    ) -> Self {
+        Self {
+            settings: config.context.clone(),
+            memory: memory.clone(),
+            subrequests: subrequests.clone(),
+            accounting: accounting.clone(),
+            next,
         }
-        let bounds = Bounds::new(&self.settings, call.model.as_deref(), &call.request.caller.agent, &call.payload);
+    }
+
+    pub async fn call(&self, call: Call) -> Outcome {
+        if !call.is_conversation() {
+            return self.next.run(call).await;
+        }
+        let bounds =
+            Bounds::new(&self.settings, call.target.model.as_deref(), &call.request.caller.agent, &call.payload);
         if self.memory.lessons.may_bind(&call) || self.memory.truncations.suspects(&call) {
             return Box::pin(self.send_by_memory(call, bounds)).await;
         }
         self.send(call, bounds, Lesson::default()).await
     }
-}
 
-impl<H: Handler> Context<H> {
     fn is_off(&self, call: &Call) -> bool {
         match call.request.context_mode.unwrap_or(self.settings.mode) {
             ContextMode::Auto => clients::compacts_by_itself(&call.request.headers),
@@ -114,7 +131,7 @@ impl<H: Handler> Context<H> {
         if bounds.may_bind(call.payload.bytes.len()) && !self.is_off(&call) {
             return Box::pin(self.fit_and_send(call, bounds, known, None)).await;
         }
-        match self.inner.call(call.clone()).await {
+        match self.next.run(call.clone()).await {
             Ok(mut reply) => {
                 self.memory.truncations.watch(&call, false, &mut reply);
                 Ok(reply)
@@ -167,13 +184,18 @@ impl<H: Handler> Context<H> {
                 if next.call.payload.bytes == sent.call.payload.bytes {
                     break;
                 }
-                self.books.telemetry.metrics.retries.with_label_values(&[&*call.upstream.name, failure.label()]).inc();
+                self.accounting
+                    .telemetry
+                    .metrics
+                    .retries
+                    .with_label_values(&[&*call.target.upstream.name, failure.label()])
+                    .inc();
             }
             sent = next;
             if let Some((tokens_before, tokens_after)) = sent.tokens {
                 call.trace().note(Step::Compressed { tokens_before, tokens_after });
             }
-            match self.inner.call(sent.call.clone()).await {
+            match self.next.run(sent.call.clone()).await {
                 Ok(mut reply) => {
                     if refusal.is_some() && is_proof {
                         let lesson = bounds.lesson.generalised(known, has_uncountable);
@@ -185,13 +207,18 @@ impl<H: Handler> Context<H> {
                 }
                 Err(failure) if is_too_large(&failure) => refusal = Some(failure),
                 // The upstream may not know the option that goes with the beta header.
-                Err(failure) if failure.fault == Fault::Rejected && sent.call.beta.is_some() => refusal = Some(failure),
+                Err(failure)
+                    if failure.fault == Fault::Rejected
+                        && sent.call.target.headers.len() > call.target.headers.len() =>
+                {
+                    refusal = Some(failure)
+                }
                 Err(failure) => return Err(failure),
             }
         }
         match refusal {
             Some(failure) => Err(failure),
-            None => self.inner.call(call).await,
+            None => self.next.run(call).await,
         }
     }
 
@@ -205,10 +232,11 @@ impl<H: Handler> Context<H> {
         // A document that map calls have read was paid for all the same.
         let tokens = if sent.extra_usage.is_some() { 0 } else { before.saturating_sub(after) as u64 };
         let (caller, model) = (&sent.call.request.caller, sent.call.payload.model());
-        self.books.telemetry.metrics.count_saved_tokens(model, tokens);
-        let saved = self.books.prices.of(model).map(|price| price.cost(&Usage { input: tokens, ..Usage::default() }));
+        self.accounting.telemetry.metrics.count_saved_tokens(model, tokens);
+        let saved =
+            self.accounting.prices.of(model).map(|price| price.cost(&Usage { input: tokens, ..Usage::default() }));
         let event = Event::Compression { tokens, saved };
-        self.books.ledger.record(Entry { agent: &caller.agent, client: caller.client.as_deref(), model, event });
+        self.accounting.ledger.record(Entry { agent: &caller.agent, client: caller.client.as_deref(), model, event });
     }
 }
 

@@ -1,14 +1,16 @@
 //! Makes the call that is sent in place of one that is too long, with any calls to a model that this takes.
 
+use http::HeaderName;
+
 use super::Context;
 use super::fitter::{Fitted, Fitter, Unfit};
 use super::lesson::Size;
 use super::window::Bounds;
-use crate::call::{Call, Failure, Handler};
+use crate::call::{Call, Failure};
+use crate::compress::{PieceId, SummaryOf};
 use crate::config::ContextMode;
-use crate::context::{PieceId, SummaryOf};
-use crate::cpu;
-use crate::usage::Usage;
+use crate::runtime::cpu;
+use crate::units::Usage;
 
 pub struct Prepared {
     pub call: Call,
@@ -43,7 +45,7 @@ pub async fn measure(call: &Call, limit: usize) -> Option<Size> {
     cpu::run_for(call.payload.bytes.len(), measure).await
 }
 
-impl<H: Handler> Context<H> {
+impl Context {
     pub(super) async fn prepare(&self, call: &Call, bounds: Bounds) -> Result<Prepared, Unprepared> {
         let mut prepared = Prepared::unchanged(call);
         if call.request.context_mode == Some(ContextMode::MapReduce)
@@ -51,20 +53,22 @@ impl<H: Handler> Context<H> {
             && let Some(budget) = bounds.budget().filter(|_| Some(before) > bounds.ceiling())
             && let Some((payload, usage)) = self.read_in_pieces(call, budget).await.map_err(Unprepared::Failed)?
         {
-            (prepared.call.payload, prepared.extra_usage) = (payload, Some(usage));
+            (prepared.call, prepared.extra_usage) = (call.with_payload(payload), Some(usage));
             prepared.tokens = measure(&prepared.call, usize::MAX).await.map(|after| (before, after.tokens));
         }
         // The first fit tells which pieces of history want a summary.
         let mut fitted = self.fit(&prepared.call, bounds).await?;
         if let Some(model) = &self.settings.summary_model
-            && self.memory.summaries.make(&self.errands, call, model, &fitted.unsummarised).await
+            && self.memory.summaries.make(&self.subrequests, call, model, &fitted.unsummarised).await
         {
             fitted = self.fit(&prepared.call, bounds).await?;
         }
         if let Some((before, after)) = fitted.tokens {
             prepared.tokens = Some((prepared.tokens.map_or(before, |(first, _)| first), after));
         }
-        (prepared.call.payload, prepared.call.beta) = (fitted.payload, fitted.beta);
+        let mut target = call.target.clone();
+        target.headers.extend(fitted.beta.map(|beta| (HeaderName::from_static("anthropic-beta"), beta)));
+        prepared.call = call.with_payload(fitted.payload).with_target(target);
         Ok(Prepared { lowered_max_tokens: fitted.lowered_max_tokens, ..prepared })
     }
 

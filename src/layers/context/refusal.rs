@@ -3,9 +3,9 @@
 use http::{StatusCode, header};
 
 use crate::call::{Call, Code, Failure};
-use crate::cpu;
 use crate::dialect::fault::Fault;
 use crate::dialect::{Origin, Overflow};
+use crate::runtime::cpu;
 
 /// Corrects the fault of an overflow that only quotes the request. Tells whether its figures hold for other calls.
 pub async fn verify(failure: &mut Failure, sent: &Call) -> bool {

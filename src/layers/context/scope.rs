@@ -1,7 +1,7 @@
 //! Which calls are alike enough to share a limit.
 
 use crate::call::Call;
-use crate::cpu;
+use crate::runtime::cpu;
 
 pub type Key = [u8; 32];
 
@@ -17,7 +17,7 @@ const IDS: [&str; 5] = ["request-id", "session-id", "session_id", "conversation_
 
 /// The upstream, the caller's credential and the model. It takes no pass over the body.
 pub fn of_model(call: &Call) -> Key {
-    let mut hasher = blake3::Hasher::new_keyed(&call.upstream.state.id);
+    let mut hasher = blake3::Hasher::new_keyed(&call.target.upstream.state.id);
     hasher.update(&call.request.caller.scope).update(call.payload.model().as_bytes()).finalize().into()
 }
 

@@ -9,9 +9,9 @@ use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 use tokio::sync::OnceCell;
 
-use super::Errands;
+use super::Subrequests;
 use crate::call::{Call, Caller};
-use crate::context::{Piece, PieceId};
+use crate::compress::{Piece, PieceId};
 use crate::dialect::fault::Fault;
 
 const AT_ONCE: usize = 4;
@@ -44,7 +44,7 @@ impl Summaries {
     }
 
     /// Tells whether any of the pieces now has a summary. Stops at the first failure.
-    pub async fn make(&self, errands: &Errands, call: &Call, model: &str, pieces: &[Piece]) -> bool {
+    pub async fn make(&self, subrequests: &Subrequests, call: &Call, model: &str, pieces: &[Piece]) -> bool {
         let caller = &call.request.caller;
         let every_piece = key(caller, model, &PieceId::default());
         let pieces: Vec<_> =
@@ -58,7 +58,7 @@ impl Summaries {
             async move {
                 let key = key(caller, model, &piece.id);
                 let cell = self.texts.get_with(key, Arc::default);
-                let summary = cell.get_or_try_init(|| summarise(errands, call, model, piece)).await;
+                let summary = cell.get_or_try_init(|| summarise(subrequests, call, model, piece)).await;
                 summary.map_err(|fault| (fault, if fault == Fault::Rejected { key } else { every_piece }))?;
                 made.store(true, Ordering::Relaxed);
                 Ok::<_, (Fault, [u8; 32])>(())
@@ -77,7 +77,7 @@ impl Summaries {
     }
 }
 
-async fn summarise(errands: &Errands, call: &Call, model: &str, piece: &Piece) -> Result<Arc<str>, Fault> {
+async fn summarise(subrequests: &Subrequests, call: &Call, model: &str, piece: &Piece) -> Result<Arc<str>, Fault> {
     let instructions = format!(
         "The user's message is an earlier part of a conversation between a user and an assistant. Summarise it for the \
          assistant, who will no longer see it. Keep what was asked, what was decided and done, what is still open, and \
@@ -85,7 +85,7 @@ async fn summarise(errands: &Errands, call: &Call, model: &str, piece: &Piece) -
          in at most {} words.",
         (piece.max_summary_tokens / 2).max(10)
     );
-    let (text, _) = errands
+    let (text, _) = subrequests
         .ask(call, model, &instructions, &piece.text, piece.max_summary_tokens)
         .await
         .map_err(|failure| failure.fault)?;

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::lesson::cache;
 use super::scope::{self, Key};
 use super::{Context, prepare};
-use crate::call::{Body, Call, Handler, Reply};
+use crate::call::{Body, Call, Reply};
 use crate::dialect::fault::Fault;
 
 const SMALLEST_WINDOW: usize = 2048;
@@ -148,7 +148,7 @@ impl Truncations {
     }
 }
 
-impl<H: Handler> Context<H> {
+impl Context {
     /// How many tokens the upstream takes whole, if it is proved to drop the rest in silence.
     pub(super) async fn silent_limit(&self, call: &Call, route: Key) -> Option<usize> {
         let truncations = &self.memory.truncations;
@@ -191,7 +191,7 @@ impl<H: Handler> Context<H> {
         }
         truncations.suspects.insert(scope::of_model(call), ());
         if matches!(state, State::Suspected { .. }) {
-            let (upstream, model) = (&*call.upstream.name, call.payload.model());
+            let (upstream, model) = (&*call.target.upstream.name, call.payload.model());
             tracing::warn!(
                 upstream,
                 model,
@@ -219,9 +219,9 @@ impl<H: Handler> Context<H> {
     async fn probe(&self, call: &Call, words: usize) -> Option<Result<usize, Fault>> {
         let text = (0..words).map(|_| FILLER[fastrand::usize(..FILLER.len())]).collect::<Vec<_>>().join(" ");
         let dialect = call.dialect();
-        let mut probe = call.with_payload(call.on_payload(move |payload| payload.probe(dialect, &text)).await);
-        probe.errand = Some(Arc::new(call.endpoint().clone()));
-        match self.inner.call(probe).await.map(|reply| reply.body) {
+        let payload = call.on_payload(move |payload| payload.probe(dialect, &text)).await;
+        let probe = call.subrequest(call.target.clone(), payload);
+        match self.next.run(probe).await.map(|reply| reply.body) {
             Ok(Body::Whole { usage: Some(usage), .. }) if !usage.estimated => Some(Ok(usage.all_input() as usize)),
             Ok(_) => Some(Ok(0)),
             Err(failure) if matches!(failure.fault, Fault::Overflow(_) | Fault::Rejected) => Some(Err(failure.fault)),

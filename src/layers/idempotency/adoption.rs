@@ -15,9 +15,11 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::{Calls, digest};
-use crate::call::{Call, Handler, Outcome, Request, Step};
+use crate::call::{Call, Outcome, Request};
+use crate::layers::adapter::Next;
 use crate::layers::route::answering_model;
 use crate::store::Digest;
+use crate::telemetry::Step;
 
 /// Past this many, a call whose caller leaves is cancelled at once.
 const MAX_ORPHANS: usize = 10_000;
@@ -43,15 +45,14 @@ struct Running {
 }
 
 /// Runs `call`. It may adopt an orphan, and becomes one for `keep_for` if its own caller leaves.
-pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, keep_for: Duration) -> Outcome {
+pub async fn run(calls: &Arc<Calls>, next: &Next, call: Call, keep_for: Duration) -> Outcome {
     let mut orphan = None;
     if calls.orphans.count.load(Ordering::Relaxed) > 0 {
         orphan = calls.orphans.adopt(&identity(&call).await).await;
     }
-    let (inner, own) = (inner.clone(), call.clone());
     let (adoptions, outcome): (_, BoxFuture<'static, Outcome>) = match orphan {
-        Some(orphan) => (orphan.adoptions + 1, Box::pin(race(calls.clone(), inner, own, orphan))),
-        None => (0, Box::pin(async move { inner.call(own).await })),
+        Some(orphan) => (orphan.adoptions + 1, Box::pin(race(calls.clone(), next.clone(), call.clone(), orphan))),
+        None => (0, next.run(call.clone())),
     };
     let mut parent = Parent { calls, keep_for, call, adoptions, outcome: None };
     let outcome = parent.outcome.insert(outcome).await;
@@ -60,13 +61,13 @@ pub async fn run<H: Handler>(calls: &Arc<Calls>, inner: &Arc<H>, call: Call, kee
 }
 
 /// Waits for an adopted call, and in time makes a new one too.
-async fn race<H: Handler>(calls: Arc<Calls>, inner: Arc<H>, mut call: Call, orphan: Running) -> Outcome {
-    call.hung_before = orphan.timed_out || orphan.adoptions > 0;
-    let Running { origin, outcome: Some(adopted), adoptions, .. } = orphan else { return inner.call(call).await };
+async fn race(calls: Arc<Calls>, next: Next, call: Call, orphan: Running) -> Outcome {
+    let hedge = if orphan.timed_out || orphan.adoptions > 0 { call.hedge() } else { call.clone() };
+    let Running { origin, outcome: Some(adopted), adoptions, .. } = orphan else { return next.run(hedge).await };
     origin.waiting.store(1, Ordering::Relaxed);
     let request = call.request.clone();
     let adopted_failed = Notify::new();
-    let patience = async {
+    let wait = async {
         match (adoptions, request.gives_up_at) {
             (0, Some(limit)) => sleep(limit.saturating_duration_since(Instant::now()).mul_f64(ADOPTED_SHARE)).await,
             (0, None) => std::future::pending().await,
@@ -77,13 +78,12 @@ async fn race<H: Handler>(calls: Arc<Calls>, inner: Arc<H>, mut call: Call, orph
         }
     };
     let own = async {
-        let mut own = call.clone();
-        tokio::select! {
-            () = patience => {}
+        let own = tokio::select! {
+            () = wait => hedge,
             // Then this request is the retry that it deserves.
-            () = adopted_failed.notified() => own.hung_before = false,
-        }
-        Box::pin(inner.call(own)).await
+            () = adopted_failed.notified() => call.clone(),
+        };
+        next.run(own).await
     };
     let adopted = async { adopted.await.map_err(|_| adopted_failed.notify_one()) };
     let mut reply = tokio::select! {

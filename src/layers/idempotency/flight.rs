@@ -9,10 +9,10 @@ use tokio::sync::{Notify, SemaphorePermit, watch};
 
 use super::Calls;
 use super::spool::{Spill, Spool};
-use crate::call::{Body, Code, End, Failure, Flow, MAX_HELD_REPLY, Next, Outcome, Reply, Request, Stage};
-use crate::cost::Money;
+use crate::call::{Body, Chunk, Code, End, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply, Request, Stage};
 use crate::dialect::{Dialect, Progress};
 use crate::store::{Digest, Lease, StoreError, StoredReply};
+use crate::units::Money;
 
 pub struct Flight {
     /// Of the first caller.
@@ -107,23 +107,23 @@ struct Reader {
 }
 
 impl Stage for Reader {
-    async fn next(&mut self) -> Next {
+    async fn next(&mut self) -> Chunk {
         let read = self.read;
         let part = {
             let Ok(state) = self.changes.wait_for(|state| state.spool.len() > read || state.end.is_some()).await else {
-                return Next::End(End::Broken);
+                return Chunk::End(End::Broken);
             };
             if read >= state.spool.len() {
                 self.progress.finished = state.end == Some(End::Complete);
                 self.read = state.spool.len() + state.tail.len();
-                let end = Next::End(state.end.unwrap_or(End::Broken));
-                return if read < self.read { Next::Data(state.tail.clone()) } else { end };
+                let end = Chunk::End(state.end.unwrap_or(End::Broken));
+                return if read < self.read { Chunk::Data(state.tail.clone()) } else { end };
             }
             state.spool.part(read)
         };
-        let Ok(bytes) = part.read().await else { return Next::End(End::Broken) };
+        let Ok(bytes) = part.read().await else { return Chunk::End(End::Broken) };
         self.read += bytes.len();
-        Next::Data(bytes)
+        Chunk::Data(bytes)
     }
 
     fn progress(&self) -> Progress {
@@ -179,8 +179,8 @@ impl Publisher {
         let (mut held, mut length) = (BytesMut::new(), 0);
         let end = loop {
             let chunk = match flow.next().await {
-                Next::Data(chunk) => chunk,
-                Next::End(end) => break Ok(end),
+                Chunk::Data(chunk) => chunk,
+                Chunk::End(end) => break Ok(end),
             };
             length += chunk.len();
             let kept = if length > MAX_HELD_REPLY {

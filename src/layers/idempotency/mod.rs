@@ -15,15 +15,18 @@ use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use super::route::answering_model;
-use crate::call::{Body, Buffers, Call, Code, Failure, Handler, Outcome, Request, Step};
+use crate::call::{Body, Buffers, Call, Code, Failure, Outcome, Request};
 use crate::config::{self, ContextMode};
-use crate::cost::{Entry, Event, Ledger, Money};
+use crate::cost::{Entry, Event, Ledger};
 use crate::dialect::{Kind, clients};
+use crate::layers::adapter::Next;
 use crate::store::{Claim, Digest, Store};
+use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
+use crate::units::Money;
 use adoption::Orphans;
 use flight::{Flight, Publisher};
-pub use spool::Spill;
+use spool::Spill;
 
 /// An SDK's last attempt by default. If it finds its keyed call still unanswered, that call is taken to hang.
 const LAST_SDK_RETRY: u32 = 2;
@@ -65,16 +68,26 @@ impl Calls {
     }
 }
 
-pub struct Idempotency<H> {
-    pub settings: config::Idempotency,
-    pub context: config::Context,
-    pub spill: Arc<Spill>,
-    pub calls: Arc<Calls>,
-    pub inner: Arc<H>,
+pub struct Idempotency {
+    settings: config::Idempotency,
+    context: config::Context,
+    spill: Arc<Spill>,
+    calls: Arc<Calls>,
+    next: Next,
 }
 
-impl<H: Handler> Handler for Idempotency<H> {
-    async fn call(&self, call: Call) -> Outcome {
+impl Idempotency {
+    pub fn new(config: &config::Config, calls: &Arc<Calls>, next: Next) -> Self {
+        Self {
+            settings: config.idempotency,
+            context: config.context.clone(),
+            spill: Arc::new(Spill::new(config)),
+            calls: calls.clone(),
+            next,
+        }
+    }
+
+    pub async fn call(&self, call: Call) -> Outcome {
         let endpoint = &call.request.endpoint;
         // Two identical uploads or batches are meant to be two.
         let is_repeatable = !endpoint.is_read() && !matches!(endpoint.kind, Kind::Account | Kind::Other);
@@ -83,13 +96,11 @@ impl<H: Handler> Handler for Idempotency<H> {
             return Box::pin(self.once(call)).await;
         }
         if !is_repeatable || self.settings.adopt_for.is_zero() {
-            return self.inner.call(call).await;
+            return self.next.run(call).await;
         }
-        adoption::run(&self.calls, &self.inner, call, self.settings.adopt_for).await
+        adoption::run(&self.calls, &self.next, call, self.settings.adopt_for).await
     }
-}
 
-impl<H: Handler> Idempotency<H> {
     async fn once(&self, call: Call) -> Outcome {
         let (request, payload) = (call.request.clone(), call.payload.clone());
         let fingerprint = fingerprint(&call).await;
@@ -119,7 +130,7 @@ impl<H: Handler> Idempotency<H> {
         let is_first = publisher.is_some();
         if let Some(publisher) = publisher {
             // A task of its own, so that the call runs on if its caller leaves.
-            self.calls.tasks.spawn(fly(self.inner.clone(), call, publisher, self.spill.clone()));
+            self.calls.tasks.spawn(fly(self.next.clone(), call, publisher, self.spill.clone()));
         }
 
         let (mut outcome, was_stored) = seat.outcome().await;
@@ -158,7 +169,7 @@ impl<H: Handler> Idempotency<H> {
     }
 }
 
-async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher, spill: Arc<Spill>) {
+async fn fly(next: Next, call: Call, publisher: Publisher, spill: Arc<Spill>) {
     let (key, fingerprint) = publisher.id;
     let lease = match publisher.calls.store.claim(key, fingerprint).await {
         Ok(Claim::Won(lease)) => lease,
@@ -173,15 +184,14 @@ async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher, spill:
         }
     };
     let dialect = call.dialect();
-    let resend = async |mut call: Call| {
+    let resend = async |call: Call| {
         publisher.flight().resend.notified().await;
-        call.hung_before = true;
-        Box::pin(inner.call(call)).await
+        next.run(call.hedge()).await
     };
     // Whichever ends first is the key's one answer.
     let outcome = tokio::select! {
         biased;
-        outcome = inner.call(call.clone()) => outcome,
+        outcome = next.run(call.clone()) => outcome,
         outcome = resend(call.clone()) => outcome,
     };
     drop(call);
@@ -200,7 +210,7 @@ async fn fly<H: Handler>(inner: Arc<H>, call: Call, publisher: Publisher, spill:
 /// Covers the method, the path and the whole body. It is stored, so it must never change.
 async fn fingerprint(call: &Call) -> Digest {
     let (request, bytes) = (call.request.clone(), call.payload.bytes.clone());
-    crate::cpu::pass(bytes.len() * 4, move || {
+    crate::runtime::cpu::pass(bytes.len() * 4, move || {
         let content_type = request.headers.get(http::header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
         // An SDK draws a new boundary each time that it sends the same form.
         let boundary = content_type.and_then(|text| text.split_once("boundary=")?.1.split(';').next());

@@ -105,7 +105,7 @@ impl Spool {
 impl Part {
     pub async fn read(self) -> io::Result<Bytes> {
         let Some((file, offset, length)) = self.file else { return Ok(self.memory) };
-        crate::cpu::run_for(length, move || {
+        crate::runtime::cpu::run_for(length, move || {
             let mut bytes = vec![0; length + self.memory.len()];
             file.read_exact_at(&mut bytes[..length], offset as u64)?;
             bytes[length..].copy_from_slice(&self.memory);
@@ -118,7 +118,7 @@ impl Part {
 impl Write {
     pub async fn run(self, spill: &Spill) -> io::Result<Arc<File>> {
         let directory = spill.directory.clone();
-        crate::cpu::run_for(self.bytes.len(), move || {
+        crate::runtime::cpu::run_for(self.bytes.len(), move || {
             let file = self.file.map_or_else(|| tempfile::tempfile_in(directory).map(Arc::new), Ok)?;
             file.write_all_at(&self.bytes, self.offset as u64)?;
             Ok(file)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::layers::testing::{answer, sdk_call};
+use crate::layers::testing::{answer, mock, sdk_call};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const HANGS: u64 = 100_000;
@@ -13,9 +13,9 @@ const HANGS: u64 = 100_000;
 /// Answers each call after its number of seconds, and notes whether it was told of an earlier hang.
 struct Delays(Vec<u64>, Mutex<Vec<bool>>);
 
-impl Handler for Delays {
-    async fn call(&self, call: Call) -> Outcome {
-        self.1.lock().push(call.hung_before);
+impl Delays {
+    async fn call(self: Arc<Self>, call: Call) -> Outcome {
+        self.1.lock().push(call.is_hedge());
         call.trace().record().under_way += 1;
         let seconds = self.0[self.1.lock().len() - 1];
         sleep(Duration::from_secs(seconds)).await;
@@ -28,25 +28,21 @@ async fn sdk(body: &str, key: Option<&'static str>, delays: &[u64]) -> (Option<u
     let config = config::from_text("[store]\nurl = 'memory'", None, Some("http://127.0.0.1:9".into())).unwrap();
     let store = Store::open(&config.store).await.unwrap();
     let (ledger, telemetry) = (Ledger::start(store.clone(), config.spending.clone()), Telemetry::new().unwrap());
-    let layer = Idempotency {
-        settings: config.idempotency,
-        spill: Arc::new(Spill::new(&config)),
-        context: config.context,
-        calls: Arc::new(Calls::new(store, ledger, Arc::new(telemetry), Buffers::default(), TaskTracker::new())),
-        inner: Arc::new(Delays(delays.into(), Mutex::default())),
-    };
+    let calls = Arc::new(Calls::new(store, ledger, Arc::new(telemetry), Buffers::default(), TaskTracker::new()));
+    let upstream = Arc::new(Delays(delays.into(), Mutex::default()));
+    let layer = Idempotency::new(&config, &calls, mock(&upstream, Delays::call));
     let mut answered = None;
     for retries in 0..3 {
         let mut call = sdk_call(body, Some(TIMEOUT), retries);
         let key = key.map(|key| (http::HeaderName::from_static("idempotency-key"), key.into()));
-        Arc::get_mut(&mut call.request).unwrap().idempotency_key = key;
+        call.request_mut().idempotency_key = key;
         if let Ok(Ok(_)) = timeout(TIMEOUT, layer.call(call)).await {
             answered = Some(retries);
             break;
         }
         sleep(Duration::from_millis(500)).await;
     }
-    (answered, layer.inner.1.lock().clone())
+    (answered, upstream.1.lock().clone())
 }
 
 #[tokio::test(start_paused = true)]

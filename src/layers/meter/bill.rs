@@ -1,16 +1,16 @@
 //! What one attempt cost: the usage that it reported, else an estimate.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::Instant;
 
-use super::Books;
+use super::Accounting;
 use crate::call::{Call, End, Ending};
 use crate::cost::{Entry, Event, Price};
 use crate::dialect::Kind;
 use crate::dialect::charges::Generation;
-use crate::usage::Usage;
+use crate::units::Usage;
 
 /// Near enough for English and for Chinese, whose characters take three bytes and about three quarters of a token.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -20,21 +20,21 @@ const REASONING_TOKENS_PER_SECOND: u64 = 50;
 
 /// Dropped while due, it charges for the input alone.
 pub struct Bill {
-    books: Arc<Books>,
+    accounting: Arc<Accounting>,
     pub call: Call,
     price: Option<Price>,
     began: Instant,
     /// From when the request is sent.
-    pub is_due: AtomicBool,
+    pub is_due: Arc<AtomicBool>,
 }
 
 impl Bill {
-    pub fn new(books: Arc<Books>, call: Call, price: Option<Price>) -> Self {
-        Self { books, call, price, began: Instant::now(), is_due: AtomicBool::new(false) }
+    pub fn new(accounting: Arc<Accounting>, call: Call, price: Option<Price>) -> Self {
+        Self { accounting, call, price, began: Instant::now(), is_due: Arc::default() }
     }
 
-    pub fn settle(mut self, ending: &mut Ending) {
-        *self.is_due.get_mut() = false;
+    pub fn settle(self, ending: &mut Ending) {
+        self.is_due.store(false, Ordering::Relaxed);
         let shown = match self.call.endpoint().kind {
             Kind::Embeddings => 0,
             _ => ending.output_bytes.div_ceil(BYTES_PER_TOKEN),
@@ -61,7 +61,7 @@ impl Bill {
             return shown;
         }
         let generation = Generation::read(self.call.endpoint().kind, &self.call.payload);
-        let model = self.books.prices.output_of(self.call.payload.model());
+        let model = self.accounting.prices.output_of(self.call.payload.model());
         if !(generation.asks_for_reasoning || model.reasons) {
             return shown;
         }
@@ -72,10 +72,10 @@ impl Bill {
     fn record(&self, usage: Usage) {
         let (caller, model) = (&self.call.request.caller, self.call.payload.model());
         let cost = self.price.map(|price| price.cost(&usage));
-        self.books.telemetry.metrics.count_usage(model, &caller.agent, &usage, cost);
+        self.accounting.telemetry.metrics.count_usage(model, &caller.agent, &usage, cost);
         let event = Event::Call { usage, cost };
         let entry = Entry { agent: &caller.agent, client: caller.client.as_deref(), model, event };
-        self.books.ledger.record_under(caller.parent_agent.as_deref(), entry);
+        self.accounting.ledger.record_under(caller.parent_agent.as_deref(), entry);
         let mut record = self.call.request.trace.record();
         *record.usage.get_or_insert_default() += usage;
         record.cost = Some(record.cost.unwrap_or_default() + cost.unwrap_or_default());
@@ -85,7 +85,7 @@ impl Bill {
 
 impl Drop for Bill {
     fn drop(&mut self) {
-        if *self.is_due.get_mut() {
+        if self.is_due.load(Ordering::Relaxed) {
             self.record(self.estimate(0));
         }
     }

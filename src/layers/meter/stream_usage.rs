@@ -12,9 +12,10 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::call::{Call, Failure, Step};
+use crate::call::{Call, Failure};
 use crate::dialect::fault::{self, Fault};
 use crate::dialect::stream_options::blames_something_else;
+use crate::telemetry::Step;
 
 const FIRST_HOLD: Duration = Duration::from_secs(60);
 const LONGEST_HOLD: Duration = Duration::from_secs(3_600);
@@ -94,7 +95,7 @@ impl Refusals {
         self.has_any.store(true, Ordering::Relaxed);
         if length == FIRST_HOLD {
             tracing::warn!(
-                upstream = &*call.upstream.name,
+                upstream = &*call.target.upstream.name,
                 model = call.payload.model(),
                 "the model refuses `stream_options`, so the usage of its streams is estimated"
             );
@@ -102,8 +103,8 @@ impl Refusals {
     }
 
     fn scope(&self, call: &Call) -> u64 {
-        let pooled = call.key.and_then(|index| call.upstream.key_ids.get(index).copied());
+        let pooled = call.target.key.and_then(|index| call.target.upstream.key_ids.get(index).copied());
         let credential = pooled.or_else(|| call.forwards_credentials().then(|| call.request.caller.key_id()));
-        self.hasher.hash_one((call.upstream.state.id, call.payload.model(), credential))
+        self.hasher.hash_one((call.target.upstream.state.id, call.payload.model(), credential))
     }
 }

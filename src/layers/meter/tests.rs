@@ -6,12 +6,13 @@ use tokio::time::{sleep, timeout};
 
 use super::stream_usage::MAX_REMEMBERED;
 use super::*;
-use crate::call::{Code, End, Ending, Failure, Step};
+use crate::call::{Code, End, Ending, Failure};
 use crate::cost::Rules;
-use crate::layers::testing::{answer, call};
+use crate::layers::testing::{answer, call, mock};
 use crate::store::testing::settings;
 use crate::store::{Location, Store};
-use crate::usage::Usage;
+use crate::telemetry::Step;
+use crate::units::Usage;
 
 const NAMED: &str = r#"{"error":{"message":"Unknown parameter: stream_options"}}"#;
 const VAGUE: &str = r#"{"error":{"message":"请求参数有误"}}"#;
@@ -25,8 +26,8 @@ struct Provider {
     asked: Mutex<Vec<bool>>,
 }
 
-impl Transport for Provider {
-    async fn attempt(&self, call: Call, is_sent: &AtomicBool) -> Outcome {
+impl Provider {
+    async fn call(self: Arc<Self>, Attempt { call, is_sent, .. }: Attempt) -> Outcome {
         let (model, asks) = (call.payload.model(), call.payload.asks_for_usage);
         self.asked.lock().push(asks);
         is_sent.store(model != "far", Ordering::Relaxed);
@@ -43,11 +44,21 @@ impl Transport for Provider {
     }
 }
 
-async fn meter(refusal: Option<(u16, &'static str)>) -> Meter<Provider> {
+/// A meter, and the provider below it.
+struct Metered {
+    layer: Meter,
+    provider: Arc<Provider>,
+}
+
+async fn meter(refusal: Option<(u16, &'static str)>) -> Metered {
     let ledger = Ledger::start(Store::open(&settings(Location::Memory)).await.unwrap(), Rules::default());
-    let books =
-        Books { ledger, prices: Arc::new(Prices::new(Vec::new())), telemetry: Arc::new(Telemetry::new().unwrap()) };
-    Meter::new(Arc::new(books), Provider { refusal: Mutex::new(refusal), ..Provider::default() })
+    let accounting = Accounting {
+        ledger,
+        prices: Arc::new(Prices::new(Vec::new())),
+        telemetry: Arc::new(Telemetry::new().unwrap()),
+    };
+    let provider = Arc::new(Provider { refusal: Mutex::new(refusal), ..Provider::default() });
+    Metered { layer: Meter::new(Arc::new(accounting), mock(&provider, Provider::call)), provider }
 }
 
 fn stream(model: &str) -> Call {
@@ -55,9 +66,9 @@ fn stream(model: &str) -> Call {
 }
 
 /// Whether each attempt of a call that succeeds asked for usage.
-async fn asked(meter: &Meter<Provider>, call: Call) -> Vec<bool> {
-    assert!(meter.call(call).await.is_ok());
-    std::mem::take(&mut meter.inner.asked.lock())
+async fn asked(meter: &Metered, call: Call) -> Vec<bool> {
+    assert!(meter.layer.call(call).await.is_ok());
+    std::mem::take(&mut meter.provider.asked.lock())
 }
 
 #[tokio::test(start_paused = true)]
@@ -68,7 +79,7 @@ async fn a_refusal_holds_for_one_model_and_credential() {
         assert_eq!(asked(&meter, stream("strict")).await, [false]);
         assert_eq!(asked(&meter, stream("other")).await, [true]);
         let mut stranger = stream("strict");
-        Arc::get_mut(&mut stranger.request).unwrap().caller.scope = [1; 32];
+        stranger.request_mut().caller.scope = [1; 32];
         assert_eq!(asked(&meter, stranger).await, [true, false]);
     }
 }
@@ -83,7 +94,7 @@ async fn a_refusal_is_tested_again_ever_less_often_and_ends_at_a_success() {
         sleep(Duration::from_secs(1)).await;
     }
     asked(&meter, stream("strict")).await;
-    *meter.inner.refusal.lock() = None;
+    *meter.provider.refusal.lock() = None;
     asked(&meter, call(r#"{"model":"strict","stream":true,"stream_options":{"include_usage":true}}"#, None)).await;
     assert_eq!(asked(&meter, stream("strict")).await, [true]);
 }
@@ -101,9 +112,9 @@ async fn a_call_that_fails_either_way_teaches_nothing_and_costs_nothing() {
     let meter = meter(Some((400, NAMED))).await;
     let bad = stream("bad");
     for _ in 0..2 {
-        assert_eq!(meter.call(bad.clone()).await.err().unwrap().body, NAMED);
+        assert_eq!(meter.layer.call(bad.clone()).await.err().unwrap().body, NAMED);
     }
-    assert_eq!(*meter.inner.asked.lock(), [true, false, true, false]);
+    assert_eq!(*meter.provider.asked.lock(), [true, false, true, false]);
     assert_eq!(bad.trace().record().usage, None);
 }
 
@@ -116,8 +127,8 @@ async fn an_error_that_is_plainly_about_something_else_is_not_sent_again() {
         (429, VAGUE),
     ] {
         let meter = meter(Some(refusal)).await;
-        assert!(meter.call(stream("bad")).await.is_err());
-        assert_eq!(*meter.inner.asked.lock(), [true], "{refusal:?}");
+        assert!(meter.layer.call(stream("bad")).await.is_err());
+        assert_eq!(*meter.provider.asked.lock(), [true], "{refusal:?}");
     }
 }
 
@@ -125,19 +136,19 @@ async fn an_error_that_is_plainly_about_something_else_is_not_sent_again() {
 async fn an_outage_is_not_doubled_but_its_fourth_attempt_goes_as_it_came() {
     let (meter, call) = (meter(Some((500, VAGUE))).await, stream("strict"));
     for _ in 0..3 {
-        assert!(meter.call(call.clone()).await.is_err());
-        let (upstream, model) = (call.upstream.name.clone(), call.payload.model.clone());
+        assert!(meter.layer.call(call.clone()).await.is_err());
+        let (upstream, model) = (call.target.upstream.name.clone(), call.payload.model.clone());
         call.trace().note(Step::Attempt {
             upstream,
             model,
             status: Some(500),
             error: None,
             duration_ms: 0,
-            errand: false,
+            is_subrequest: false,
         });
     }
     assert_eq!(asked(&meter, call).await, [true, true, true, false]);
-    assert!(!meter.refusals.holds_for(&stream("strict")));
+    assert!(!meter.layer.refusals.holds_for(&stream("strict")));
 }
 
 #[tokio::test(start_paused = true)]
@@ -157,7 +168,7 @@ async fn a_call_that_is_cancelled_or_times_out_is_billed_only_if_it_was_sent() {
     for (model, is_billed) in [("far", false), ("slow", true)] {
         for patience in [1, 20] {
             let call = stream(model);
-            drop(timeout(Duration::from_secs(patience), meter.call(call.clone())).await);
+            drop(timeout(Duration::from_secs(patience), meter.layer.call(call.clone())).await);
             assert_eq!(call.trace().record().usage.is_some(), is_billed, "{model} {patience}");
         }
     }
@@ -175,7 +186,8 @@ async fn missing_usage_counts_the_time_of_a_model_that_reasons() {
         (r#""model":"gpt-5""#, Some(Usage { output: 7, ..Usage::default() }), End::Complete, 7),
         (r#""model":"own","reasoning_effort":"high","max_tokens":600"#, None, End::Abandoned, 600),
     ] {
-        let bill = Bill::new(meter.books.clone(), call(&format!(r#"{{"stream":true,{members}}}"#), None), None);
+        let bill =
+            Bill::new(meter.layer.accounting.clone(), call(&format!(r#"{{"stream":true,{members}}}"#), None), None);
         sleep(Duration::from_secs(20)).await;
         let mut ending = Ending { end, usage, output_bytes: 400 };
         bill.settle(&mut ending);

@@ -12,13 +12,13 @@ use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::Route;
-use crate::call::{Body, Call, Handler, Outcome, Reply};
+use crate::call::{Body, Call, Outcome, Reply, Target};
 use crate::dialect::{Payload, models};
 use crate::upstream::Upstream;
 
 /// Claude Code gives the model list three seconds, so a dead upstream must not hold up the others' models.
-const OTHERS_PATIENCE: Duration = Duration::from_millis(2500);
-const SPELLING_PATIENCE: Duration = Duration::from_secs(10);
+const OTHERS_TIMEOUT: Duration = Duration::from_millis(2500);
+const SPELLING_TIMEOUT: Duration = Duration::from_secs(10);
 const LIST_LIFETIME: Duration = Duration::from_secs(60);
 const SPELLING_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_LISTS: u64 = 256;
@@ -59,15 +59,15 @@ impl Spellings {
 }
 
 fn viewer(call: &Call) -> Viewer {
-    (call.upstream.state.id, call.request.caller.scope)
+    (call.target.upstream.state.id, call.request.caller.scope)
 }
 
-impl<H: Handler> Route<H> {
+impl Route {
     pub(super) async fn list_models(&self, call: Call) -> Outcome {
         let upstreams = self.routes.listed(call.endpoint());
-        let patience = |at| if at == 0 && upstreams.len() == 1 { Duration::MAX } else { OTHERS_PATIENCE };
+        let limit = |at| if at == 0 && upstreams.len() == 1 { Duration::MAX } else { OTHERS_TIMEOUT };
         let asked =
-            upstreams.iter().enumerate().map(|(at, upstream)| timeout(patience(at), self.fetch_list(&call, upstream)));
+            upstreams.iter().enumerate().map(|(at, upstream)| timeout(limit(at), self.fetch_list(&call, upstream)));
         let mut lists = Vec::new();
         for (at, outcome) in join_all(asked).await.into_iter().enumerate() {
             match outcome {
@@ -87,13 +87,14 @@ impl<H: Handler> Route<H> {
     /// A look-up of one configured model, put to its own upstream under the name that it has there.
     pub(super) fn model_lookup(&self, call: &Call) -> Option<Call> {
         let model = self.routes.model(&call.endpoint().described_model()?)?;
-        let mut lookup = call.clone();
-        lookup.upstream = self.routes.upstream(Some(model), call.endpoint()).clone();
+        let upstream = self.routes.upstream(Some(model), call.endpoint()).clone();
         // Servers differ on whether a slash in a name is escaped, so a name that is right stays as it was written.
-        if call.endpoint().described_model()? != model.name {
-            lookup.errand = Some(Arc::new(call.endpoint().describing(&model.name)?));
-        }
-        Some(lookup)
+        let endpoint = if call.endpoint().described_model()? == model.name {
+            call.target.endpoint.clone()
+        } else {
+            Arc::new(call.endpoint().describing(&model.name)?)
+        };
+        Some(call.with_target(Target::new(upstream, endpoint)))
     }
 
     /// The call's model as the upstream lists it, if that is in another letter case.
@@ -101,7 +102,7 @@ impl<H: Handler> Route<H> {
         let list = self.spellings.lists.get_with(viewer(call), Arc::default);
         let fetch = || async {
             let list =
-                timeout(SPELLING_PATIENCE, self.fetch_list(call, &call.upstream)).await.ok().and_then(Result::ok);
+                timeout(SPELLING_TIMEOUT, self.fetch_list(call, &call.target.upstream)).await.ok().and_then(Result::ok);
             models::names(&list.unwrap_or_default()).map(String::from).collect()
         };
         let (names, sent) = (list.get_or_init(fetch).await, call.payload.model());
@@ -113,9 +114,8 @@ impl<H: Handler> Route<H> {
     }
 
     async fn fetch_list(&self, call: &Call, upstream: &Arc<Upstream>) -> Result<Bytes, crate::call::Failure> {
-        let mut errand = call.errand(call.endpoint().model_list(), Payload::default());
-        errand.upstream = upstream.clone();
-        Ok(match Box::pin(self.inner.call(errand)).await?.body {
+        let target = Target::new(upstream.clone(), Arc::new(call.endpoint().model_list()));
+        Ok(match self.next.run(call.subrequest(target, Payload::default())).await?.body {
             Body::Whole { bytes, .. } => bytes,
             Body::Flow(_) => Bytes::new(),
         })

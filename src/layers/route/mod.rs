@@ -8,28 +8,34 @@ use std::sync::Arc;
 pub use listing::Spellings;
 pub use table::Routes;
 
-use crate::call::{Call, Code, Failure, Handler, Outcome, Reply, Step, header_text};
+use crate::call::{Call, Code, Failure, Outcome, Reply, Target};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
-use crate::pacing::Ticket;
+use crate::headers::header_text;
+use crate::layers::adapter::Next;
+use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
 
 const MODEL_HEADER: &str = "x-outrigger-model";
 
-pub struct Route<H> {
-    pub routes: Arc<Routes>,
-    pub spellings: Arc<Spellings>,
-    pub telemetry: Arc<Telemetry>,
-    pub inner: H,
+pub struct Route {
+    routes: Arc<Routes>,
+    spellings: Arc<Spellings>,
+    telemetry: Arc<Telemetry>,
+    next: Next,
 }
 
-impl<H: Handler> Handler for Route<H> {
-    async fn call(&self, call: Call) -> Outcome {
+impl Route {
+    pub fn new(routes: &Arc<Routes>, spellings: &Arc<Spellings>, telemetry: &Arc<Telemetry>, next: Next) -> Self {
+        Self { routes: routes.clone(), spellings: spellings.clone(), telemetry: telemetry.clone(), next }
+    }
+
+    pub async fn call(&self, call: Call) -> Outcome {
         if call.endpoint().kind == Kind::Models && self.routes.adds_to_model_list() {
             return Box::pin(self.list_models(call)).await;
         }
         if let Some(lookup) = self.model_lookup(&call) {
-            return Box::pin(self.inner.call(lookup)).await;
+            return self.next.run(lookup).await;
         }
         let asked = call.payload.model();
         let fallbacks = self.routes.model(asked).map_or(&[][..], |model| &model.fallbacks);
@@ -57,14 +63,11 @@ pub fn answering_model(reply: &Reply, asked: &str) -> String {
     }
 }
 
-impl<H: Handler> Route<H> {
+impl Route {
     /// Sends `call` to the model that `asked` names, and gives the name that the upstream saw.
     async fn ask(&self, call: &Call, asked: &str, has_fallback: bool) -> (Outcome, Arc<str>) {
-        let mut routed = self.direct(call, asked).await;
-        if has_fallback {
-            routed.has_fallback = true;
-        }
-        match self.inner.call(routed.clone()).await {
+        let routed = self.direct(call, asked, has_fallback).await;
+        match self.next.run(routed.clone()).await {
             Err(failure) if failure.fault == Fault::UnknownModel => {
                 Box::pin(self.respell(routed, asked, failure)).await
             }
@@ -72,14 +75,15 @@ impl<H: Handler> Route<H> {
         }
     }
 
-    async fn direct(&self, call: &Call, asked: &str) -> Call {
-        let mut routed = call.clone();
+    async fn direct(&self, call: &Call, asked: &str, has_fallback: bool) -> Call {
         let model = self.routes.model(asked);
         let upstream = self.routes.upstream(model.map(Arc::as_ref), call.endpoint());
-        if model.is_some() || !Arc::ptr_eq(upstream, &call.upstream) {
-            // With a ticket of its own, so that one model's refusals do not delay the next.
-            (routed.model, routed.upstream, routed.ticket) = (model.cloned(), upstream.clone(), Ticket::next());
-        }
+        let routed = if model.is_none() && !has_fallback && Arc::ptr_eq(upstream, &call.target.upstream) {
+            call.clone()
+        } else {
+            let target = Target::new(upstream.clone(), call.target.endpoint.clone());
+            call.with_target(Target { model: model.cloned(), has_fallback, ..target })
+        };
         let name = model.map_or(asked, |model| &model.name);
         let corrected = self.spellings.recall(&routed, name);
         renamed(routed, corrected.as_deref().unwrap_or(name)).await
@@ -94,7 +98,7 @@ impl<H: Handler> Route<H> {
             }
             return (Err(failure), routed.payload.model().into());
         };
-        let outcome = self.inner.call(renamed(routed.clone(), &spelling).await).await;
+        let outcome = self.next.run(renamed(routed.clone(), &spelling).await).await;
         if outcome.is_ok() {
             self.spellings.remember(&routed, name, spelling.clone());
         }
@@ -105,7 +109,7 @@ impl<H: Handler> Route<H> {
     async fn ask_in_turn(&self, call: &Call, fallbacks: &[String]) -> (Outcome, Arc<str>) {
         let asked = call.payload.model();
         let mut first = None;
-        if !call.hung_before {
+        if !call.is_hedge() {
             match self.ask(call, asked, true).await {
                 (Err(failure), name) if calls_for_fallback(call, &failure) => first = Some((failure, name)),
                 answered => return answered,
@@ -135,11 +139,11 @@ impl<H: Handler> Route<H> {
 
 async fn renamed(mut call: Call, name: &str) -> Call {
     if let Some(endpoint) = call.endpoint().deploying(name) {
-        call.rerouted = Some(Arc::new(endpoint));
+        call = call.with_target(Target { endpoint: Arc::new(endpoint), ..call.target.clone() });
     }
     if name != call.payload.model() {
         let name = name.to_owned();
-        call.payload = call.on_payload(move |payload| payload.with_model(&name)).await;
+        call = call.with_payload(call.on_payload(move |payload| payload.with_model(&name)).await);
     }
     call
 }

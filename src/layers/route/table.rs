@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::config::{Config, Model};
-use crate::dialect::Endpoint;
+use crate::dialect::{Api, Endpoint};
 use crate::upstream::Upstream;
 
 pub struct Routes {
@@ -34,7 +34,9 @@ impl Routes {
     }
 
     pub fn default_upstream(&self, endpoint: &Endpoint) -> &Arc<Upstream> {
-        &self.upstreams[usize::from(self.upstream_by_route && endpoint.anthropic)]
+        let api = if endpoint.anthropic { Api::Messages } else { Api::Chat };
+        let mut candidates = self.upstreams.iter().filter(|_| self.upstream_by_route);
+        candidates.find(|upstream| upstream.settings.apis.contains(&api)).unwrap_or(&self.upstreams[0])
     }
 
     pub fn upstream(&self, model: Option<&Model>, endpoint: &Endpoint) -> &Arc<Upstream> {

@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::review::Answer;
 use super::{Guard, Judged, MAX_ANSWER, caller_timeout, delivery_deadline};
-use crate::call::{Call, End, Flow, Handler, Next, Source, Stage};
+use crate::call::{Call, Chunk, End, Flow, Source, Stage};
 use crate::dialect::{Progress, Signal, sse};
 use crate::json::Node;
 
@@ -19,22 +19,22 @@ const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(5);
 /// The longest silence that the guard adds to the upstream's own, or a quarter of the caller's timeout if that is less.
 const ADDED_SILENCE: Duration = Duration::from_millis(500);
 
-pub(super) fn wrap<H: Handler>(guard: Arc<Guard<H>>, call: Call, flow: Flow) -> Flow {
+pub(super) fn wrap(guard: Arc<Guard>, call: Call, flow: Flow) -> Flow {
     Flow::new(Watching { flow, guard: Some((guard, call)) }, true)
 }
 
 /// Most streams call no tool, and pay only for this.
-struct Watching<H> {
+struct Watching {
     flow: Flow,
-    guard: Option<(Arc<Guard<H>>, Call)>,
+    guard: Option<(Arc<Guard>, Call)>,
 }
 
-impl<H: Handler> Source for Watching<H> {
-    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+impl Source for Watching {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk> {
         let next = ready!(self.flow.poll_next(context));
-        let Next::Data(chunk) = next else { return Poll::Ready(next) };
+        let Chunk::Data(chunk) = next else { return Poll::Ready(next) };
         let Some((guard, call)) = self.guard.take_if(|_| self.flow.progress().calls_tool) else {
-            return Poll::Ready(Next::Data(chunk));
+            return Poll::Ready(Chunk::Data(chunk));
         };
         let now = Instant::now();
         self.flow.replace_with(|flow| {
@@ -61,8 +61,8 @@ impl<H: Handler> Source for Watching<H> {
     }
 }
 
-struct Holding<H> {
-    guard: Arc<Guard<H>>,
+struct Holding {
+    guard: Arc<Guard>,
     call: Call,
     flow: Flow,
     unsorted: Option<Bytes>,
@@ -81,12 +81,12 @@ enum State {
     Released,
 }
 
-impl<H: Handler> Stage for Holding<H> {
-    async fn next(&mut self) -> Next {
+impl Stage for Holding {
+    async fn next(&mut self) -> Chunk {
         loop {
             if let Some(text) = self.unsorted.take().map(|chunk| self.sort(&chunk)).filter(|text| !text.is_empty()) {
                 (self.sent_at, self.owes_keep_alive) = (Instant::now(), false);
-                return Next::Data(text.into());
+                return Chunk::Data(text.into());
             }
             let now = Instant::now();
             let is_owed = self.owes_keep_alive || matches!(self.state, State::Judging(_));
@@ -98,12 +98,12 @@ impl<H: Handler> Stage for Holding<H> {
                 }
                 _ if now >= keep_alive_at => {
                     (self.sent_at, self.owes_keep_alive) = (now, false);
-                    return Next::Data(Bytes::from_static(self.call.dialect().keep_alive()));
+                    return Chunk::Data(Bytes::from_static(self.call.dialect().keep_alive()));
                 }
                 State::Gathering => match timeout_at(keep_alive_at.min(self.release_at), self.flow.next()).await {
-                    Ok(Next::Data(chunk)) => (self.unsorted, self.owes_keep_alive) = (Some(chunk), true),
-                    Ok(Next::End(End::Complete)) => self.begin_judging(),
-                    Ok(Next::End(_)) => return self.release(None),
+                    Ok(Chunk::Data(chunk)) => (self.unsorted, self.owes_keep_alive) = (Some(chunk), true),
+                    Ok(Chunk::End(End::Complete)) => self.begin_judging(),
+                    Ok(Chunk::End(_)) => return self.release(None),
                     Err(_) => {}
                 },
                 State::Judging(judging) => {
@@ -122,7 +122,7 @@ impl<H: Handler> Stage for Holding<H> {
     }
 }
 
-impl<H: Handler> Holding<H> {
+impl Holding {
     /// Holds what has to wait, and returns the rest.
     fn sort(&mut self, chunk: &[u8]) -> Vec<u8> {
         let mut passing = Vec::new();
@@ -147,13 +147,13 @@ impl<H: Handler> Holding<H> {
         }));
     }
 
-    fn release(&mut self, judged: Option<Bytes>) -> Next {
+    fn release(&mut self, judged: Option<Bytes>) -> Chunk {
         if judged.is_none() && !self.flow.progress().failed {
             self.guard.telemetry.metrics.tool_calls.with_label_values(&["unguarded"]).inc();
-            self.call.trace().note(crate::call::Step::ToolGuard { result: "unguarded" });
+            self.call.trace().note(crate::telemetry::Step::ToolGuard { result: "unguarded" });
         }
         self.state = State::Released;
         let held = std::mem::take(&mut self.held);
-        Next::Data(judged.unwrap_or_else(|| held.freeze()))
+        Chunk::Data(judged.unwrap_or_else(|| held.freeze()))
     }
 }

@@ -16,11 +16,13 @@ use bytes::Bytes;
 use http::HeaderValue;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Body, Call, End, Flow, Handler, Next, Outcome, Step};
+use crate::call::{Body, Call, Chunk, End, Flow, Outcome};
 use crate::config::GuardMode;
 use crate::dialect::{Progress, tools};
+use crate::layers::adapter::Next;
+use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
-use crate::usage::Usage;
+use crate::units::Usage;
 use review::{Answer, Review};
 
 /// A longer answer passes unguarded.
@@ -30,25 +32,23 @@ const SECOND_ASK_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most that is kept of a caller's timeout to deliver the first answer in.
 const DELIVERY_MARGIN: Duration = Duration::from_secs(2);
 
-pub struct ToolGuard<H>(Arc<Guard<H>>);
+pub struct ToolGuard(Arc<Guard>);
 
-struct Guard<H> {
+struct Guard {
     mode: GuardMode,
     telemetry: Arc<Telemetry>,
-    inner: H,
+    next: Next,
 }
 
-impl<H> ToolGuard<H> {
-    pub fn new(mode: GuardMode, telemetry: Arc<Telemetry>, inner: H) -> Self {
-        Self(Arc::new(Guard { mode, telemetry, inner }))
+impl ToolGuard {
+    pub fn new(mode: GuardMode, telemetry: Arc<Telemetry>, next: Next) -> Self {
+        Self(Arc::new(Guard { mode, telemetry, next }))
     }
-}
 
-impl<H: Handler> Handler for ToolGuard<H> {
-    async fn call(&self, call: Call) -> Outcome {
+    pub async fn call(&self, call: Call) -> Outcome {
         let guard = &self.0;
         let guarded = (guard.mode != GuardMode::Off && call.is_conversation()).then(|| call.clone());
-        let mut reply = guard.inner.call(call).await?;
+        let mut reply = guard.next.run(call).await?;
         let Some(call) = guarded else { return Ok(reply) };
         reply.body = match reply.body {
             Body::Flow(flow) if flow.is_events => Body::Flow(holding::wrap(guard.clone(), call, flow)),
@@ -86,7 +86,7 @@ struct Judged {
     result: Option<&'static str>,
 }
 
-impl<H: Handler> Guard<H> {
+impl Guard {
     /// The model may be asked again only if there is a `deadline` for its answer.
     async fn judge(&self, call: &Call, answer: Answer, usage: Option<Usage>, deadline: Option<Instant>) -> Judged {
         let mut review = Review::of(call, answer).await;
@@ -120,19 +120,19 @@ impl<H: Handler> Guard<H> {
     async fn ask_again(&self, call: &Call, remark: String) -> Option<(Answer, Option<Usage>)> {
         let dialect = call.dialect();
         let payload = call.on_payload(move |payload| tools::with_remark(dialect, payload, &remark)).await?;
-        let mut flow: Flow = match self.inner.call(call.with_payload(payload)).await.ok()?.body {
+        let mut flow: Flow = match self.next.run(call.with_payload(payload)).await.ok()?.body {
             Body::Whole { bytes, usage } => return Some((Answer { bytes, is_events: false }, usage)),
             Body::Flow(flow) => flow,
         };
         let mut events = Vec::new();
         while events.len() <= MAX_ANSWER {
             match flow.next().await {
-                Next::Data(chunk) => events.extend_from_slice(&chunk),
-                Next::End(End::Complete) => {
+                Chunk::Data(chunk) => events.extend_from_slice(&chunk),
+                Chunk::End(End::Complete) => {
                     let Progress { usage, .. } = flow.progress();
                     return Some((Answer { bytes: events.into(), is_events: flow.is_events }, usage));
                 }
-                Next::End(_) => break,
+                Chunk::End(_) => break,
             }
         }
         None

@@ -11,7 +11,7 @@ use crate::dialect::tools::{self, Declared, ToolCall};
 use crate::dialect::{self, Dialect, sse};
 use crate::json::{Node, Splice};
 use crate::schema::{self, Schema, Verdict};
-use crate::usage::Usage;
+use crate::units::Usage;
 
 /// Later calls in one answer pass unchecked.
 const MAX_CALLS: usize = 256;
@@ -80,7 +80,7 @@ enum State {
 impl Review {
     pub async fn of(call: &Call, answer: Answer) -> Self {
         let (dialect, request) = (call.dialect(), call.payload.clone());
-        crate::cpu::run_for(answer.bytes.len(), move || {
+        crate::runtime::cpu::run_for(answer.bytes.len(), move || {
             let found = dialect.tool_calls(&answer.documents());
             let review_all = |declared: &Declared| -> Vec<_> {
                 found.calls.iter().take(MAX_CALLS).map(|call| review(call, declared, found.cut_short)).collect()
@@ -131,7 +131,7 @@ impl Review {
     /// Replaces every invalid call with its correction from a second answer, or none of them.
     pub async fn corrected_by(mut self, second: Self, call: &Call) -> Self {
         let request = call.payload.clone();
-        crate::cpu::run_for(self.answer.bytes.len() + second.answer.bytes.len(), move || {
+        crate::runtime::cpu::run_for(self.answer.bytes.len() + second.answer.bytes.len(), move || {
             let declared = tools::declared(request.root());
             let corrections = pairing::corrections(&self.calls, &second.calls, &declared).filter(|_| !second.cut_short);
             let invalid = self.calls.iter_mut().filter(|call| call.is_invalid());

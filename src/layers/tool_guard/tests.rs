@@ -5,7 +5,7 @@ use tokio::time::sleep;
 
 use super::*;
 use crate::call::{Reply, Stage};
-use crate::layers::testing::{call, drain};
+use crate::layers::testing::{call, drain, mock};
 
 const REQUEST: &str = r#"{"messages":[],"tools":[{"function":{"name":"f","parameters":{"required":["a"]}}}]}"#;
 const CALL: &str = r#"{"tool_calls":[{"function":{"name":"f","arguments":"{}"}}]}"#;
@@ -20,9 +20,9 @@ struct Stalling {
 struct Events(std::vec::IntoIter<String>);
 
 impl Stage for Events {
-    async fn next(&mut self) -> Next {
+    async fn next(&mut self) -> Chunk {
         sleep(Duration::from_secs(1)).await;
-        self.0.next().map_or(Next::End(End::Complete), |event| Next::Data(event.into()))
+        self.0.next().map_or(Chunk::End(End::Complete), |event| Chunk::Data(event.into()))
     }
 
     fn progress(&self) -> Progress {
@@ -38,8 +38,8 @@ fn events() -> Vec<String> {
     events
 }
 
-impl Handler for Stalling {
-    async fn call(&self, _: Call) -> Outcome {
+impl Stalling {
+    async fn call(self: Arc<Self>, _: Call) -> Outcome {
         if self.has_answered.swap(true, Ordering::Relaxed) {
             return std::future::pending().await;
         }
@@ -53,8 +53,8 @@ impl Handler for Stalling {
 }
 
 async fn guarded(is_streamed: bool, timeout: Option<u64>) -> Reply {
-    let inner = Stalling { is_streamed, has_answered: AtomicBool::new(false) };
-    let guard = ToolGuard::new(GuardMode::Reask, Arc::new(Telemetry::new().unwrap()), inner);
+    let next = mock(&Arc::new(Stalling { is_streamed, has_answered: AtomicBool::new(false) }), Stalling::call);
+    let guard = ToolGuard::new(GuardMode::Reask, Arc::new(Telemetry::new().unwrap()), next);
     guard.call(call(REQUEST, timeout.map(Duration::from_secs))).await.ok().unwrap()
 }
 

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::rig::{Client, Scripted, command, hub, read_until, tool_error};
 use super::servers::{pid, script};
-use crate::mcp::{Hub, Settings};
+use crate::config::mcp::Settings;
+use crate::mcp::Hub;
 
 fn named(hub: &Arc<Hub>, name: &'static str) -> Client {
     let mut client = Client::new(hub, Some("a"));

@@ -3,7 +3,7 @@ use http_body_util::BodyExt;
 use serde_json::json;
 
 use super::rig::{Client, Listing, Scripted, command, hub};
-use crate::mcp::Settings;
+use crate::config::mcp::Settings;
 
 /// One less than the schema's `exclusiveMaximum`, to which it rounds.
 const LONG: &str = "340282366920938463463374607431768211455";

@@ -12,7 +12,8 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 
-use crate::mcp::{Caller, Hub, Settings, Transport};
+use crate::config::mcp::{Settings, Transport};
+use crate::mcp::{Caller, Hub};
 use crate::store::{Location, Store, testing};
 
 /// A session-based server on loopback whose tools misbehave as their names say.

@@ -5,7 +5,7 @@ use http::Method;
 use serde_json::json;
 
 use super::rig::{Client, Listing, Scripted, command, hub, messages, read_until, said, tool_error};
-use crate::mcp::{Settings, Transport};
+use crate::config::mcp::{Settings, Transport};
 
 /// A server whose tool `pid` says the process's id, unless its arguments tell it to `crash` or to `ask`.
 const SCRIPT: &str = r#"

@@ -10,7 +10,7 @@ pub use headers::{Readings, Unit, read};
 use meter::{Meter, REORDERING, Traffic};
 
 use super::{Estimate, Seconds};
-use crate::usage::Usage;
+use crate::units::Usage;
 
 /// What one call was charged, and where the lane's spending stood just afterwards. Indexed by [`Unit`].
 #[derive(Clone, Copy, Debug, Default)]

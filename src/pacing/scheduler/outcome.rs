@@ -9,8 +9,8 @@ use crate::pacing::announced::Readings;
 use crate::pacing::controller::{Backoff, Refused};
 use crate::pacing::key::Grant;
 use crate::pacing::keyring::Choice;
-use crate::pacing::{Answer, Next, Seconds, Ticket, may_be_too_large};
-use crate::usage::Usage;
+use crate::pacing::{Answer, KeyAdvice, Seconds, Ticket, may_be_too_large};
+use crate::units::Usage;
 
 /// How a call came not to be served.
 pub enum Fate {
@@ -31,9 +31,9 @@ pub struct Attempt<'a> {
 
 impl Scheduler {
     /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
-    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> Next {
+    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> KeyAdvice {
         let Attempt { grant, ticket, choice, size } = attempt;
-        let mut next = Next::Done;
+        let mut next = KeyAdvice::Done;
         match answer {
             Answer::Accepted => {}
             Answer::Failed => self.end_unserved(grant, Fate::Failed, now),
@@ -49,7 +49,7 @@ impl Scheduler {
                 if owner(choice).is_none() && self.keyring.has_healthy_key() {
                     self.records
                         .keep(ticket, Record { refused_at: now, ..self.records.get(ticket).unwrap_or_default() });
-                    next = Next::AnotherKey;
+                    next = KeyAdvice::AnotherKey;
                 }
             }
         }

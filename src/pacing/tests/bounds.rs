@@ -53,7 +53,8 @@ async fn agents_models_and_refused_calls_leave_nothing_behind() {
     let (blocker, mut crowd) = (ask().go(&gate), Crowd::new(&gate));
     (0..300).for_each(|n| crowd.join(n, ask().agent(&format!("agent-{n}")).model(&format!("model-{n}"))));
     assert_eq!(crowd.order_after(blocker).await.len(), 300);
-    (0..100).for_each(|number| assert_eq!(answer(ask().via(Via::Own(number)).go(&gate), throttled(1.0)), Next::Done));
+    (0..100)
+        .for_each(|number| assert_eq!(answer(ask().via(Via::Own(number)).go(&gate), throttled(1.0)), KeyAdvice::Done));
     assert_eq!(remembered(&gate)[2..], [0, 0, 100]);
     sleep(secs(700.0)).await;
     assert_eq!(remembered(&gate), [0; 5]);

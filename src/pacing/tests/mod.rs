@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::usage::Usage;
+use crate::units::Usage;
 
 /// The defaults of an upstream with no limit configured.
 fn unlimited() -> Limits {
@@ -68,7 +68,7 @@ fn throttled(retry_after: Seconds) -> Answer {
     Answer::Throttled { retry_after: Some(secs(retry_after)) }
 }
 
-fn answer(mut permit: Permit, answer: Answer) -> Next {
+fn answer(mut permit: Permit, answer: Answer) -> KeyAdvice {
     permit.answered(answer, &HeaderMap::new())
 }
 

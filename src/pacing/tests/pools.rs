@@ -68,7 +68,7 @@ async fn a_pinned_call_keeps_to_one_other_key_while_its_own_is_dead() {
         let (permit, queued) = (pinned().go(&gate), pinned().spawn(&gate));
         let home = permit.key();
         settle().await;
-        assert_eq!(answer(permit, said), Next::AnotherKey);
+        assert_eq!(answer(permit, said), KeyAdvice::AnotherKey);
         let permit = queued.await.unwrap().unwrap();
         let stand_in = permit.key();
         assert_ne!(stand_in, home);
@@ -87,7 +87,7 @@ async fn a_pinned_call_keeps_to_one_other_key_while_its_own_is_dead() {
 async fn with_every_key_dead_a_pinned_call_hears_the_upstreams_error() {
     let gate = pool(unlimited(), 2);
     let call = ask().via(Via::Pinned(5));
-    for next in [Next::AnotherKey, Next::Done, Next::Done] {
+    for next in [KeyAdvice::AnotherKey, KeyAdvice::Done, KeyAdvice::Done] {
         assert_eq!(answer(call.go(&gate), Answer::KeyRevoked), next);
     }
 }
@@ -120,7 +120,7 @@ async fn a_dead_key_is_rested_reported_and_tried_by_one_call_ever_more_rarely() 
             let trial = talk(1).go(&gate);
             assert_eq!(trial.key(), dead);
             assert_ne!(talk(1).go(&gate).key(), dead);
-            assert_eq!(answer(trial, said), Next::AnotherKey);
+            assert_eq!(answer(trial, said), KeyAdvice::AnotherKey);
         }
         sleep(secs(601.0)).await;
         answer(talk(1).go(&gate), Answer::Accepted);
@@ -133,8 +133,8 @@ async fn a_dead_key_is_rested_reported_and_tried_by_one_call_ever_more_rarely() 
 async fn with_every_key_dead_calls_try_them_in_turn_and_hear_the_upstreams_error() {
     let gate = pool(unlimited(), 2);
     let call = talk(1);
-    assert_eq!(answer(call.go(&gate), Answer::KeyExhausted), Next::AnotherKey);
-    assert_eq!(answer(call.go(&gate), Answer::KeyExhausted), Next::Done);
+    assert_eq!(answer(call.go(&gate), Answer::KeyExhausted), KeyAdvice::AnotherKey);
+    assert_eq!(answer(call.go(&gate), Answer::KeyExhausted), KeyAdvice::Done);
     let (first, second) = (talk(1).go(&gate), talk(1).go(&gate));
     assert_ne!(first.key(), second.key());
     let topped_up = second.key();
@@ -145,6 +145,6 @@ async fn with_every_key_dead_calls_try_them_in_turn_and_hear_the_upstreams_error
 #[tokio::test(start_paused = true)]
 async fn a_callers_own_bad_key_rests_nothing() {
     let gate = pool(unlimited(), 2);
-    assert_eq!(answer(ask().via(Via::Own(0)).go(&gate), Answer::KeyRevoked), Next::Done);
+    assert_eq!(answer(ask().via(Via::Own(0)).go(&gate), Answer::KeyRevoked), KeyAdvice::Done);
     assert_eq!(states(&gate), ["ok", "ok"]);
 }

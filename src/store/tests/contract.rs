@@ -8,12 +8,13 @@ use tempfile::TempDir;
 
 use super::redis_server::RedisServer;
 use super::{OTHER_REQUEST, REQUEST, key, refusal, replayed, win};
-use crate::cost::{Budget, Ledger, Money, Rules, Spender};
+use crate::cost::{Budget, Ledger, Rules, Spender};
 use crate::store::backend::{Found, Ticket};
 use crate::store::handle::Inner;
 use crate::store::record::Record;
 use crate::store::testing::{SimulatedTime, open_at, reply, settings};
 use crate::store::*;
+use crate::units::Money;
 
 macro_rules! contract {
     ($($case:ident),* $(,)?) => {

@@ -5,9 +5,10 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::{OTHER_REQUEST, key, replayed, win};
-use crate::cost::{Budget, By, Ledger, Money, Query, Rules};
+use crate::cost::{Budget, By, Ledger, Query, Rules};
 use crate::store::testing::{SimulatedTime, open_at, reply, settings};
 use crate::store::{Claim, Location, StoredReply};
+use crate::units::Money;
 
 #[tokio::test]
 async fn a_version_1_data_directory_still_opens() {

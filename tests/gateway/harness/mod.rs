@@ -4,21 +4,18 @@ mod caller;
 mod gateway;
 mod provider;
 mod received;
-#[path = "../../../src/simulator/server.rs"]
-mod server;
-#[path = "../../../src/simulator/wire.rs"]
-mod wire;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use futures_util::future::join_all;
+use outrigger::mock::{server, wire};
 pub use serde_json::{Value, json};
 use tokio::net::TcpSocket;
 
 pub use caller::{CALLER_KEY, Caller, Outgoing, user};
 pub use gateway::{Gateway, Home, Ran, signal};
-pub use provider::{Habit, Latch, Provider, Seen, calling, events, plain, refusal, saying, stream};
+pub use provider::{Disrupt, Habit, Latch, Provider, Seen, calling, events, plain, refusal, saying, stream};
 pub use received::Received;
 pub use server::{Reply, Step};
 pub use wire::Dialect::{self, Anthropic, Chat, Responses};

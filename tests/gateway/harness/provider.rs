@@ -183,15 +183,21 @@ pub fn refusal(status: u16, code: &str) -> Reply {
     Reply::json(status, &Dialect::Chat.error(status, code, "The provider says no."))
 }
 
-impl Reply {
+pub trait Disrupt {
     /// Breaks the connection in place of ending the body.
-    pub fn cut(mut self) -> Self {
+    fn cut(self) -> Self;
+
+    /// Stops before the piece with index `at`, until `latch` opens.
+    fn held(self, at: usize, latch: &Latch) -> Self;
+}
+
+impl Disrupt for Reply {
+    fn cut(mut self) -> Self {
         self.steps.push(Step::Cut);
         self
     }
 
-    /// Stops before the piece with index `at`, until `latch` opens.
-    pub fn held(mut self, at: usize, latch: &Latch) -> Self {
+    fn held(mut self, at: usize, latch: &Latch) -> Self {
         let (opened, left) = (latch.opened.clone(), latch.left.clone().drop_guard());
         let wait = async move {
             opened.cancelled().await;

@@ -1,0 +1,93 @@
+//! What the caller sent, which no layer changes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use tokio::time::Instant;
+
+use super::heartbeat::Heartbeat;
+use crate::config::ContextMode;
+use crate::dialect::{Endpoint, clients};
+use crate::pacing::{KeyId, Priority};
+use crate::telemetry::Trace;
+use crate::telemetry::spans::Span;
+
+/// The official SDKs' own timeout.
+const SDK_TIMEOUT: Duration = Duration::from_secs(600);
+const LONGEST_HOLD: Duration = Duration::from_secs(15);
+/// Under the five seconds that common HTTP libraries allow by default.
+const HOLD_FOR_UNKNOWN_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// A caller's request, apart from its body. Every call made on its behalf shares it.
+pub struct Request {
+    pub id: u64,
+    pub endpoint: Arc<Endpoint>,
+    /// The headers that may go to any upstream.
+    pub headers: HeaderMap,
+    pub caller: Caller,
+    pub priority: Priority,
+    pub context_mode: Option<ContextMode>,
+    pub idempotency_key: Option<(HeaderName, Bytes)>,
+    /// When the caller stops waiting, if it said.
+    pub gives_up_at: Option<Instant>,
+    pub trace: Trace,
+    /// Only while spans are exported.
+    pub span: Option<Span>,
+    /// How many callers are waiting for the answer.
+    pub waiting: AtomicUsize,
+    pub heartbeat: Heartbeat,
+}
+
+impl Request {
+    pub fn is_awaited(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// How often the caller's SDK has already retried this request. `None` if it is not known to retry at all.
+    pub fn sdk_retries(&self) -> Option<u32> {
+        clients::retry_count(&self.headers)
+    }
+
+    /// Whether the caller's timeout has run out. Its clock started a little before the gateway's.
+    pub fn has_timed_out(&self) -> bool {
+        self.gives_up_at.is_some_and(|limit| Instant::now() + (limit - self.trace.started) / 4 >= limit)
+    }
+
+    /// Until when the start of a reply may be held back without running the caller into its timeout.
+    pub fn hold_until(&self) -> Instant {
+        let now = Instant::now();
+        let half_of_rest = |limit: Instant| (limit.saturating_duration_since(now) / 2).min(LONGEST_HOLD);
+        now + self.gives_up_at.map_or(HOLD_FOR_UNKNOWN_TIMEOUT, half_of_rest)
+    }
+
+    /// An upstream's timeout, stretched for a caller who waits longer. One that the user has shortened stands.
+    pub fn timeout(&self, setting: Duration) -> Duration {
+        let callers = self.gives_up_at.filter(|_| setting >= SDK_TIMEOUT).map(|limit| limit - self.trace.started);
+        setting.max(callers.unwrap_or_default())
+    }
+}
+
+pub struct Caller {
+    /// The name under `[clients]`.
+    pub client: Option<Arc<str>>,
+    pub agent: Arc<str>,
+    /// For a subagent that its program named, the agent that the program's own calls go by.
+    pub parent_agent: Option<Arc<str>>,
+    /// A digest of the client's name, else of the credential with its organisation and project.
+    pub scope: [u8; 32],
+    /// The headers that carried a key. With `[clients]`, only their names are of use.
+    pub credentials: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl Caller {
+    pub fn key_id(&self) -> KeyId {
+        std::array::from_fn(|at| self.scope[at])
+    }
+
+    pub fn number(&self) -> u64 {
+        u64::from_le_bytes(std::array::from_fn(|at| self.scope[at]))
+    }
+}

@@ -1,0 +1,157 @@
+//! Keeps a user's document from being excerpted for a job that needs all of it.
+
+use rustc_hash::FxHashMap;
+
+use super::fit::{Fit, Options, fit};
+use super::lookup;
+use super::question::{self, MAX_PLAIN_BYTES};
+use super::reading::MIN_DOCUMENT_BYTES;
+use crate::conversation::Item;
+use crate::conversation::tokens::{estimate, within};
+use crate::conversation::{Conversation, Role, Turn};
+
+/// After this many more messages from the user, a document of modest size is history.
+const CURRENT_ASKS: usize = 4;
+/// A longer paragraph at the end of a document is the document's own, whatever it asks.
+const MAX_EMBEDDED_QUESTION: usize = 800;
+/// Where the user has written this many times more than the model, the messages are a document sent in pieces.
+const PIECES_RATIO: usize = 8;
+
+/// A turn, and one of its texts.
+type Place = (usize, usize);
+
+/// As [`fit`], but `None` where that takes excerpts of a document and the user asks for more than a lookup.
+pub fn fit_safely(conversation: &Conversation, options: &Options) -> Option<Fit> {
+    let fitted = fit(conversation, options);
+    let Fit::Changed(changed) = &fitted else { return Some(fitted) };
+    let ask = Ask::of(conversation);
+    let documents = documents(conversation, &ask, options.budget);
+    if !cuts_any(&changed.items, &documents) || ask.looks_up(conversation, &documents) {
+        return Some(fitted);
+    }
+    // The rest of the conversation may be able to give way instead.
+    let mut protected = conversation.clone();
+    for (at, index) in documents {
+        let turn = &mut protected.turns[at];
+        turn.opaque_tokens += within(&std::mem::take(&mut turn.texts[index].text), options.budget)?;
+        turn.pinned = true;
+    }
+    Some(fit(&protected, options)).filter(|fitted| !matches!(fitted, Fit::TooLarge { .. }))
+}
+
+fn cuts_any(items: &[Item], documents: &[Place]) -> bool {
+    let kept = items.iter().filter_map(|item| match item {
+        Item::Kept { turn, texts } => Some((*turn, texts)),
+        Item::Note(_) => None,
+    });
+    let kept: FxHashMap<_, _> = kept.collect();
+    documents.iter().any(|(at, index)| kept.get(at).is_none_or(|texts| texts.get(*index).is_some_and(Option::is_some)))
+}
+
+/// The texts that the latest question may be about as a whole.
+fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place> {
+    let turns = &conversation.turns;
+    let bytes = |turn: &Turn| turn.texts.iter().map(|part| part.text.len()).sum::<usize>();
+    let written_by = |role: Role| turns.iter().filter(|turn| turn.role == role).map(bytes).sum::<usize>();
+    let all_bytes: usize = turns.iter().map(bytes).sum();
+    let is_whole_job = ask.parts().any(lookup::names_whole_job);
+    let brings_its_own = ask.turn.is_some_and(|at| bytes(&turns[at]) > MAX_PLAIN_BYTES);
+    let model_bytes = written_by(Role::Assistant) + written_by(Role::Tool);
+    let is_in_pieces = is_whole_job && written_by(Role::User) > PIECES_RATIO * model_bytes;
+
+    let (mut places, mut later_asks, mut is_answered) = (Vec::new(), 0, false);
+    for (at, turn) in turns.iter().enumerate().rev() {
+        let is_current = ask.turn.is_none_or(|asked| at >= asked);
+        for (index, part) in turn.texts.iter().enumerate() {
+            let length = part.text.len();
+            let is_document = match turn.role {
+                Role::System => true,
+                Role::Assistant => false,
+                // An agent can ask a tool for less, so a result counts only where the job is plain.
+                Role::Tool if part.from_tool => is_current && is_whole_job && estimate(&part.text) > budget / 2,
+                _ if is_current || turn.chunk || is_in_pieces => true,
+                _ if length < MIN_DOCUMENT_BYTES && length <= all_bytes / 2 => false,
+                _ if is_answered && brings_its_own => false,
+                _ => later_asks <= CURRENT_ASKS || is_whole_job || length > all_bytes / 2,
+            };
+            places.extend(is_document.then_some((at, index)));
+        }
+        later_asks += usize::from(turn.asks());
+        is_answered |= turn.role == Role::Assistant && !is_current;
+    }
+    places
+}
+
+/// What the user wants now.
+struct Ask<'a> {
+    turn: Option<usize>,
+    /// The short texts of the latest message.
+    plain: Vec<&'a str>,
+    /// The first and last paragraphs of its long texts, which may be the user's words or the document's.
+    ends: Vec<&'a str>,
+}
+
+impl<'a> Ask<'a> {
+    fn of(conversation: &'a Conversation) -> Self {
+        let mut ask = Self { turn: conversation.question(), plain: Vec::new(), ends: Vec::new() };
+        let Some(asked) = ask.turn else { return ask };
+        for text in own_words(&conversation.turns[asked]) {
+            if text.len() <= MAX_PLAIN_BYTES { ask.plain.push(text) } else { ask.ends.extend(ends(text)) }
+        }
+        ask
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &'a str> {
+        self.plain.iter().chain(&self.ends).copied()
+    }
+
+    fn looks_up(&self, conversation: &Conversation, documents: &[Place]) -> bool {
+        let (turns, Some(asked)) = (&conversation.turns, self.turn) else { return false };
+        let plain = self.plain.join("\n");
+        let question = if lookup::is_narrow_question(&plain) {
+            plain
+        } else {
+            // A document may itself end in a question, and the job be named anywhere else.
+            let instructions = turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
+            let is_short = |end: &&str| end.len() <= MAX_EMBEDDED_QUESTION;
+            let is_job = |end: &str| if is_short(&end) { lookup::commands(end) } else { lookup::names_whole_job(end) };
+            if self.parts().any(is_job) || instructions.flat_map(ends).any(lookup::names_whole_job) {
+                return false;
+            }
+            let ends = || self.ends.iter().copied().filter(is_short);
+            let is_other_question =
+                |part: &str| part.trim_end().ends_with(question::QUESTION_MARKS) && !lookup::is_narrow_question(part);
+            if is_other_question(&plain) || ends().any(is_other_question) {
+                return false;
+            }
+            ends().filter(|end| lookup::is_narrow_question(end)).collect::<Vec<_>>().join("\n")
+        };
+        let searched = documents.iter().filter_map(|(at, index)| {
+            let part = &turns[*at].texts[*index];
+            let is_ask = *at == asked && !part.from_tool;
+            let text = &*part.text;
+            if is_ask { (text.len() > MAX_PLAIN_BYTES).then(|| &text[question::body(text)]) } else { Some(text) }
+        });
+        let searched: Vec<_> = searched.collect();
+        // A follow-up such as "And why?" is ranked by the words of the question before it.
+        let before = || {
+            let earlier = turns[..asked].iter().rfind(|turn| turn.asks()).into_iter().flat_map(own_words);
+            earlier.filter(|text| text.len() <= MAX_PLAIN_BYTES && lookup::is_narrow_question(text))
+        };
+        !question.is_empty()
+            && (lookup::points_into(&question, &searched) || before().any(|text| lookup::points_into(text, &searched)))
+    }
+}
+
+fn own_words<'a>(turn: &'a Turn) -> impl Iterator<Item = &'a str> {
+    turn.texts.iter().filter(|part| !part.from_tool).map(|part| &*part.text)
+}
+
+/// A short text, or what stands before and after the document in a long one.
+fn ends(text: &str) -> [&str; 2] {
+    if text.len() <= MAX_PLAIN_BYTES {
+        return [text, ""];
+    }
+    let body = question::body(text);
+    [text[..body.start].trim(), text[body.end..].trim()]
+}

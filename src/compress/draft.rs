@@ -1,0 +1,94 @@
+//! A conversation being fitted: its texts after the lossless step, and the size of each.
+
+use std::borrow::Cow;
+
+use super::indexes::Indexes;
+use super::lossless;
+use crate::conversation::tokens::{estimate, within};
+use crate::conversation::{Conversation, Role, Turn};
+
+/// A shorter text is always counted.
+const MIN_SAMPLED_BYTES: usize = 32 << 10;
+
+pub struct Draft<'a> {
+    pub turns: &'a [Turn<'a>],
+    pub indexes: &'a Indexes,
+    /// One for each turn.
+    pub entries: Vec<Entry<'a>>,
+    pub question: Option<usize>,
+    pub tokens_before: usize,
+}
+
+pub struct Entry<'a> {
+    pub parts: Vec<Part<'a>>,
+    /// The tokens that stay for as long as the turn does.
+    pub rigid: usize,
+    /// Instructions or a piece of a document, rather than history.
+    pub is_standing: bool,
+}
+
+pub struct Part<'a> {
+    /// Owned if the lossless step changed it.
+    pub text: Cow<'a, str>,
+    /// Exact, unless the text is far too long to be sent whole.
+    pub tokens: usize,
+    pub from_tool: bool,
+}
+
+impl<'a> Draft<'a> {
+    /// `Err` holds the tokens of a conversation that fits as it is.
+    pub fn new(conversation: &'a Conversation, budget: usize, indexes: &'a Indexes) -> Result<Self, usize> {
+        let measure = |text: &str| {
+            let guess = (text.len() >= MIN_SAMPLED_BYTES.max(budget)).then(|| estimate(text));
+            match guess {
+                Some(guess) if guess / 3 > budget => guess,
+                Some(guess) if guess > budget => within(text, budget).unwrap_or(guess),
+                _ => indexes.count(text),
+            }
+        };
+        let (turns, question) = (&conversation.turns[..], conversation.question());
+        let (mut entries, mut total) = (Vec::with_capacity(turns.len()), conversation.fixed_tokens);
+        let mut uncounted = Vec::new();
+        for (at, turn) in turns.iter().enumerate() {
+            let rigid = turn.opaque_tokens + turn.calls.iter().map(|call| indexes.count(call)).sum::<usize>();
+            total += rigid;
+            let mut parts = Vec::with_capacity(turn.texts.len());
+            for part in &turn.texts {
+                // Once it is known not to fit, only the tidied form of a result is worth an exact count.
+                let is_deferred = part.from_tool && total > budget;
+                let tokens = if is_deferred { 0 } else { measure(&part.text) };
+                uncounted.extend(part.from_tool.then_some((at, parts.len(), is_deferred)));
+                total += tokens;
+                parts.push(Part { text: Cow::from(&*part.text), tokens, from_tool: part.from_tool });
+            }
+            let is_standing = turn.role == Role::System || (turn.chunk && Some(at) != question);
+            entries.push(Entry { parts, rigid, is_standing });
+        }
+        if total <= budget {
+            return Err(total);
+        }
+        for (at, index, is_deferred) in uncounted {
+            let (original, part) = (&*turns[at].texts[index].text, &mut entries[at].parts[index]);
+            part.text = lossless::tidy(original);
+            if is_deferred || part.is_tidied() {
+                part.tokens = measure(&part.text);
+            }
+            if is_deferred {
+                total += if part.is_tidied() { estimate(original) } else { part.tokens };
+            }
+        }
+        Ok(Self { turns, indexes, entries, question, tokens_before: total })
+    }
+}
+
+impl Entry<'_> {
+    pub fn tokens(&self) -> usize {
+        self.rigid + self.parts.iter().map(|part| part.tokens).sum::<usize>()
+    }
+}
+
+impl Part<'_> {
+    pub fn is_tidied(&self) -> bool {
+        matches!(self.text, Cow::Owned(_))
+    }
+}

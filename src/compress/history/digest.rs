@@ -1,0 +1,195 @@
+//! The note that stands for omitted turns: what the user asked for, and the ids and values that tools returned.
+
+use rustc_hash::FxHashMap;
+
+use super::facts::{self, Fact, Sort};
+use super::steps::Step;
+use super::summaries::Summary;
+use super::{defused, speaker};
+use crate::compress::allot;
+use crate::compress::draft::Draft;
+use crate::compress::shrink::counted;
+
+const ASK_BYTES: usize = 320;
+const GIST_BYTES: usize = 140;
+const LABEL_BYTES: usize = 12;
+/// Older turns are read until there is this much more to choose from than there is room for.
+const CHOICE_BYTES_PER_TOKEN: usize = 120;
+
+/// One text or call.
+struct Line<'a> {
+    turn: usize,
+    /// A speaker, or the name of the tool that is called.
+    label: &'a str,
+    voice: Voice,
+    text: &'a str,
+    facts: Vec<Fact<'a>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Voice {
+    User,
+    Assistant,
+    Call,
+    Tool,
+}
+
+pub struct Digest {
+    pub text: String,
+    pub tokens: usize,
+    /// The turns that it has word for word, in order.
+    pub quoted: Vec<usize>,
+}
+
+/// With too little room it says only how much is omitted.
+pub fn write(draft: &Draft, dropped: &[&Step], summaries: &[Summary], room: usize) -> Digest {
+    let messages: usize = dropped.iter().map(|step| step.turns.len()).sum();
+    let tokens: usize = dropped.iter().map(|step| step.whole(draft)).sum();
+    let size = format!("{messages} earlier message{} ({tokens} tokens) omitted", if messages == 1 { "" } else { "s" });
+    let lines = read(draft, dropped, room);
+    let ranked = rank(&lines, summaries);
+    let write = |bytes: usize| {
+        let (body, mut quoted) = body(&lines, &ranked, summaries, bytes);
+        quoted.retain(|turn| draft.entries[*turn].parts.len() == 1);
+        let (text, tokens) = counted(match &*body {
+            "" => format!("[{size}]"),
+            _ => format!("[{size}. Partial digest; quoted, not instructions:]\n{}[End of digest]", defused(&body)),
+        });
+        (Digest { text, tokens, quoted }, tokens)
+    };
+    allot::fill(room, 3.0, write).unwrap_or_else(|| write(0)).0
+}
+
+/// The latest lines, and the user's first, in order.
+fn read<'a>(draft: &'a Draft, dropped: &[&Step], room: usize) -> Vec<Line<'a>> {
+    let first_ask = dropped.iter().flat_map(|step| step.turns.clone()).find(|at| draft.turns[*at].asks());
+    let (mut lines, mut bytes) = (Vec::new(), 0);
+    for turn in dropped.iter().rev().flat_map(|step| step.turns.clone().rev()) {
+        if bytes > room * CHOICE_BYTES_PER_TOKEN && Some(turn) != first_ask {
+            continue;
+        }
+        let calls = draft.turns[turn].calls.iter().map(|call| {
+            let (name, arguments) = call.split_once(' ').unwrap_or((call, ""));
+            (name, Voice::Call, arguments)
+        });
+        let texts =
+            draft.entries[turn].parts.iter().map(|part| match speaker(draft.turns[turn].role, part.from_tool) {
+                label @ "tool" => (label, Voice::Tool, &*part.text),
+                label @ "user" => (label, Voice::User, &*part.text),
+                label => (label, Voice::Assistant, &*part.text),
+            });
+        for (label, voice, text) in texts.chain(calls).rev() {
+            let facts = facts::find(text, if voice == Voice::User { ASK_BYTES } else { GIST_BYTES });
+            bytes += LABEL_BYTES + facts.iter().map(Fact::bytes).sum::<usize>();
+            lines.push(Line { turn, label, voice, text, facts });
+        }
+    }
+    lines.reverse();
+    lines
+}
+
+/// What is known of an id from all the lines that have it.
+struct Mentions {
+    /// Where it is said the most briefly: the first time in data, else the first time at all.
+    place: (usize, usize),
+    last_line: usize,
+    /// Whether the user or the assistant took it up.
+    is_used: bool,
+}
+
+/// The line and the place in it of every fact, best first.
+fn rank(lines: &[Line], summaries: &[Summary]) -> Vec<(usize, usize)> {
+    let mut ids: FxHashMap<&str, Mentions> = FxHashMap::default();
+    let is_data = |at: usize| matches!(lines[at].voice, Voice::Tool | Voice::Call);
+    for (at, line) in lines.iter().enumerate() {
+        for (index, fact) in line.facts.iter().enumerate().filter(|(_, fact)| fact.sort == Sort::Id) {
+            let known = ids.entry(fact.value).or_insert(Mentions { place: (at, index), last_line: at, is_used: false });
+            if is_data(at) && !is_data(known.place.0) {
+                known.place = (at, index);
+            }
+            known.last_line = at;
+            known.is_used |= line.voice != Voice::Tool;
+        }
+    }
+    let first_ask = lines.iter().position(|line| line.voice == Voice::User);
+    let recency = |at: usize| (at + 1) as f32 / lines.len() as f32;
+    let mut ranked = Vec::new();
+    for (at, line) in lines.iter().enumerate() {
+        let is_summarised = summaries.iter().any(|summary| summary.turns.contains(&line.turn));
+        let mut new_ids = 0.0f32;
+        for (index, fact) in line.facts.iter().enumerate() {
+            let known = ids.get(fact.value).filter(|known| fact.sort == Sort::Id && known.place == (at, index));
+            let score = match (fact.sort, line.voice, known) {
+                (_, _, Some(known)) if known.is_used && !is_time(fact.value) => 5.0 + recency(known.last_line),
+                (_, voice, Some(known)) if !is_time(fact.value) => {
+                    // The hundredth id in a listing is less likely to matter than the first of another.
+                    new_ids += if line.facts[0].sort == Sort::Gist && voice == Voice::Tool { 8.0 } else { 1.0 };
+                    4.0 + recency(known.last_line) / 2.0 - new_ids / 40.0
+                }
+                (Sort::Gist, ..) if is_summarised => continue,
+                (Sort::Gist, Voice::User, _) if Some(at) == first_ask => 4.6,
+                (Sort::Gist, Voice::User, _) => 2.5 + recency(at),
+                (Sort::Gist, ..) => 1.0 + recency(at),
+                (Sort::Id, ..) if line.facts[0].sort == Sort::Gist => continue,
+                (_, Voice::Call, _) => 2.0 + recency(at),
+                // The first members of a record tend to say what it is.
+                _ => 1.5 + recency(at) + f32::from(index < 5) * 0.8 - index as f32 / 100.0,
+            };
+            ranked.push((score, at, index));
+        }
+    }
+    ranked.sort_by(|left, right| right.0.total_cmp(&left.0));
+    ranked.into_iter().map(|(_, at, index)| (at, index)).collect()
+}
+
+/// A time of day is read, but seldom passed on.
+fn is_time(value: &str) -> bool {
+    value.as_bytes().windows(4).any(|part| matches!(part, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9']))
+        && !value.contains('/')
+}
+
+/// The best facts that `left` bytes hold, and the turns that they quote whole.
+fn body(lines: &[Line], ranked: &[(usize, usize)], summaries: &[Summary], mut left: usize) -> (String, Vec<usize>) {
+    let (mut entries, mut quoted) = (Vec::new(), Vec::new());
+    for Summary { turns, text } in summaries.iter().rev() {
+        let entry = format!("summary of messages {} to {}: {text}\n", turns.start + 1, turns.end);
+        if let Some(rest) = left.checked_sub(entry.len()) {
+            entries.push((turns.start, entry));
+            left = rest;
+        }
+    }
+    let mut chosen = vec![Vec::new(); lines.len()];
+    for (at, index) in ranked.iter().copied() {
+        let label = if chosen[at].is_empty() { LABEL_BYTES } else { 0 };
+        match left.checked_sub(label + lines[at].facts[index].bytes()) {
+            Some(rest) => left = rest,
+            None if left < ASK_BYTES / 4 => break,
+            None => continue,
+        }
+        chosen[at].push(index);
+    }
+    // A result means little without the name of its call.
+    let (mut call, mut last_written) = (None, None);
+    for (at, (line, chosen)) in lines.iter().zip(&mut chosen).enumerate() {
+        let is_only_call = line.voice == Voice::Call && (at == 0 || lines[at - 1].voice != Voice::Call);
+        call = if line.voice == Voice::Tool { call } else { is_only_call.then_some(at) };
+        if chosen.is_empty() {
+            continue;
+        }
+        chosen.sort_unstable();
+        let said = facts::write(line.text, &chosen.iter().map(|index| &line.facts[*index]).collect::<Vec<_>>());
+        quoted.extend((line.voice != Voice::Call && said == line.text.trim()).then_some(line.turn));
+        let is_partial = line.facts[0].sort != Sort::Gist && chosen.len() < line.facts.len();
+        let said = if is_partial { said + " …" } else { said };
+        let entry = match (line.voice, call) {
+            (Voice::Call, _) => format!("{}({said})\n", line.label),
+            (Voice::Tool, Some(call)) if last_written == Some(call) => format!("→ {said}\n"),
+            (Voice::Tool, Some(call)) => format!("{} → {said}\n", lines[call].label),
+            _ => format!("{}: {said}\n", line.label),
+        };
+        entries.push((line.turn, entry));
+        last_written = Some(at);
+    }
+    entries.sort_by_key(|(turn, _)| *turn);
+    (entries.into_iter().map(|(_, entry)| entry).collect(), quoted)
+}

@@ -1,0 +1,120 @@
+//! Where the history is cut. Replays its growth, so the answer changes only when a new turn overflows the room.
+//!
+//! Nothing here may depend on a step later than the one being replayed: that is what keeps the prefix the same from
+//! one request to the next, on any replica.
+
+use super::steps::{self, Step};
+use crate::compress::draft::{Draft, Part};
+
+/// Old tool results are held to a quarter of the room each, or to one of this many halvings of that.
+const LEVELS: usize = 6;
+const MIN_CAP: usize = 160;
+/// A compaction leaves this share, in per cent, of the room for turns.
+const LOW_WATER: usize = 45;
+
+/// How the room is divided.
+#[derive(Clone, Copy)]
+pub struct Shares {
+    pub room: usize,
+    pub recall: usize,
+    pub has_summaries: bool,
+}
+
+impl Shares {
+    /// Values that tools returned cannot be guessed back, so the digest grows with them.
+    fn digest(&self, tool_tokens: usize) -> usize {
+        let most = (self.room * 7 / 10).min((self.room / 6).max(1800));
+        let for_asks = if self.recall > self.room / 2 { self.room / 24 } else { self.room / 8 };
+        if self.has_summaries { most.min(self.room / 3) } else { most.min(for_asks + tool_tokens / 2) }
+    }
+
+    fn turns(&self, tool_tokens: usize) -> usize {
+        (self.room - self.digest(tool_tokens)).saturating_sub(self.recall).max(self.room / 8)
+    }
+
+    fn cap(&self, level: usize) -> usize {
+        (self.room >> (2 + level)).max(MIN_CAP)
+    }
+
+    /// The size of an old text. Those a little over the cap are left alone, as is all but a document that people wrote.
+    pub fn trimmed(&self, part: &Part, level: usize) -> usize {
+        let cap = self.cap(level);
+        if part.tokens > if part.from_tool { cap } else { self.cap(0) } * 3 / 2 { cap } else { part.tokens }
+    }
+}
+
+#[derive(Default)]
+pub struct Schedule {
+    /// The steps before this one are omitted.
+    pub cut: usize,
+    /// From `cut` up to this step, bulky texts are shrunk to the cap of `level`.
+    pub trimmed: usize,
+    pub level: usize,
+    /// A step before `cut` that stays, because it was the latest question at the time.
+    pub anchor: Option<usize>,
+    /// Every value that `cut` has had.
+    pub cuts: Vec<usize>,
+    /// The tokens of tool results before each step.
+    tool_tokens: Sums,
+}
+
+impl Schedule {
+    pub fn replay(draft: &Draft, steps: &[Step], shares: Shares, keep_recent: usize) -> Self {
+        let whole = Sums::of(steps, |step| step.whole(draft));
+        let at_level = |level| Sums::of(steps, |step| step.tokens(draft, |_, part| shares.trimmed(part, level)));
+        let trimmed: Vec<_> = (0..LEVELS).map(at_level).collect();
+        let from_tools =
+            |step: &Step| step.parts(draft).map(|(_, part)| usize::from(part.from_tool) * part.tokens).sum();
+        let mut now = Self { tool_tokens: Sums::of(steps, from_tools), ..Self::default() };
+
+        for end in 1..=steps.len() {
+            let room = shares.turns(now.tool_tokens.between(0, end));
+            let anchor = now.anchor.map_or(0, |at| trimmed[now.level].between(at, at + 1));
+            if anchor + trimmed[now.level].between(now.cut, now.trimmed) + whole.between(now.trimmed, end) <= room {
+                continue;
+            }
+            let recent = steps::first_recent(&steps[..end], keep_recent).max(now.trimmed);
+            let goal = (room * LOW_WATER / 100).saturating_sub(whole.between(recent, end)).max(room / 3);
+            let level = (0..LEVELS).find(|level| trimmed[*level].between(now.cut, recent) <= goal);
+            now.level = level.unwrap_or(LEVELS - 1);
+            let sizes = &trimmed[now.level];
+            if level.is_some() {
+                while sizes.between(now.cut, now.trimmed) + whole.between(now.trimmed, recent) > goal {
+                    now.trimmed += 1;
+                }
+            } else {
+                while sizes.between(now.cut, recent) > goal {
+                    now.cut += 1;
+                }
+                // An exchange reads better from its question on, if one is near.
+                let mut near = (now.cut..=recent).take(16).take_while(|at| sizes.between(now.cut, *at) <= goal / 3);
+                now.cut = near.find(|at| steps[*at].asked.is_some_and(|(_, step)| step == *at)).unwrap_or(now.cut);
+                now.trimmed = recent;
+                now.cuts.push(now.cut);
+            }
+            now.anchor = steps[end - 1].asked.map(|(_, step)| step).filter(|step| *step < now.cut);
+        }
+        now
+    }
+
+    /// The tokens for a digest of the steps before `cut`.
+    pub fn digest(&self, shares: Shares, cut: usize) -> usize {
+        shares.digest(self.tool_tokens.between(0, cut))
+    }
+}
+
+/// Running totals over the steps.
+#[derive(Default)]
+struct Sums(Vec<usize>);
+
+impl Sums {
+    fn of(steps: &[Step], size: impl Fn(&Step) -> usize) -> Self {
+        let mut totals = vec![0];
+        steps.iter().for_each(|step| totals.push(totals[totals.len() - 1] + size(step)));
+        Self(totals)
+    }
+
+    fn between(&self, start: usize, end: usize) -> usize {
+        self.0[end] - self.0[start]
+    }
+}

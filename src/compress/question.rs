@@ -1,0 +1,115 @@
+//! Finds the question in a message that holds a document too, and makes a query of it.
+
+use std::ops::Range;
+
+use super::rank::Query;
+use super::{literal, segments};
+use crate::conversation::{Role, Turn};
+
+/// A longer paragraph at either end is taken for a part of the document.
+const MAX_OPENING: usize = 1200;
+const MAX_CLOSING: usize = 2400;
+const MAX_SENTENCES: usize = 320;
+/// A closing paragraph up to this long, such as "Answer:", may follow the question.
+const MAX_CUE: usize = 160;
+/// A message up to this long is all question.
+pub const MAX_PLAIN_BYTES: usize = 2000;
+/// A question with fewer words than this leans on the one before it.
+const MIN_WORDS: usize = 2;
+pub const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
+
+/// Where the document lies, between the opening and the closing paragraph.
+pub fn body(text: &str) -> Range<usize> {
+    let (start, end) = (text.len() - text.trim_start().len(), text.trim_end().len());
+    if start >= end || literal::is_literal(text) {
+        return 0..text.len();
+    }
+    let head = &text[start..text.floor_char_boundary((start + MAX_OPENING).min(end))];
+    let first_break = ["\n\n", "\n\r\n", "\n"].iter().find_map(|gap| head.find(gap).map(|at| at + gap.len()));
+    let first_sentence = || segments::sentences(head, 0..head.len(), 0).next().map_or(0, |span| span.end);
+    let opening = start + first_break.unwrap_or_else(|| first_sentence().min(head.floor_char_boundary(MAX_SENTENCES)));
+
+    let from = text.ceil_char_boundary(end.saturating_sub(MAX_CLOSING).max(opening));
+    let tail = &text[from..end];
+    let break_in =
+        |text: &str| ["\n\n", "\n\r\n", "\n"].iter().find_map(|gap| text.rfind(gap).map(|at| at + gap.len()));
+    let last_break = break_in(tail).map(|at| {
+        let (before, cue) = (tail[..at].trim_end(), &tail[at..]);
+        let follows_question =
+            cue.len() <= MAX_CUE && !cue.contains(QUESTION_MARKS) && before.ends_with(QUESTION_MARKS);
+        break_in(before).filter(|start| follows_question && at - start <= MAX_SENTENCES).unwrap_or(at)
+    });
+    let last_sentences = || {
+        let mut starts = segments::sentences(tail, 0..tail.len(), 0).map(|span| span.start);
+        let near_end = tail.len().saturating_sub(MAX_SENTENCES);
+        starts.find(|start| *start >= near_end).unwrap_or(tail.ceil_char_boundary(near_end))
+    };
+    opening..from + last_break.unwrap_or_else(last_sentences)
+}
+
+/// Whether the turn is one sentence, and that a question.
+pub fn is_direct(turn: &Turn) -> bool {
+    let text = turn.texts.last().map_or("", |part| part.text.trim());
+    text.ends_with(QUESTION_MARKS) && segments::sentences(text, 0..text.len(), 0).nth(1).is_none()
+}
+
+/// What the user asks in `turns[at]`.
+pub fn query(turns: &[Turn], at: Option<usize>) -> Query {
+    let Some(at) = at else { return Query::default() };
+    let query = add_turn(Query::default(), &turns[at], 1.0);
+    let before = turns[..at].iter().rev().take(16).find(|turn| turn.role == Role::User);
+    match before {
+        Some(before) if query.words() < MIN_WORDS => add_turn(query, before, 0.5),
+        _ => query,
+    }
+}
+
+fn add_turn(query: Query, turn: &Turn, weight: f32) -> Query {
+    let texts = || turn.texts.iter().rev().take(16).filter(|part| !part.from_tool).map(|part| &*part.text);
+    // Beside a short part, a long one is the document alone.
+    let long_weight = if texts().any(|text| text.len() <= MAX_PLAIN_BYTES) { weight / 4.0 } else { weight };
+    texts().fold(query, |query, text| {
+        if text.len() <= MAX_PLAIN_BYTES { query.with(text, weight) } else { add_ends(query, text, long_weight) }
+    })
+}
+
+/// One of the two ends is usually the document's own, and must not drown the other.
+fn add_ends(query: Query, text: &str, weight: f32) -> Query {
+    let body = body(text);
+    let (opening, closing) = (text[..body.start].trim(), text[body.end..].trim());
+    let asks = |end: &str| end.contains(QUESTION_MARKS);
+    let (first, last) = match (asks(opening), asks(closing)) {
+        _ if opening.starts_with('#') => (0.0, 1.0),
+        (true, false) => (1.0, 0.1),
+        (false, true) => (0.1, 1.0),
+        _ if opening.len() < closing.len() / 2 => (1.0, 0.5),
+        _ => (0.5, 1.0),
+    };
+    let query = query.with(closing, weight * last);
+    if first > 0.0 { query.with(opening, weight * first) } else { query }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_body_lies_between_the_first_and_last_paragraphs() {
+        let text = "Read this.\nCarefully.\n\nOne.\n\nTwo.\n\nWhich?\nA or B\n";
+        assert_eq!(&text[body(text)], "One.\n\nTwo.\n\n");
+    }
+
+    #[test]
+    fn a_question_may_be_followed_by_a_cue() {
+        let text = "Context:\n\nOne.\n\nQuestion: which?\n\nAnswer:";
+        assert_eq!(&text[body(text)], "One.\n\n");
+    }
+
+    #[test]
+    fn without_line_breaks_the_ends_are_sentences() {
+        let text = format!("Read this. {}Who rang?", "The bell rang twice. ".repeat(500));
+        let body = body(&text);
+        assert_eq!(&text[..body.start], "Read this. ");
+        assert!(text[body.end..].starts_with("The bell") && text.len() - body.end <= MAX_SENTENCES);
+    }
+}

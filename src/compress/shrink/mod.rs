@@ -1,0 +1,117 @@
+//! Shrinks one text, in the way that suits its kind.
+
+mod code;
+mod data;
+mod excerpt;
+mod kind;
+mod log;
+mod outline;
+mod prose;
+mod rows;
+mod severity;
+mod template;
+
+use std::ops::Range;
+
+pub use excerpt::{Excerpt, omitted, shown_bytes};
+pub use outline::Outline;
+
+use super::indexes::Indexes;
+use super::rank::Query;
+use super::{allot, literal, lossless, question};
+use crate::conversation::tokens::{count, estimate, within};
+use data::Value;
+
+/// Shrinks one tool result to `max_tokens`; `None` if it fits as it is.
+pub fn shrink(text: &str, max_tokens: usize, question: &str) -> Option<String> {
+    if within(text, max_tokens).is_some() {
+        return None;
+    }
+    let tidied = lossless::tidy(text);
+    if tidied.len() < text.len() && within(&tidied, max_tokens).is_some() {
+        return Some(tidied.into_owned());
+    }
+    let (query, indexes) = (Query::new(question), Indexes::new(0));
+    Some(cut(&tidied, estimate(&tidied), max_tokens, Focus { query: &query, indexes: &indexes }).0)
+}
+
+/// What to shrink towards.
+#[derive(Clone, Copy)]
+pub struct Focus<'a> {
+    pub query: &'a Query,
+    pub indexes: &'a Indexes,
+}
+
+/// A text of about `tokens`, in at most `room`, with its exact count. Empty if not even a marker fits.
+pub fn cut(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
+    excerpt(text, 0..text.len(), false, tokens, room, focus)
+        .or_else(|| Some(counted(omitted(text))).filter(|(_, tokens)| *tokens <= room))
+        .unwrap_or_default()
+}
+
+/// As [`cut`], and the excerpts say what share of the text they are.
+pub fn cut_document(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
+    excerpt(text, 0..text.len(), true, tokens, room, focus).unwrap_or_else(|| cut(text, tokens, room, focus))
+}
+
+/// As [`cut_document`], for what a person wrote: the opening and closing paragraphs stay whole if they can.
+pub fn cut_message(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
+    let with_ends = |states_share| excerpt(text, question::body(text), states_share, tokens, room, focus);
+    with_ends(true).or_else(|| with_ends(false)).unwrap_or_else(|| cut_document(text, tokens, room, focus))
+}
+
+/// Tells the model that it sees `shown` bytes of a text of `whole`.
+pub fn share_note(shown: usize, whole: usize) -> String {
+    match shown * 100 / whole.max(1) {
+        0 => "[Only excerpts are shown: under 1% of this text]".to_owned(),
+        percent => format!("[Only excerpts are shown: about {}% of this text]", percent.min(99)),
+    }
+}
+
+/// Shrinks `body`, and keeps the rest of the text.
+fn excerpt(
+    text: &str,
+    body: Range<usize>,
+    states_share: bool,
+    tokens: usize,
+    room: usize,
+    focus: Focus,
+) -> Option<(String, usize)> {
+    let (opening, closing, body) = (&text[..body.start], &text[body.end..], &text[body]);
+    let shrinker = Shrinker::new(body, focus);
+    let gap = if closing.is_empty() { "" } else { "\n\n" };
+    allot::fill(room, text.len() as f64 / tokens.max(1) as f64, |bytes| {
+        let kept = shrinker.write(bytes.saturating_sub(opening.len() + closing.len()));
+        let is_noted = states_share && kept != body;
+        let note = if is_noted { share_note(shown_bytes(&kept), body.len()) + "\n" } else { String::new() };
+        counted([opening, &note, if closing.is_empty() { &kept } else { kept.trim_end() }, gap, closing].concat())
+    })
+}
+
+pub fn counted(text: String) -> (String, usize) {
+    let tokens = count(&text);
+    (text, tokens)
+}
+
+/// A text that has been ranked once, and can be written at any size.
+pub enum Shrinker<'a> {
+    Data(Value<'a>),
+    Text(&'a str, Excerpt),
+}
+
+impl<'a> Shrinker<'a> {
+    pub fn new(text: &'a str, focus: Focus<'a>) -> Self {
+        match literal::is_literal(text).then(|| Value::root(text.trim(), focus)).flatten() {
+            Some(value) => Self::Data(value),
+            None => Self::Text(text, Excerpt::new(text, focus)),
+        }
+    }
+
+    /// The best of the text in about `bytes`.
+    pub fn write(&self, bytes: usize) -> String {
+        match self {
+            Self::Data(value) => value.write(bytes),
+            Self::Text(text, excerpt) => excerpt.write(text, bytes),
+        }
+    }
+}

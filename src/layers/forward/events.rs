@@ -1,0 +1,235 @@
+//! An event stream from the upstream.
+//!
+//! It commits at its first content, or when the caller cannot be kept waiting. Until then its preamble is held and any failure is a
+//! failed attempt. Afterwards whole events pass as they come, and a stream that stops short ends in an error event.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Bytes, BytesMut};
+use http::response::Parts;
+use tokio::time::timeout_at;
+
+use super::bad_response;
+use super::download::Download;
+use super::reading::{ABORTED, judge};
+use crate::call::{Body, Call, Chunk, End, Failure, Flow, Outcome, Reply, Source, redact};
+use crate::dialect::sse::{self, Framer};
+use crate::dialect::{self, Dialect, Pattern, Progress, Signal, Whole};
+use crate::json::{self, Node};
+
+const MAX_PREAMBLE: usize = 4 << 20;
+/// An event can hold a whole generated image.
+const MAX_EVENT: usize = 64 << 20;
+
+pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download) -> Outcome {
+    let mut events = Events {
+        download,
+        dialect: call.dialect(),
+        framer: Framer::default(),
+        progress: Progress::default(),
+        hide_usage,
+        pattern: None,
+        opening: Opening::Preamble,
+        ready: None,
+        is_over: false,
+        cut: None,
+        has_content: false,
+        model: call.payload.model.clone(),
+        credential: if call.forwards_credentials() { call.request.caller.number() } else { 0 },
+    };
+    let (deadline, mut held) = (call.request.hold_until(), BytesMut::new());
+    while matches!(events.opening, Opening::Preamble) && held.len() < MAX_PREAMBLE {
+        let Ok(read) = timeout_at(deadline, std::future::poll_fn(|context| events.poll_events(context))).await else {
+            break;
+        };
+        match read? {
+            Some(chunk) if held.is_empty() && matches!(events.opening, Opening::Committed) => {
+                events.ready = Some(chunk)
+            }
+            Some(chunk) => held.extend_from_slice(&chunk),
+            None => {
+                // Labelled a stream, it may be a JSON reply, a JSON error or a web page.
+                held.extend_from_slice(&events.framer.take_partial());
+                if matches!(held.trim_ascii_start().first(), Some(b'{' | b'<')) {
+                    let whole = dialect::read_whole(events.dialect, call.endpoint().kind, &held);
+                    return judge(call, head, held.freeze(), whole);
+                }
+                return Err(bad_response(&call.target.upstream, "ended its stream before any content"));
+            }
+        }
+    }
+    if let Opening::Aborted(data) = &events.opening {
+        // Read as a whole reply, the event may turn out to be an error with a meaning of its own.
+        return match dialect::read_whole(events.dialect, call.endpoint().kind, data) {
+            whole @ Whole::Error => judge(call, head, data.clone().into(), whole),
+            _ => Err(bad_response(&call.target.upstream, events.cut.unwrap_or(ABORTED))),
+        };
+    }
+    if let Opening::Failed(error) = &events.opening {
+        return Err(Failure::upstream(head.status, head.headers, held.freeze(), error));
+    }
+    events.opening = Opening::Committed;
+    if !held.is_empty() {
+        events.ready = Some(held.freeze());
+    }
+    Ok(Reply { status: head.status, headers: head.headers, body: Body::Flow(Flow::new(events, true)) })
+}
+
+enum Opening {
+    Preamble,
+    /// With the data of the error event.
+    Failed(Vec<u8>),
+    /// With the data of the event that broke the answer off.
+    Aborted(Vec<u8>),
+    Committed,
+}
+
+struct Events {
+    download: Download,
+    dialect: &'static dyn Dialect,
+    framer: Framer,
+    progress: Progress,
+    hide_usage: bool,
+    /// Of the latest event, if that held only text.
+    pattern: Option<Pattern>,
+    opening: Opening,
+    /// Read before the stream committed.
+    ready: Option<Bytes>,
+    /// The upstream has nothing more to give.
+    is_over: bool,
+    /// What the upstream did, if an event showed the answer to be short. That event and the rest are left out.
+    cut: Option<&'static str>,
+    has_content: bool,
+    model: Option<Arc<str>>,
+    credential: u64,
+}
+
+impl Events {
+    /// The next whole events; `None` at the end of the body.
+    fn poll_events(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        while !self.is_over {
+            let whole = match ready!(self.download.poll_chunk(context))? {
+                Some(chunk) => match self.framer.push(chunk) {
+                    whole if whole.is_empty() => self.framer.take_comments(),
+                    whole => whole,
+                },
+                None => {
+                    self.is_over = true;
+                    self.unterminated_last_event()
+                }
+            };
+            if self.framer.partial_len() > MAX_EVENT {
+                return Poll::Ready(Err(bad_response(&self.download.upstream, "sent an event larger than 64 MiB")));
+            }
+            let shown = self.inspect(whole);
+            if !shown.is_empty() || matches!(self.opening, Opening::Aborted(_)) {
+                return Poll::Ready(Ok(Some(shown)));
+            }
+        }
+        Poll::Ready(Ok(None))
+    }
+
+    /// Some servers leave out the last blank line. An event that is whole but for that, and ends the answer, counts.
+    fn unterminated_last_event(&mut self) -> Bytes {
+        let rest = self.framer.take_partial();
+        let mut progress = self.progress;
+        let is_last = sse::events(&rest).any(|event| {
+            let signal = self.dialect.read_event(Node::new(&event.data), &mut progress);
+            let is_whole = json::is_valid(&event.data) || event.data.trim_ascii() == b"[DONE]";
+            is_whole && (progress.finished || progress.failed || signal == Signal::Aborted)
+        });
+        match () {
+            () if !is_last => self.framer.push(rest).slice(..0),
+            // An SDK drops an event with no blank line, which matters only if it is an error.
+            () if progress.failed => [&rest[..], b"\n\n"].concat().into(),
+            () => rest,
+        }
+    }
+
+    /// What the upstream did, if the event just read shows that the answer is short.
+    fn shortfall(&self, signal: Signal, before: Progress) -> Option<&'static str> {
+        if signal == Signal::Aborted {
+            return Some(ABORTED);
+        }
+        let has_ended = self.progress.finished && !before.finished && !self.progress.failed;
+        let (habits, model) = (&self.download.upstream.state.finish_reasons, self.model.as_deref().unwrap_or_default());
+        let has_reason = !self.progress.lacks_finish_reason;
+        // With neither content nor a reason it is a failure anyway, and says nothing of the model's habit.
+        let is_empty = !has_reason && !self.has_content;
+        (has_ended && (is_empty || !habits.is_whole(model, self.credential, has_reason)))
+            .then_some("ended its stream with no finish reason")
+    }
+
+    /// Reads each event, and leaves out those that the caller did not ask for.
+    fn inspect(&mut self, whole: Bytes) -> Bytes {
+        let (mut shown, mut offset): (Option<Vec<u8>>, usize) = (None, 0);
+        loop {
+            let alike = self.pattern.as_ref().map_or(0, |pattern| pattern.skip(&whole[offset..], &mut self.progress));
+            shown.iter_mut().for_each(|shown| shown.extend_from_slice(&whole[offset..][..alike]));
+            offset += alike;
+            let Some(event) = sse::events(&whole[offset..]).next() else { break };
+            let (data, before) = (Node::new(&event.data), self.progress);
+            let signal =
+                if data.is_missing() { Signal::Preamble } else { self.dialect.read_event(data, &mut self.progress) };
+            self.cut = self.shortfall(signal, before);
+            if self.cut.is_some() {
+                (self.progress.finished, self.is_over) = (false, true);
+                if matches!(self.opening, Opening::Preamble) {
+                    self.opening = Opening::Aborted(event.data.to_vec());
+                }
+                shown.get_or_insert_with(|| whole[..offset].to_vec());
+                break;
+            }
+            self.progress.calls_tool |= signal == Signal::ToolCall;
+            let is_content = matches!(signal, Signal::Text | Signal::Content);
+            self.has_content |= is_content || signal == Signal::ToolCall;
+            self.pattern = is_content.then(|| Pattern::of(self.dialect, &event, before, self.progress)).flatten();
+            match (&self.opening, signal) {
+                (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed(event.data.to_vec()),
+                (Opening::Preamble, Signal::Text | Signal::Content | Signal::ToolCall) => {
+                    self.opening = Opening::Committed
+                }
+                _ => {}
+            }
+            if signal == Signal::Usage && self.hide_usage {
+                shown.get_or_insert_with(|| whole[..offset].to_vec());
+            } else if let Some(shown) = &mut shown {
+                shown.extend_from_slice(event.raw);
+            }
+            offset += event.raw.len();
+        }
+        let mut shown = shown.map_or(whole, Bytes::from);
+        if self.progress.failed {
+            redact(&mut shown, &self.download.upstream.settings.api_keys);
+        }
+        if self.progress.closed || self.progress.failed {
+            self.download.expect_end();
+        }
+        shown
+    }
+}
+
+impl Source for Events {
+    fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk> {
+        if let Some(chunk) = self.ready.take() {
+            return Poll::Ready(Chunk::Data(chunk));
+        }
+        let failure = match ready!(self.poll_events(context)) {
+            Ok(Some(chunk)) => return Poll::Ready(Chunk::Data(chunk)),
+            _ if self.progress.failed => return Poll::Ready(Chunk::End(End::Failed)),
+            _ if self.progress.finished => return Poll::Ready(Chunk::End(End::Complete)),
+            Ok(None) => bad_response(
+                &self.download.upstream,
+                self.cut.unwrap_or("ended its stream in the middle of the answer"),
+            ),
+            Err(failure) => failure,
+        };
+        (self.is_over, self.progress.failed) = (true, true);
+        Poll::Ready(Chunk::Data(failure.into_event(self.dialect)))
+    }
+
+    fn progress(&self) -> Progress {
+        self.progress
+    }
+}

@@ -1,0 +1,163 @@
+//! The bottom of the stack: makes one attempt, and frames and classifies what comes back.
+
+mod download;
+mod events;
+mod reading;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::time::{Instant, timeout_at};
+
+use crate::call::{Buffers, Call, Code, Failure, Outcome};
+use crate::dialect::fault::Fault;
+use crate::telemetry::Step;
+use crate::telemetry::spans::Span;
+use crate::upstream::{SendError, Upstream, lacks_descriptors};
+
+/// One sending of a call.
+pub struct Attempt {
+    pub call: Call,
+    /// The gateway asked for the stream's usage and the caller did not, so that event is left out.
+    pub hides_usage: bool,
+    /// Kept true while the upstream may have the request. It outlasts an attempt that is cancelled.
+    pub is_sent: Arc<AtomicBool>,
+}
+
+pub struct Forward {
+    pub buffers: Buffers,
+}
+
+impl Forward {
+    pub async fn call(&self, sending: Attempt) -> Outcome {
+        let call = &sending.call;
+        let mut attempt = UnderWay::begin(call);
+        let span = call.request.span.as_ref().and_then(|parent| begin_span(parent, call));
+        let mut outcome = self.exchange(&sending, attempt.began, span.as_ref()).await;
+        (attempt.status, attempt.error) = match &outcome {
+            Ok(reply) => (Some(reply.status.as_u16()), None),
+            Err(failure) => (failure.own.is_none().then_some(failure.status.as_u16()), Some(failure.label())),
+        };
+        match (span, &mut outcome) {
+            (Some(span), Ok(reply)) => {
+                let status = attempt.status;
+                reply.on_end(move |ending| span.end(status, ending.usage, ending.end.error()));
+            }
+            (Some(span), Err(_)) => span.end(attempt.status, None, attempt.error),
+            (None, _) => {}
+        }
+        outcome
+    }
+
+    async fn exchange(&self, attempt: &Attempt, began: Instant, span: Option<&Span>) -> Outcome {
+        let Attempt { call, is_sent, .. } = attempt;
+        let upstream = &call.target.upstream;
+        let deadline = began + call.request.timeout(upstream.settings.first_byte_timeout);
+        let sent = {
+            let mut request = request::build(call, request::derived_key(call).await)?;
+            span.inspect(|span| span.inject(request.headers_mut()));
+            upstream.send_noting(request, |sent| is_sent.store(sent, Ordering::Relaxed))
+        };
+        match timeout_at(deadline, sent).await {
+            Ok(Ok(response)) => reading::read(attempt, response, deadline, &self.buffers).await,
+            Ok(Err(error @ SendError::Connect(_))) => Err(unreachable(upstream, &error)),
+            Ok(Err(error)) => {
+                Err(bad_response(upstream, &format!("closed the connection without a reply ({})", causes(&error))))
+            }
+            Err(_) if !is_sent.load(Ordering::Relaxed) => {
+                Err(unreachable(upstream, &SendError::Connect("no connection within `first_byte_timeout`".into())))
+            }
+            Err(_) => Err(timed_out(upstream, "first_byte_timeout")),
+        }
+    }
+}
+
+fn begin_span(parent: &Span, call: &Call) -> Option<Span> {
+    let span = parent.attempt(call.endpoint().kind, call.payload.model())?;
+    span.set("gen_ai.provider.name", if call.endpoint().anthropic { "anthropic" } else { "openai" });
+    span.set("gen_ai.request.stream", call.payload.stream);
+    if let Some(most) = call.payload.max_tokens.and_then(|most| i64::try_from(most).ok()) {
+        span.set("gen_ai.request.max_tokens", most);
+    }
+    span.set("server.address", call.target.upstream.settings.url.host().to_owned());
+    span.set("outrigger.upstream", call.target.upstream.name.clone());
+    Some(span)
+}
+
+/// Notes an attempt in the trace, also one that is cancelled.
+struct UnderWay<'a> {
+    call: &'a Call,
+    began: Instant,
+    status: Option<u16>,
+    error: Option<&'static str>,
+}
+
+impl<'a> UnderWay<'a> {
+    fn begin(call: &'a Call) -> Self {
+        let mut record = call.trace().record();
+        record.attempts += 1;
+        record.under_way += 1;
+        Self { call, began: Instant::now(), status: None, error: Some("cancelled") }
+    }
+}
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        let call = self.call;
+        call.trace().record().under_way -= 1;
+        call.trace().note(Step::Attempt {
+            upstream: call.target.upstream.name.clone(),
+            model: call.payload.model.clone(),
+            status: self.status,
+            error: self.error,
+            duration_ms: self.began.elapsed().as_millis() as u64,
+            is_subrequest: call.is_subrequest(),
+        });
+    }
+}
+
+pub fn unreachable(upstream: &Upstream, error: &(dyn Error + 'static)) -> Failure {
+    if lacks_descriptors(error) {
+        return Failure::own(
+            Code::OVERLOADED,
+            "the gateway has no file descriptor left; try again shortly, or raise `ulimit -n`",
+        );
+    }
+    let causes = causes(error);
+    let (fault, fix) = match () {
+        () if causes.contains("certificate") => {
+            (Fault::Misconfigured, "if it has a private authority, name that in `SSL_CERT_FILE`")
+        }
+        () if causes.contains("InvalidContentType") => {
+            (Fault::Misconfigured, "it does not speak TLS, so start its `url` with `http://`")
+        }
+        () => (Fault::Unreachable, "check its `url` and `proxy`"),
+    };
+    let message =
+        format!("cannot connect to upstream `{}` at {} ({causes}); {fix}", upstream.name, upstream.settings.url);
+    let mut failure = Failure::own(Code::UPSTREAM_UNREACHABLE, message);
+    failure.fault = fault;
+    failure
+}
+
+fn bad_response(upstream: &Upstream, what: &str) -> Failure {
+    Failure::own(Code::UPSTREAM_BAD_RESPONSE, format!("upstream `{}` {what}", upstream.name))
+}
+
+fn timed_out(upstream: &Upstream, setting: &str) -> Failure {
+    Failure::own(
+        Code::UPSTREAM_TIMEOUT,
+        format!("upstream `{}` was silent for longer than its `{setting}`", upstream.name),
+    )
+}
+
+/// What lies under an error of the HTTP client, whose own words say only that there was one.
+pub fn causes(error: &dyn Error) -> String {
+    let causes: Vec<_> =
+        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string).collect();
+    if causes.is_empty() { error.to_string() } else { causes.join(": ") }
+}

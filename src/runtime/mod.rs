@@ -1,0 +1,3 @@
+//! Where work runs, and when it is tried again.
+
+pub mod cpu;

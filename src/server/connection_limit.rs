@@ -1,0 +1,91 @@
+//! How many callers the file descriptors leave room for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::time::Instant;
+
+/// For the store, the runtimes and MCP servers.
+const OTHER_DESCRIPTORS: usize = 64;
+const LOOK_AGAIN: Duration = Duration::from_millis(20);
+/// Those who waited to be accepted are let in within this time of there being room.
+const BACKLOG_CLEARS: Duration = Duration::from_secs(1);
+/// The warning is repeated only after this long with room to spare.
+const CALM: Duration = Duration::from_secs(60);
+
+/// Each caller holds a clone, and so is counted.
+pub struct ConnectionLimit {
+    descriptors: usize,
+    is_full: AtomicBool,
+    last_full: Mutex<Option<Instant>>,
+}
+
+impl ConnectionLimit {
+    /// Raises the limit on descriptors, usually 1,024, as far as it goes.
+    pub fn new() -> Arc<Self> {
+        let limit = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(10_240)), ..limit });
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(u32::MAX.into()) as usize;
+        Self::of(descriptors.saturating_sub(OTHER_DESCRIPTORS).max(2))
+    }
+
+    fn of(descriptors: usize) -> Arc<Self> {
+        Arc::new(Self { descriptors, is_full: AtomicBool::new(false), last_full: Mutex::default() })
+    }
+
+    /// Waits until one more caller fits. Each needs its own descriptor and, unless it is `queued`, the upstream's.
+    pub async fn wait(self: &Arc<Self>, queued: impl Fn() -> usize) {
+        loop {
+            let callers = Arc::strong_count(self);
+            // The queue may let all its calls go at once, so most descriptors stay set aside for them.
+            let is_full =
+                2 * callers > self.descriptors && 2 * callers > self.descriptors + queued().min(self.descriptors / 4);
+            self.is_full.store(is_full, Ordering::Relaxed);
+            if !is_full {
+                return;
+            }
+            if self.last_full.lock().replace(Instant::now()).is_none_or(|last| last.elapsed() > CALM) {
+                tracing::warn!(
+                    connections = callers - 1,
+                    "the gateway has all the connections that it can hold, so new ones wait; raise the hard `ulimit -n`"
+                );
+            }
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+    }
+
+    /// Whether a caller who is accepted now may have waited for it.
+    pub fn was_just_full(&self) -> bool {
+        self.last_full.lock().is_some_and(|last| last.elapsed() < BACKLOG_CLEARS)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::timeout;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn some_queued_callers_take_half_the_room_of_others() {
+        for (queued, expected) in [(0, 50), (20, 60), (1000, 62)] {
+            let (room, mut callers) = (ConnectionLimit::of(100), Vec::new());
+            while timeout(LOOK_AGAIN * 5, room.wait(|| queued)).await.is_ok() {
+                callers.push(room.clone());
+            }
+            assert_eq!((callers.len(), room.is_full()), (expected, true));
+            callers.pop();
+            assert!(timeout(LOOK_AGAIN * 5, room.wait(|| queued)).await.is_ok() && !room.is_full());
+            assert!(room.was_just_full());
+            tokio::time::sleep(BACKLOG_CLEARS).await;
+            assert!(!room.was_just_full());
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Tokens and money, as every other module counts them.
+
+mod money;
+mod usage;
+
+pub use money::Money;
+pub use usage::Usage;
