@@ -16,8 +16,8 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
         printf '[source]\ncrates-io.replace-with = "mirror"\nmirror.registry = "%s"\n' "$CARGO_MIRROR" \
             >.cargo/config.toml; \
     fi && \
-    cargo build --release --locked --bin outrigger && \
-    cp target/release/outrigger outrigger
+    cargo build --profile dist --locked --bin outrigger && \
+    cp target/dist/outrigger outrigger
 
 # Not a distroless image: MCP servers are watched over by /bin/sh and sleep.
 FROM ${RUNTIME_IMAGE}

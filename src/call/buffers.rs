@@ -1,4 +1,4 @@
-//! The account of all bodies held in memory at once.
+//! Counts the bytes of all bodies held in memory, for `server.max_buffered`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,10 +20,10 @@ impl Buffers {
 
     /// `expected` is the length that the sender announced.
     pub fn collector(&self, expected: usize) -> Collector<'_> {
-        Collector { buffers: self, expected, first: Bytes::new(), joined: Vec::new(), claim: None, gave_way_at: 0 }
+        Collector { buffers: self, expected, first: Bytes::new(), joined: Vec::new(), claim: None, yielded_at: 0 }
     }
 
-    /// An entry in the account, of no bytes so far.
+    /// A share of the count, of no bytes so far.
     pub fn claim(&self) -> Claim {
         Claim { buffers: self.clone(), bytes: 0 }
     }
@@ -43,7 +43,7 @@ pub struct Collector<'a> {
     first: Bytes,
     joined: Vec<u8>,
     claim: Option<Claim>,
-    gave_way_at: usize,
+    yielded_at: usize,
 }
 
 impl Collector<'_> {
@@ -72,9 +72,9 @@ impl Collector<'_> {
     }
 
     /// A sender that never pauses would otherwise keep the thread until its whole body has come.
-    pub async fn give_way(&mut self) {
-        if self.len() - self.gave_way_at >= BYTES_PER_TURN {
-            self.gave_way_at = self.len();
+    pub async fn yield_if_due(&mut self) {
+        if self.len() - self.yielded_at >= BYTES_PER_TURN {
+            self.yielded_at = self.len();
             // The yield needs a task of its own: hyper polls this one again at once, before any socket is looked at.
             let _ = tokio::spawn(tokio::task::yield_now()).await;
         }
@@ -143,9 +143,9 @@ mod tests {
         let mut collector = buffers.collector(0);
         for _ in 0..2 {
             collector.push(vec![0; BYTES_PER_TURN - 1].into());
-            assert_eq!(collector.give_way().now_or_never(), Some(()));
+            assert_eq!(collector.yield_if_due().now_or_never(), Some(()));
             collector.push(vec![0].into());
-            let mut pause = std::pin::pin!(collector.give_way());
+            let mut pause = std::pin::pin!(collector.yield_if_due());
             assert!((0..16).all(|_| pause.as_mut().now_or_never().is_none()));
             pause.await;
         }

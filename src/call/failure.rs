@@ -9,6 +9,7 @@ use super::reply::Reply;
 use crate::config::Secret;
 use crate::dialect::Dialect;
 use crate::dialect::fault::{self, Fault};
+use crate::units::Usage;
 
 /// The `error.code` of one of the gateway's own errors, and its status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,6 +57,8 @@ pub struct Details {
     pub retry_after: Option<Duration>,
     /// The gateway has made at least the attempts that the SDK would have, so the SDK should not start over.
     pub retries_spent: bool,
+    /// What the upstream counted for an answer that was of no use, which it bills all the same.
+    pub usage: Option<Usage>,
 }
 
 impl std::ops::Deref for Failure {
@@ -92,17 +95,32 @@ impl Failure {
             own: Some((code, message.into())),
             retry_after: (fault == Fault::Unavailable).then_some(Duration::from_secs(1)),
             retries_spent: false,
+            usage: None,
         }))
     }
 
     /// The upstream's error. `error` is the part of `body` that describes it.
     pub fn upstream(status: StatusCode, headers: HeaderMap, body: Bytes, error: &[u8]) -> Self {
         let (fault, retry_after) = (fault::classify(status, &headers, error), fault::retry_after(&headers, error));
-        Self(Box::new(Details { fault, status, headers, body, own: None, retry_after, retries_spent: false }))
+        Self(Box::new(Details {
+            fault,
+            status,
+            headers,
+            body,
+            own: None,
+            retry_after,
+            retries_spent: false,
+            usage: None,
+        }))
     }
 
     pub fn after(mut self, wait: Duration) -> Self {
         self.retry_after = Some(wait);
+        self
+    }
+
+    pub fn billed(mut self, usage: Option<Usage>) -> Self {
+        self.usage = usage;
         self
     }
 

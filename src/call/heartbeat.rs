@@ -1,4 +1,4 @@
-//! The blank lines with which an upstream keeps a connection alive while it works on a whole reply.
+//! Signs that an upstream is still working on a whole reply: blank lines before it, or parts of it.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

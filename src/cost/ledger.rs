@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use jiff::civil::Date;
@@ -119,6 +120,14 @@ impl Ledger {
         let demand =
             Demand { accounts, estimate, arrived: self.shared.store.clock().now().as_millisecond().unsigned_abs() };
         self.ask(|answer| Request::Reserve(Waiter { demand, deadline, answer })).await?
+    }
+
+    /// For a call beside one that hangs, whose reservation it must not wait for. Refuses only once a budget is spent.
+    pub async fn reserve_at_once(&self, spender: Spender<'_>, estimate: Money) -> Result<Reservation, BudgetError> {
+        self.reserve(spender, Money::default(), Instant::now() + Duration::from_secs(60)).await?;
+        let rules = self.shared.rules.load();
+        let accounts = rules.budgets_of(spender).map(|(kind, name, _)| kind.account(name)).collect();
+        Ok(self.shared.reserved.add(accounts, estimate))
     }
 
     /// Writes everything recorded so far. After a failure it is all kept, and written later.

@@ -42,6 +42,15 @@ pub fn any_is_abnormal(choices: Node) -> bool {
     is_suspect && choices.items().any(|choice| is_abnormal(choice.get("finish_reason")))
 }
 
+/// The finish reason with which a reply or an event was broken off, if it is a plain word.
+pub fn abnormal_reason(document: Node) -> Option<String> {
+    let [choices, reason, delta, response] = document.pick(["choices", "stop_reason", "delta", "response"]);
+    let others = [reason, delta.get("stop_reason"), response.get("incomplete_details").get("reason")];
+    let mut reasons = choices.items().map(|choice| choice.get("finish_reason")).chain(others);
+    let reason = reasons.find(|reason| is_abnormal(*reason))?.text()?;
+    (reason.len() <= 40 && reason.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_')).then(|| reason.into())
+}
+
 pub fn is_minimax_error(base_resp: Node) -> bool {
     base_resp.is_object() && base_resp.get("status_code").u64().is_some_and(|code| code != 0)
 }

@@ -21,6 +21,7 @@ use http::StatusCode;
 use serde_json::{Value, json};
 
 pub use endpoint::{Endpoint, Kind};
+pub use finish::abnormal_reason;
 pub use overflow::{Origin, Overflow};
 pub use pattern::Pattern;
 pub use payload::{Payload, Reference, stored_ids};
@@ -206,9 +207,9 @@ pub enum Whole {
     Answer(Option<Usage>),
     Error,
     /// JSON with no answer in it, where the route gives one.
-    Empty,
+    Empty(Option<Usage>),
     /// Its finish reason says that it was broken off.
-    Aborted,
+    Aborted(Option<Usage>),
     /// No bytes, plain text, or JSON that stops short.
     Broken,
 }
@@ -228,12 +229,13 @@ pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> Whole {
         };
     // Some relays wrap the answer in `data`, for clients of their own.
     let has_answer = choices.has_content() || content.is_set() || output.is_set() || data.has_content();
+    let usage = dialect.read_usage(usage, Usage::default());
     match () {
         () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => Whole::Broken,
         () if is_error => Whole::Error,
-        () if is_aborted => Whole::Aborted,
-        () if is_whole && kind.is_conversation() && !has_answer && !object.is("response") => Whole::Empty,
-        () => Whole::Answer(dialect.read_usage(usage, Usage::default())),
+        () if is_aborted => Whole::Aborted(usage),
+        () if is_whole && kind.is_conversation() && !has_answer && !object.is("response") => Whole::Empty(usage),
+        () => Whole::Answer(usage),
     }
 }
 

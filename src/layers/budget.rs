@@ -49,8 +49,13 @@ impl Budget {
         let model = self.routes.model(call.payload.model()).map(Arc::as_ref);
         let began = Instant::now();
         let deadline = began + self.routes.upstream(model, call.endpoint()).settings.max_wait;
-        let deadline = deadline.min(call.request.gives_up_at.unwrap_or(deadline));
-        let outcome = self.ledger.reserve(spender(call), estimate, deadline).await;
+        // The refusal says what to change, so it has to arrive before the caller's own timeout.
+        let in_time = call.request.gives_up_at.map(|limit| limit - limit.saturating_duration_since(began) / 10);
+        let outcome = if call.is_hedge() {
+            self.ledger.reserve_at_once(spender(call), estimate).await
+        } else {
+            self.ledger.reserve(spender(call), estimate, deadline.min(in_time.unwrap_or(deadline))).await
+        };
         let waited = began.elapsed();
         if waited >= NOTABLE_WAIT {
             call.trace().record().queued += waited;

@@ -14,7 +14,6 @@ use tokio::time::timeout_at;
 
 use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply, Request, Source};
 use crate::dialect::Progress;
-use crate::dialect::fault::Fault;
 use crate::layers::adapter::Next;
 
 pub struct KeepAlive {
@@ -70,14 +69,8 @@ impl Source for LateReply {
                 return self.poll_next(context);
             }
             Poll::Ready(Ok(Reply { body: Body::Whole { bytes, .. }, .. })) => (End::Complete, bytes),
-            // A broken connection makes the SDK retry, as the status would have.
-            Poll::Ready(Err(failure))
-                if failure.fault.is_transient() || matches!(failure.fault, Fault::Throttled | Fault::Unavailable) =>
-            {
-                self.state = State::Over(End::Broken);
-                return Poll::Ready(Chunk::End(End::Broken));
-            }
-            Poll::Ready(Err(failure)) => (End::Failed, failure.into_body(self.request.endpoint.dialect)),
+            // Under the 200 that has gone out, only a broken connection makes an SDK raise, or retry.
+            Poll::Ready(Err(failure)) => (End::Broken, failure.into_body(self.request.endpoint.dialect)),
         };
         self.state = State::Over(end);
         Poll::Ready(Chunk::Data(bytes))
@@ -135,6 +128,6 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_late_failure_never_ends_as_an_answer() {
         assert_eq!(under_a_five_second_timeout(Beating(5, 503)).await.unwrap().1, End::Broken);
-        assert_eq!(under_a_five_second_timeout(Beating(5, 400)).await.unwrap().1, End::Failed);
+        assert_eq!(under_a_five_second_timeout(Beating(5, 400)).await.unwrap().1, End::Broken);
     }
 }

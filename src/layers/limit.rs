@@ -231,3 +231,6 @@ impl Drop for QueueTimer<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

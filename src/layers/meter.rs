@@ -15,7 +15,6 @@ use super::budget::{is_budgeted, price_unknown};
 use super::forward::Attempt;
 use crate::call::{Call, Outcome};
 use crate::cost::{Ledger, Prices};
-use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
 use crate::telemetry::Telemetry;
 
@@ -56,8 +55,7 @@ impl Meter {
                 Ok(reply)
             }
             Err(failure) => {
-                // A provider bills a call that it was still working on, and none that it refused.
-                bill.is_due.fetch_and(failure.fault == Fault::Timeout, Ordering::Relaxed);
+                bill.settle_failure(&failure);
                 Err(failure)
             }
         }

@@ -17,7 +17,7 @@ use crate::layers::adapter::Next;
 use crate::layers::limit::Admission;
 use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
-use crate::upstream::{Attempt, Identity, Sign, Standing};
+use crate::upstream::{Attempt, AttemptKind, Identity, Symptom};
 
 /// What the official SDKs make by default.
 const SDK_ATTEMPTS: u32 = 3;
@@ -94,15 +94,15 @@ impl Retry {
         now: Instant,
     ) -> Result<Attempt<'a>, Failure> {
         let (identity, state) = (identity(call), &call.target.upstream.state);
-        let standing = if previous.is_some_and(|failure| failure.fault.is_transient()) {
-            Standing::Retry
+        let kind = if previous.is_some_and(|failure| failure.fault.is_transient()) {
+            AttemptKind::Retry
         } else {
-            Standing::First
+            AttemptKind::First
         };
-        let attempt = state.breaker.admit(&identity, standing, now).or_else(|wait| {
-            let is_the_sdks_own = standing == Standing::First && call.request.sdk_retries().is_some();
+        let attempt = state.breaker.admit(&identity, kind, now).or_else(|wait| {
+            let is_the_sdks_own = kind == AttemptKind::First && call.request.sdk_retries().is_some();
             let is_owed = is_the_sdks_own && !call.target.has_fallback;
-            if is_owed { state.breaker.admit(&identity, Standing::Guaranteed, now) } else { Err(wait) }
+            if is_owed { state.breaker.admit(&identity, AttemptKind::Guaranteed, now) } else { Err(wait) }
         });
         let refusal = |wait| {
             let message = format!(
@@ -113,7 +113,7 @@ impl Retry {
         };
         let attempt = attempt.map_err(refusal)?;
         // A credential that is not draining the budget keeps one retry however empty others leave it.
-        let is_paid_for = standing == Standing::First
+        let is_paid_for = kind == AttemptKind::First
             || state.retry_budget.withdraw()
             || (failed == 1 && state.breaker.has_few_failures(&identity));
         if is_paid_for { Ok(attempt) } else { Err(refusal(Duration::ZERO)) }
@@ -135,7 +135,7 @@ impl Retry {
         match (watch.attempt.take(), failure) {
             (Some(attempt), None) => attempt.succeeded(),
             (Some(attempt), Some(failure)) if failure.fault.is_transient() => {
-                attempt.failed(&identity(call), sign(failure))
+                attempt.failed(&identity(call), symptom(failure))
             }
             _ => {}
         }
@@ -168,11 +168,11 @@ fn identity(call: &Call) -> Identity<'_> {
     }
 }
 
-fn sign(failure: &Failure) -> Sign {
+fn symptom(failure: &Failure) -> Symptom {
     match (failure.fault, failure.status.as_u16()) {
-        (Fault::Unreachable | Fault::Overloaded, _) => Sign::CertainOutage,
-        (Fault::Timeout, _) | (Fault::ServerError, 502..) => Sign::Outage,
-        _ => Sign::Unclear,
+        (Fault::Unreachable | Fault::Overloaded, _) => Symptom::CertainOutage,
+        (Fault::Timeout, _) | (Fault::ServerError, 502..) => Symptom::Outage,
+        _ => Symptom::Unclear,
     }
 }
 
@@ -195,7 +195,7 @@ impl Drop for HangWatch<'_> {
             && request.has_timed_out()
             && request.trace.record().under_way > 0
         {
-            attempt.failed(&identity(self.call), Sign::Outage);
+            attempt.failed(&identity(self.call), Symptom::Outage);
         }
     }
 }
@@ -247,7 +247,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn no_backoff_outlasts_the_callers_patience() {
+    async fn no_backoff_outlasts_the_callers_timeout() {
         let start = Instant::now();
         let (outcome, _) = run(call("{}", Some(Duration::from_secs(10))), [refusal(503, Some(20))]).await;
         assert!(outcome.is_err() && start.elapsed().is_zero());

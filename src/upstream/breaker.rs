@@ -35,7 +35,7 @@ pub struct Identity<'a> {
 
 /// What a failure says of the upstream.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Sign {
+pub enum Symptom {
     /// The request may have caused it.
     Unclear,
     /// It is how an outage looks, though a relay may answer a bad request in the same way.
@@ -44,9 +44,9 @@ pub enum Sign {
     CertainOutage,
 }
 
-/// How much an attempt may be held back.
+/// Decides when an open circuit holds an attempt back.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum AttemptKind {
     /// The gateway's own retry: by any open circuit.
     Retry,
     /// The caller's attempt: only in an outage.
@@ -71,7 +71,7 @@ struct Circuit {
 struct Run {
     model: String,
     failures: u64,
-    outage_signs: u64,
+    outage_symptoms: u64,
     /// The numbers of the earliest and latest attempts that failed. Those between that did not are still running.
     first: u64,
     last: u64,
@@ -88,7 +88,7 @@ struct Open {
     probing_since: Option<Instant>,
 }
 
-/// Leave to make one attempt. Dropping it says nothing of the upstream's health.
+/// A permit for one attempt. Dropping it says nothing of the upstream's health.
 pub struct Attempt<'a> {
     breaker: &'a Breaker,
     keys: [u64; 3],
@@ -99,7 +99,7 @@ pub struct Attempt<'a> {
 
 impl Breaker {
     /// On refusal, the time until the next probe.
-    pub fn admit(&self, identity: &Identity, standing: Standing, now: Instant) -> Result<Attempt<'_>, Duration> {
+    pub fn admit(&self, identity: &Identity, kind: AttemptKind, now: Instant) -> Result<Attempt<'_>, Duration> {
         let keys = self.keys(identity);
         let mut circuits = self.circuits.lock();
         if circuits.len() > MAX_CIRCUITS {
@@ -113,8 +113,8 @@ impl Breaker {
             let circuit = circuits.get_mut(key)?;
             let wait = circuit.wait(now)?;
             is_probe = true;
-            let is_outage = circuit.run.as_ref().is_some_and(|run| run.outage_signs * 2 > run.failures);
-            (standing == Standing::Retry || (standing == Standing::First && is_outage)).then_some(wait)
+            let is_outage = circuit.run.as_ref().is_some_and(|run| run.outage_symptoms * 2 > run.failures);
+            (kind == AttemptKind::Retry || (kind == AttemptKind::First && is_outage)).then_some(wait)
         });
         if let Some(wait) = waits.max().filter(|wait| !wait.is_zero()) {
             return Err(wait);
@@ -182,11 +182,11 @@ impl Attempt<'_> {
         }
     }
 
-    pub fn failed(self, identity: &Identity, sign: Sign) {
+    pub fn failed(self, identity: &Identity, symptom: Symptom) {
         let now = Instant::now();
-        let sources = match sign {
-            Sign::CertainOutage => [identity.request; 3],
-            Sign::Outage | Sign::Unclear => [identity.request, self.keys[0], self.keys[1]],
+        let sources = match symptom {
+            Symptom::CertainOutage => [identity.request; 3],
+            Symptom::Outage | Symptom::Unclear => [identity.request, self.keys[0], self.keys[1]],
         };
         let mut circuits = self.breaker.circuits.lock();
         for (width, key) in self.keys.iter().enumerate() {
@@ -197,7 +197,7 @@ impl Attempt<'_> {
                 Box::new(Run {
                     model,
                     failures: 0,
-                    outage_signs: 0,
+                    outage_symptoms: 0,
                     first: number,
                     last: number,
                     sources,
@@ -207,7 +207,7 @@ impl Attempt<'_> {
                 })
             });
             run.failures += 1;
-            run.outage_signs += u64::from(sign != Sign::Unclear);
+            run.outage_symptoms += u64::from(symptom != Symptom::Unclear);
             (run.first, run.last) = (run.first.min(number), run.last.max(number));
             (run.slowest, run.latest) = (run.slowest.max(now - self.began), now);
             if run.sources.len() < SOURCES_TO_OPEN[width] && !run.sources.contains(&sources[width]) {
@@ -250,23 +250,23 @@ mod tests {
         Identity { model: "m", credential: credential << 8, agent, request }
     }
 
-    fn fail(breaker: &Breaker, identity: &Identity, sign: Sign) {
-        if let Ok(attempt) = breaker.admit(identity, Standing::First, Instant::now()) {
-            attempt.failed(identity, sign);
+    fn fail(breaker: &Breaker, identity: &Identity, symptom: Symptom) {
+        if let Ok(attempt) = breaker.admit(identity, AttemptKind::First, Instant::now()) {
+            attempt.failed(identity, symptom);
         }
     }
 
     fn admits(breaker: &Breaker, identity: &Identity) -> bool {
-        breaker.admit(identity, Standing::First, Instant::now()).is_ok()
+        breaker.admit(identity, AttemptKind::First, Instant::now()).is_ok()
     }
 
     #[tokio::test(start_paused = true)]
     async fn one_callers_failures_shut_out_no_one_else() {
         let breaker = Breaker::default();
-        (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), Sign::Outage));
+        (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), Symptom::Outage));
         assert!(!admits(&breaker, &identity(1, "a", 99)));
         assert!(admits(&breaker, &identity(1, "b", 99)));
-        (0..50).for_each(|request| fail(&breaker, &identity(1, &request.to_string(), request), Sign::Outage));
+        (0..50).for_each(|request| fail(&breaker, &identity(1, &request.to_string(), request), Symptom::Outage));
         assert!(!admits(&breaker, &identity(1, "b", 99)));
         assert!(admits(&breaker, &identity(2, "a", 99)));
         assert!(admits(&breaker, &Identity { model: "other", ..identity(1, "a", 99) }));
@@ -274,29 +274,30 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn failures_that_requests_may_have_caused_stop_only_retries() {
-        for sign in [Sign::Unclear, Sign::Outage] {
+        for symptom in [Symptom::Unclear, Symptom::Outage] {
             let breaker = Breaker::default();
-            (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), sign));
-            let admitted = [Standing::Retry, Standing::First, Standing::Guaranteed]
-                .map(|standing| breaker.admit(&identity(1, "a", 99), standing, Instant::now()).is_ok());
-            assert_eq!(admitted, [false, sign == Sign::Unclear, true]);
+            (0..50).for_each(|request| fail(&breaker, &identity(1, "a", request), symptom));
+            let admitted = [AttemptKind::Retry, AttemptKind::First, AttemptKind::Guaranteed]
+                .map(|kind| breaker.admit(&identity(1, "a", 99), kind, Instant::now()).is_ok());
+            assert_eq!(admitted, [false, symptom == Symptom::Unclear, true]);
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn one_request_that_always_fails_opens_nothing() {
         let breaker = Breaker::default();
-        (0..50).for_each(|_| fail(&breaker, &identity(1, "a", 7), Sign::Outage));
+        (0..50).for_each(|_| fail(&breaker, &identity(1, "a", 7), Symptom::Outage));
         assert!(admits(&breaker, &identity(1, "a", 8)));
     }
 
     #[tokio::test(start_paused = true)]
     async fn quick_failures_among_slow_answers_open_nothing() {
         let breaker = Breaker::default();
-        let attempts: Vec<_> =
-            (0..300).map(|n| breaker.admit(&identity(1, "a", n), Standing::First, Instant::now()).unwrap()).collect();
+        let attempts: Vec<_> = (0..300)
+            .map(|n| breaker.admit(&identity(1, "a", n), AttemptKind::First, Instant::now()).unwrap())
+            .collect();
         for (request, attempt) in attempts.into_iter().enumerate().step_by(5) {
-            attempt.failed(&identity(1, "a", request as u64), Sign::Outage);
+            attempt.failed(&identity(1, "a", request as u64), Symptom::Outage);
         }
         assert!(breaker.open_models().is_empty());
     }
@@ -304,21 +305,21 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_outage_is_probed_and_its_end_noticed() {
         let breaker = Breaker::default();
-        (0..8).for_each(|request| fail(&breaker, &identity(1, "a", request), Sign::CertainOutage));
+        (0..8).for_each(|request| fail(&breaker, &identity(1, "a", request), Symptom::CertainOutage));
         assert_eq!(breaker.open_models(), ["m"]);
         let (stranger, mut probes) = (identity(2, "b", 99), 0);
         for _ in 0..600 {
             probes += usize::from(
                 breaker
-                    .admit(&stranger, Standing::First, Instant::now())
-                    .map(|probe| probe.failed(&stranger, Sign::CertainOutage))
+                    .admit(&stranger, AttemptKind::First, Instant::now())
+                    .map(|probe| probe.failed(&stranger, Symptom::CertainOutage))
                     .is_ok(),
             );
             advance(Duration::from_millis(100)).await;
         }
         assert_eq!(probes, 16);
         advance(SLOWEST_PROBE).await;
-        let slow_answer = breaker.admit(&stranger, Standing::First, Instant::now()).unwrap();
+        let slow_answer = breaker.admit(&stranger, AttemptKind::First, Instant::now()).unwrap();
         assert!(!admits(&breaker, &stranger));
         advance(PROBE_SURVIVAL + Duration::from_millis(1)).await;
         assert!(admits(&breaker, &stranger) && admits(&breaker, &stranger));

@@ -1,7 +1,7 @@
 //! Which models end their streams with a finish reason, so that a stream without one is known to be cut.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 
 use parking_lot::Mutex;
 
@@ -20,9 +20,9 @@ pub struct FinishReasons {
 }
 
 impl FinishReasons {
-    /// Takes in a stream that reached its end marker, and tells whether it is whole.
-    pub fn is_whole(&self, model: &str, credential: u64, has_reason: bool) -> bool {
-        let key = self.hasher.hash_one((model, credential));
+    /// Takes in a stream that reached its end marker, and tells whether it is whole. Streams of one `scope` share a habit.
+    pub fn is_whole(&self, scope: impl Hash, has_reason: bool) -> bool {
+        let key = self.hasher.hash_one(scope);
         let mut scores = self.scores.lock();
         if scores.len() >= MAX_MODELS {
             scores.clear();
@@ -45,7 +45,7 @@ mod tests {
     /// `+` is a stream with a reason and `-` one without; `!` marks those taken for cut.
     fn verdicts(streams: &str) -> String {
         let reasons = FinishReasons::default();
-        streams.chars().map(|stream| if reasons.is_whole("m", 0, stream == '+') { stream } else { '!' }).collect()
+        streams.chars().map(|stream| if reasons.is_whole(("m", 0), stream == '+') { stream } else { '!' }).collect()
     }
 
     #[test]
@@ -59,7 +59,7 @@ mod tests {
     #[test]
     fn one_models_habit_says_nothing_of_another() {
         let reasons = FinishReasons::default();
-        (0..5).for_each(|_| assert!(reasons.is_whole("m", 0, true)));
-        assert!(reasons.is_whole("other", 0, false) && reasons.is_whole("m", 1, false));
+        (0..5).for_each(|_| assert!(reasons.is_whole(("m", 0), true)));
+        assert!(reasons.is_whole(("other", 0), false) && reasons.is_whole(("m", 1), false));
     }
 }

@@ -14,7 +14,7 @@ use http_body_util::Full;
 use thread_local::ThreadLocal;
 use tower::retry::budget::TpsBudget;
 
-pub use breaker::{Attempt, Breaker, Identity, Sign, Standing};
+pub use breaker::{Attempt, AttemptKind, Breaker, Identity, Symptom};
 use connect::Connector;
 pub use connect::{lacks_descriptors, tls_provider};
 pub use finish_reasons::FinishReasons;

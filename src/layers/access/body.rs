@@ -70,7 +70,7 @@ impl BodyReader {
                 return Err(overloaded());
             }
             if !body.is_end_stream() {
-                collector.give_way().await;
+                collector.yield_if_due().await;
                 let earned = Duration::from_secs(collector.len() as u64 / SLOWEST_BYTES_PER_SECOND);
                 deadline = (first_deadline + earned).min(Instant::now() + self.server.read_timeout);
             }

@@ -60,14 +60,15 @@ async fn a_call_reserves_the_most_that_it_can_cost() {
 async fn a_call_waits_for_reservations_and_may_try_again_if_they_last() {
     let (budget, body) = (budget().await, r#"{"model":"m"}"#);
     let reservation = budget.reserve(&call(body, None)).await.ok().unwrap();
-    for (patience, seconds) in [(None, 60), (Some(Duration::from_secs(5)), 5)] {
+    for (timeout, seconds) in [(None, 60), (Some(Duration::from_secs(10)), 9)] {
         let began = Instant::now();
-        let call = call(body, patience);
+        let call = call(body, timeout);
         let reply = budget.call(call.clone()).await.err().unwrap().into_reply(call.dialect());
         assert_eq!((reply.status.as_u16(), began.elapsed().as_secs()), (429, seconds));
         assert!(reply.headers.contains_key("retry-after") && !reply.headers.contains_key("x-should-retry"));
     }
     assert_eq!(label(&budget, call(r#"{"model":"local"}"#, None)).await, "ok");
+    assert_eq!(label(&budget, call(body, None).hedge()).await, "ok");
 
     let waiting = call(body, None);
     let settle = async {

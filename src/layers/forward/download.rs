@@ -27,7 +27,7 @@ pub struct Download {
     pub unread: Option<Bytes>,
     /// For a compressed stream.
     pub decoder: Option<Box<Decoder>>,
-    patience: Duration,
+    idle_timeout: Duration,
     /// For the first chunk only. Later deadlines are set when a wait begins.
     deadline: Option<Instant>,
     /// Made only if a chunk has to be waited for.
@@ -42,7 +42,7 @@ impl Download {
             body,
             unread: None,
             decoder: None,
-            patience: call.request.timeout(call.target.upstream.settings.idle_timeout),
+            idle_timeout: call.request.timeout(call.target.upstream.settings.idle_timeout),
             deadline: Some(first_byte_by),
             timer: None,
             is_waiting: false,
@@ -57,10 +57,7 @@ impl Download {
             match self.chunk().await? {
                 Some(chunk) if chunk.trim_ascii_start().is_empty() && blank.len() < MAX_BLANK => {
                     blank.extend_from_slice(&chunk);
-                    // The headers of the gateway's own call, such as a summary, are not the caller's.
-                    if !call.is_subrequest() && !headers.contains_key(header::CONTENT_ENCODING) {
-                        call.request.heartbeat.beat(headers);
-                    }
+                    beat(call, headers);
                 }
                 other => break other,
             }
@@ -116,13 +113,13 @@ impl Download {
 
     /// The last event has come.
     pub fn expect_end(&mut self) {
-        self.patience = self.patience.min(CLOSING_TIME);
+        self.idle_timeout = self.idle_timeout.min(CLOSING_TIME);
         self.body.expect_end();
     }
 
     fn poll_timer(&mut self, context: &mut Context<'_>) -> Poll<()> {
         if !std::mem::replace(&mut self.is_waiting, true) {
-            let deadline = self.deadline.unwrap_or_else(|| Instant::now() + self.patience);
+            let deadline = self.deadline.unwrap_or_else(|| Instant::now() + self.idle_timeout);
             match &mut self.timer {
                 Some(timer) => timer.as_mut().reset(deadline),
                 None => self.timer = Some(Box::pin(sleep_until(deadline))),
@@ -135,7 +132,8 @@ impl Download {
         std::future::poll_fn(|context| self.poll_chunk(context)).await
     }
 
-    pub async fn whole(&mut self, buffers: &Buffers) -> Result<Bytes, Failure> {
+    /// Calls `on_part` for each chunk that is not known to be the last.
+    pub async fn whole(&mut self, buffers: &Buffers, on_part: impl Fn()) -> Result<Bytes, Failure> {
         let mut collector = buffers.collector(
             (self.body.size_hint().lower() as usize).min(MAX_HELD_REPLY) + self.unread.as_ref().map_or(0, Bytes::len),
         );
@@ -144,9 +142,20 @@ impl Download {
             if collector.len() > MAX_HELD_REPLY {
                 return Err(too_large(&self.upstream));
             }
-            collector.give_way().await;
+            if !self.body.is_end_stream() {
+                on_part();
+            }
+            collector.yield_if_due().await;
         }
         Ok(collector.finish())
+    }
+}
+
+/// Notes a sign of life, which would have renewed the timeout of a caller who called directly.
+pub fn beat(call: &Call, headers: &HeaderMap) {
+    // The headers of the gateway's own call, such as a summary, are not the caller's.
+    if !call.is_subrequest() && !headers.contains_key(header::CONTENT_ENCODING) {
+        call.request.heartbeat.beat(headers);
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::timeout_at;
 
 use super::bad_response;
 use super::download::Download;
-use super::reading::{ABORTED, judge};
+use super::reading::{aborted, classify};
 use crate::call::{Body, Call, Chunk, End, Failure, Flow, Outcome, Reply, Source, redact};
 use crate::dialect::sse::{self, Framer};
 use crate::dialect::{self, Dialect, Pattern, Progress, Signal, Whole};
@@ -53,7 +53,7 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
                 held.extend_from_slice(&events.framer.take_partial());
                 if matches!(held.trim_ascii_start().first(), Some(b'{' | b'<')) {
                     let whole = dialect::read_whole(events.dialect, call.endpoint().kind, &held);
-                    return judge(call, head, held.freeze(), whole);
+                    return classify(call, head, held.freeze(), whole);
                 }
                 return Err(bad_response(&call.target.upstream, "ended its stream before any content"));
             }
@@ -62,8 +62,10 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
     if let Opening::Aborted(data) = &events.opening {
         // Read as a whole reply, the event may turn out to be an error with a meaning of its own.
         return match dialect::read_whole(events.dialect, call.endpoint().kind, data) {
-            whole @ Whole::Error => judge(call, head, data.clone().into(), whole),
-            _ => Err(bad_response(&call.target.upstream, events.cut.unwrap_or(ABORTED))),
+            whole @ Whole::Error => classify(call, head, data.clone().into(), whole),
+            _ => {
+                Err(bad_response(&call.target.upstream, &events.cut.unwrap_or_default()).billed(events.progress.usage))
+            }
         };
     }
     if let Opening::Failed(error) = &events.opening {
@@ -99,7 +101,7 @@ struct Events {
     /// The upstream has nothing more to give.
     is_over: bool,
     /// What the upstream did, if an event showed the answer to be short. That event and the rest are left out.
-    cut: Option<&'static str>,
+    cut: Option<String>,
     has_content: bool,
     model: Option<Arc<str>>,
     credential: u64,
@@ -148,17 +150,19 @@ impl Events {
     }
 
     /// What the upstream did, if the event just read shows that the answer is short.
-    fn shortfall(&self, signal: Signal, before: Progress) -> Option<&'static str> {
+    fn shortfall(&self, data: &[u8], signal: Signal, before: Progress) -> Option<String> {
         if signal == Signal::Aborted {
-            return Some(ABORTED);
+            return Some(aborted(data));
         }
         let has_ended = self.progress.finished && !before.finished && !self.progress.failed;
         let (habits, model) = (&self.download.upstream.state.finish_reasons, self.model.as_deref().unwrap_or_default());
         let has_reason = !self.progress.lacks_finish_reason;
         // With neither content nor a reason it is a failure anyway, and says nothing of the model's habit.
         let is_empty = !has_reason && !self.has_content;
-        (has_ended && (is_empty || !habits.is_whole(model, self.credential, has_reason)))
-            .then_some("ended its stream with no finish reason")
+        // Some relays give a reason after text, and none after a tool call.
+        let scope = (model, self.credential, self.progress.calls_tool);
+        (has_ended && (is_empty || !habits.is_whole(scope, has_reason)))
+            .then(|| "ended its stream with no finish reason".into())
     }
 
     /// Reads each event, and leaves out those that the caller did not ask for.
@@ -172,7 +176,7 @@ impl Events {
             let (data, before) = (Node::new(&event.data), self.progress);
             let signal =
                 if data.is_missing() { Signal::Preamble } else { self.dialect.read_event(data, &mut self.progress) };
-            self.cut = self.shortfall(signal, before);
+            self.cut = self.shortfall(&event.data, signal, before);
             if self.cut.is_some() {
                 (self.progress.finished, self.is_over) = (false, true);
                 if matches!(self.opening, Opening::Preamble) {
@@ -221,7 +225,7 @@ impl Source for Events {
             _ if self.progress.finished => return Poll::Ready(Chunk::End(End::Complete)),
             Ok(None) => bad_response(
                 &self.download.upstream,
-                self.cut.unwrap_or("ended its stream in the middle of the answer"),
+                self.cut.as_deref().unwrap_or("ended its stream in the middle of the answer"),
             ),
             Err(failure) => failure,
         };

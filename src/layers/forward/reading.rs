@@ -5,14 +5,13 @@ use http::response::Parts;
 use http::{HeaderMap, Method, StatusCode, header};
 use tokio::time::Instant;
 
-use super::download::{Download, Opaque, UNDECODABLE};
+use super::download::{Download, Opaque, UNDECODABLE, beat};
 use super::{Attempt, bad_response, events};
 use crate::call::Encoding;
 use crate::call::{Body, Buffers, Call, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply};
 use crate::dialect::{self, Kind, Whole, sse};
+use crate::json::Node;
 use crate::upstream::{ReplyBody, Upstream};
-
-pub const ABORTED: &str = "broke its answer off, as its finish reason says";
 
 pub async fn read(
     attempt: &Attempt,
@@ -48,7 +47,8 @@ pub async fn read(
     if may_be_events && (says_events || download.unread.as_deref().is_some_and(sse::starts_a_stream)) {
         return Box::pin(events::open(call, attempt.hides_usage, head, download)).await;
     }
-    let mut bytes = match download.whole(buffers).await {
+    let on_part = || is_success.then(|| beat(call, &head.headers)).unwrap_or_default();
+    let mut bytes = match download.whole(buffers, on_part).await {
         Ok(bytes) => bytes,
         // The status has said what matters.
         Err(_) if !is_success => Bytes::new(),
@@ -62,11 +62,11 @@ pub async fn read(
     }
     let (dialect, kind, body) = (call.dialect(), endpoint.kind, bytes.clone());
     let whole = crate::runtime::cpu::pass(bytes.len(), move || dialect::read_whole(dialect, kind, &body)).await;
-    judge(call, head, bytes, whole)
+    classify(call, head, bytes, whole)
 }
 
-/// What a whole reply comes to.
-pub fn judge(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
+/// Decides whether a whole reply is an answer or a failure.
+pub fn classify(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
     let start = bytes.trim_ascii_start().first();
     let is_page = start == Some(&b'<') || (start != Some(&b'{') && content_type_is(&head.headers, "text/html"));
     match whole {
@@ -79,16 +79,23 @@ pub fn judge(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
         Whole::Broken if head.status == StatusCode::OK => {
             Err(bad_response(&call.target.upstream, "sent a reply that is empty, cut off or not JSON"))
         }
-        Whole::Aborted => Err(bad_response(&call.target.upstream, ABORTED)),
+        Whole::Aborted(usage) => Err(bad_response(&call.target.upstream, &aborted(&bytes)).billed(usage)),
         // xAI answers a deferred completion with its id alone.
-        Whole::Empty if head.status == StatusCode::OK && !call.payload.root().get("deferred").is_true() => {
-            Err(bad_response(&call.target.upstream, "sent a reply with no answer in it"))
+        Whole::Empty(usage) if head.status == StatusCode::OK && !call.payload.root().get("deferred").is_true() => {
+            Err(bad_response(&call.target.upstream, "sent a reply with no answer in it").billed(usage))
         }
-        Whole::Broken | Whole::Empty => Ok(Reply::whole(head.status, head.headers, bytes)),
+        Whole::Broken | Whole::Empty(_) => Ok(Reply::whole(head.status, head.headers, bytes)),
         Whole::Answer(usage) => {
             Ok(Reply { status: head.status, headers: head.headers, body: Body::Whole { bytes, usage } })
         }
     }
+}
+
+/// What an upstream did, given the reply or event in which it gave up.
+pub fn aborted(document: &[u8]) -> String {
+    let reason =
+        dialect::abnormal_reason(Node::new(document)).map(|reason| format!(" with the finish reason `{reason}`"));
+    format!("broke its answer off{}", reason.unwrap_or_default())
 }
 
 fn content_type_is(headers: &HeaderMap, expected: &str) -> bool {

@@ -95,7 +95,7 @@ fn check_issuer(host: &str, credentials: &[(HeaderName, HeaderValue)]) -> Result
 
 fn authorise(call: &Call, headers: &mut HeaderMap) {
     let (settings, credentials) = (&call.target.upstream.settings, &call.request.caller.credentials);
-    // The guard has emptied a header that held the admin key.
+    // The access layer has emptied a header that held the admin key.
     let given = || credentials.iter().filter(|(_, value)| !value.is_empty());
     let key =
         match call.target.key.or((!settings.api_keys.is_empty()).then_some(0)).and_then(|at| settings.api_keys.get(at))

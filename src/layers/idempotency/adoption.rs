@@ -1,7 +1,4 @@
 //! An SDK that times out hangs up and sends the same request again. The first call is kept for it to adopt.
-//!
-//! That call may be slow or may hang, and only time tells. So a retry gives it most of its own timeout before it makes
-//! a call of its own beside it, and the next retry gives it none.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,9 +9,9 @@ use futures_util::future::BoxFuture;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::{Calls, digest};
+use super::{Calls, digest, hedge};
 use crate::call::{Call, Outcome, Request};
 use crate::layers::adapter::Next;
 use crate::layers::route::answering_model;
@@ -24,8 +21,6 @@ use crate::telemetry::Step;
 /// Past this many, a call whose caller leaves is cancelled at once.
 const MAX_ORPHANS: usize = 10_000;
 const MAX_ADOPTIONS: u32 = 2;
-/// Of its timeout, how much the first retry spends on the adopted call alone.
-const ADOPTED_SHARE: f64 = 0.8;
 
 #[derive(Default)]
 pub struct Orphans {
@@ -40,8 +35,15 @@ struct Running {
     origin: Arc<Request>,
     /// `None` for a stream, which is cancelled with its caller. Its retry learns only that it hung.
     outcome: Option<BoxFuture<'static, Outcome>>,
+    history: History,
+}
+
+#[derive(Clone, Copy, Default)]
+struct History {
     adoptions: u32,
-    timed_out: bool,
+    /// Callers who left because their timeout ran out, or may have. One who cancels says nothing of the call.
+    timeouts: u32,
+    surely_timed_out: bool,
 }
 
 /// Runs `call`. It may adopt an orphan, and becomes one for `keep_for` if its own caller leaves.
@@ -50,11 +52,14 @@ pub async fn run(calls: &Arc<Calls>, next: &Next, call: Call, keep_for: Duration
     if calls.orphans.count.load(Ordering::Relaxed) > 0 {
         orphan = calls.orphans.adopt(&identity(&call).await).await;
     }
-    let (adoptions, outcome): (_, BoxFuture<'static, Outcome>) = match orphan {
-        Some(orphan) => (orphan.adoptions + 1, Box::pin(race(calls.clone(), next.clone(), call.clone(), orphan))),
-        None => (0, next.run(call.clone())),
+    let (history, outcome): (_, BoxFuture<'static, Outcome>) = match orphan {
+        Some(orphan) => (
+            History { adoptions: orphan.history.adoptions + 1, ..orphan.history },
+            Box::pin(race(calls.clone(), next.clone(), call.clone(), orphan)),
+        ),
+        None => (History::default(), next.run(call.clone())),
     };
-    let mut parent = Parent { calls, keep_for, call, adoptions, outcome: None };
+    let mut parent = Parent { calls, keep_for, call, history, outcome: None };
     let outcome = parent.outcome.insert(outcome).await;
     parent.outcome = None;
     outcome
@@ -62,25 +67,16 @@ pub async fn run(calls: &Arc<Calls>, next: &Next, call: Call, keep_for: Duration
 
 /// Waits for an adopted call, and in time makes a new one too.
 async fn race(calls: Arc<Calls>, next: Next, call: Call, orphan: Running) -> Outcome {
-    let hedge = if orphan.timed_out || orphan.adoptions > 0 { call.hedge() } else { call.clone() };
-    let Running { origin, outcome: Some(adopted), adoptions, .. } = orphan else { return next.run(hedge).await };
+    let Running { origin, outcome, history } = orphan;
+    let second = if history.surely_timed_out || history.timeouts > 1 { call.hedge() } else { call.clone() };
+    let Some(adopted) = outcome else { return next.run(second).await };
     origin.waiting.store(1, Ordering::Relaxed);
     let request = call.request.clone();
     let adopted_failed = Notify::new();
-    let wait = async {
-        match (adoptions, request.gives_up_at) {
-            (0, Some(limit)) => sleep(limit.saturating_duration_since(Instant::now()).mul_f64(ADOPTED_SHARE)).await,
-            (0, None) => std::future::pending().await,
-            _ => {}
-        }
-        if !request.is_awaited() || !call.may_resend() {
-            std::future::pending().await
-        }
-    };
     let own = async {
         let own = tokio::select! {
-            () = wait => hedge,
-            // Then this request is the retry that it deserves.
+            () = hedge::due(&call, history.timeouts) => second,
+            // The adopted call failed, so this request is an ordinary retry.
             () = adopted_failed.notified() => call.clone(),
         };
         next.run(own).await
@@ -114,7 +110,7 @@ struct Parent<'a> {
     calls: &'a Arc<Calls>,
     keep_for: Duration,
     call: Call,
-    adoptions: u32,
+    history: History,
     outcome: Option<BoxFuture<'static, Outcome>>,
 }
 
@@ -123,11 +119,13 @@ impl Drop for Parent<'_> {
         let Some(outcome) = self.outcome.take() else { return };
         let origin = self.call.request.clone();
         let (is_upstream, timed_out) = (origin.trace.record().under_way > 0, origin.has_timed_out());
-        let outcome = Some(outcome).filter(|_| !self.call.payload.stream && self.adoptions < MAX_ADOPTIONS);
-        if !(is_upstream || self.adoptions > 0) || !(outcome.is_some() || timed_out) {
+        let outcome = Some(outcome).filter(|_| !self.call.payload.stream && self.history.adoptions < MAX_ADOPTIONS);
+        if !(is_upstream || self.history.adoptions > 0) || !(outcome.is_some() || timed_out) {
             return;
         }
-        let running = Running { origin, outcome, adoptions: self.adoptions, timed_out };
+        self.history.timeouts += u32::from(timed_out || origin.gives_up_at.is_none());
+        self.history.surely_timed_out |= timed_out;
+        let running = Running { origin, outcome, history: self.history };
         let orphans = &self.calls.orphans;
         let is_usable = !std::thread::panicking() && tokio::runtime::Handle::try_current().is_ok();
         if !is_usable || orphans.count.load(Ordering::Relaxed) >= MAX_ORPHANS {

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering;
 
 use bytes::{Bytes, BytesMut};
 use http::{HeaderMap, StatusCode, header};
-use tokio::sync::{Notify, SemaphorePermit, watch};
+use tokio::sync::{SemaphorePermit, mpsc, watch};
 
 use super::Calls;
 use super::spool::{Spill, Spool};
-use crate::call::{Body, Chunk, Code, End, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply, Request, Stage};
+use crate::call::{Body, Call, Chunk, Code, End, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply, Request, Stage};
 use crate::dialect::{Dialect, Progress};
 use crate::store::{Digest, Lease, StoreError, StoredReply};
 use crate::units::Money;
@@ -18,8 +18,8 @@ pub struct Flight {
     /// Of the first caller.
     request: Arc<Request>,
     state: watch::Sender<State>,
-    /// Told when the call is taken to hang.
-    pub resend: Notify,
+    /// Takes a retry's call when the first is thought to hang.
+    hedges: mpsc::Sender<Call>,
 }
 
 #[derive(Default)]
@@ -29,7 +29,8 @@ struct State {
     /// What follows the spool's bytes, and comes with the end.
     tail: Bytes,
     end: Option<End>,
-    was_stored: bool,
+    /// The id of the request whose call answered; `None` if the store did.
+    answered_by: Option<u64>,
     cost: Option<Money>,
 }
 
@@ -48,18 +49,18 @@ enum Shape {
 
 impl Flight {
     /// A request starts out with its own caller counted as waiting.
-    pub fn begin(request: Arc<Request>) -> (Arc<Self>, Seat) {
-        let flight = Arc::new(Self { request, state: watch::Sender::default(), resend: Notify::new() });
-        (flight.clone(), Seat(flight))
+    pub fn begin(request: Arc<Request>, hedges: mpsc::Sender<Call>) -> (Arc<Self>, Waiter) {
+        let flight = Arc::new(Self { request, state: watch::Sender::default(), hedges });
+        (flight.clone(), Waiter(flight))
     }
 
     pub fn is_awaited(&self) -> bool {
         self.request.is_awaited()
     }
 
-    pub fn join(self: &Arc<Self>) -> Seat {
+    pub fn join(self: &Arc<Self>) -> Waiter {
         self.request.waiting.fetch_add(1, Ordering::Relaxed);
-        Seat(self.clone())
+        Waiter(self.clone())
     }
 
     /// What the call cost, once it has ended.
@@ -69,19 +70,23 @@ impl Flight {
 }
 
 /// A caller who is waiting for a flight.
-pub struct Seat(Arc<Flight>);
+pub struct Waiter(Arc<Flight>);
 
-impl Seat {
+impl Waiter {
     pub fn flight(&self) -> Arc<Flight> {
         self.0.clone()
     }
 
-    /// And whether it came from the store.
-    pub async fn outcome(&self) -> (Outcome, bool) {
+    pub fn hedge(&self, call: &Call) {
+        drop(self.0.hedges.try_send(call.hedge()));
+    }
+
+    /// With the id of the request whose call gave it, or `None` if it came from the store.
+    pub async fn outcome(&self) -> (Outcome, Option<u64>) {
         let mut changes = self.0.state.subscribe();
-        let (head, was_stored) = match changes.wait_for(|state| state.head.is_some()).await {
-            Ok(state) => (state.head.clone(), state.was_stored),
-            Err(_) => (None, false),
+        let (head, answered_by) = match changes.wait_for(|state| state.head.is_some()).await {
+            Ok(state) => (state.head.clone(), state.answered_by),
+            Err(_) => (None, Some(self.0.request.id)),
         };
         let outcome = head.unwrap_or_else(|| Err(interrupted())).map(|Head { status, headers, shape }| match shape {
             Shape::Whole(bytes) => Reply::whole(status, headers, bytes),
@@ -90,11 +95,11 @@ impl Seat {
                 Reply { status, headers, body: Body::Flow(Flow::staged(reader, is_events)) }
             }
         });
-        (outcome, was_stored)
+        (outcome, answered_by)
     }
 }
 
-impl Drop for Seat {
+impl Drop for Waiter {
     fn drop(&mut self) {
         self.0.request.waiting.fetch_sub(1, Ordering::Relaxed);
     }
@@ -136,17 +141,20 @@ pub struct Publisher {
     pub calls: Arc<Calls>,
     pub id: (Digest, Digest),
     flight: Arc<Flight>,
+    /// The request whose call answers, and which bears its cost.
+    request: Arc<Request>,
     /// Published only once the flight has left the table, so that whoever sees an end and asks again starts afresh.
     last: State,
 }
 
 impl Publisher {
     pub fn new(calls: Arc<Calls>, id: (Digest, Digest), flight: Arc<Flight>) -> Self {
-        Self { calls, id, flight, last: State::default() }
+        let request = flight.request.clone();
+        Self { calls, id, flight, last: State { answered_by: Some(request.id), ..State::default() }, request }
     }
 
-    pub fn flight(&self) -> &Flight {
-        &self.flight
+    pub fn answer_with(&mut self, request: Arc<Request>) {
+        (self.last.answered_by, self.request) = (Some(request.id), request);
     }
 
     pub fn fail(mut self, failure: Failure) {
@@ -156,7 +164,7 @@ impl Publisher {
     pub fn replay(mut self, stored: &StoredReply) {
         let status = StatusCode::from_u16(stored.status).unwrap_or(StatusCode::OK);
         let head = Head { status, headers: stored.headers.clone(), shape: Shape::Whole(stored.body.clone()) };
-        self.last = State { head: Some(Ok(head)), was_stored: true, cost: stored.cost, ..State::default() };
+        self.last = State { head: Some(Ok(head)), cost: stored.cost, ..State::default() };
     }
 
     pub async fn deliver(mut self, lease: Lease, status: StatusCode, headers: HeaderMap, bytes: Bytes) {
@@ -174,7 +182,9 @@ impl Publisher {
         spill: &Spill,
     ) {
         let head = Head { status, headers: headers.clone(), shape: Shape::Flow { is_events: flow.is_events } };
-        self.flight.state.send_modify(|state| state.head = Some(Ok(head)));
+        self.flight
+            .state
+            .send_modify(|state| (state.head, state.answered_by) = (Some(Ok(head)), Some(self.request.id)));
         // Whatever would let a caller take the reply for whole is held until the reply is stored.
         let (mut held, mut length) = (BytesMut::new(), 0);
         let end = loop {
@@ -259,7 +269,7 @@ impl Publisher {
         headers: &HeaderMap,
         body: Bytes,
     ) -> Result<(), Failure> {
-        self.last.cost = self.flight.request.trace.record().known_cost();
+        self.last.cost = self.request.trace.record().known_cost();
         // Cookies are credentials. The values are copied so as not to keep a read buffer alive for a day.
         let kept = headers.iter().filter(|(name, _)| ![header::SET_COOKIE, header::DATE].contains(name));
         let headers =
@@ -284,7 +294,7 @@ impl Drop for Publisher {
             state.head = state.head.take().or(last.head).or_else(|| Some(Err(interrupted())));
             state.tail = last.tail;
             state.end = last.end.or(Some(End::Broken));
-            (state.was_stored, state.cost) = (last.was_stored, last.cost);
+            (state.answered_by, state.cost) = (last.answered_by, last.cost);
         });
     }
 }

@@ -3,6 +3,7 @@
 
 mod adoption;
 mod flight;
+mod hedge;
 mod spool;
 #[cfg(test)]
 mod tests;
@@ -10,8 +11,11 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use http::HeaderValue;
 use parking_lot::Mutex;
+use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use super::route::answering_model;
@@ -28,8 +32,8 @@ use adoption::Orphans;
 use flight::{Flight, Publisher};
 use spool::Spill;
 
-/// An SDK's last attempt by default. If it finds its keyed call still unanswered, that call is taken to hang.
-const LAST_SDK_RETRY: u32 = 2;
+/// The most calls that one key has under way: the first, and the hedges of an SDK's retries.
+const MAX_CALLS_PER_KEY: usize = 3;
 
 /// The calls under way, which outlive a reload of the configuration.
 pub struct Calls {
@@ -109,49 +113,54 @@ impl Idempotency {
             None => digest(&[&request.caller.scope, self.content_label(&request).as_bytes(), &fingerprint]),
         };
 
-        let mut publisher = None;
-        let seat = {
+        let (mut first, mut timeouts) = (None, 0);
+        let waiter = {
             let mut flights = self.calls.flights.lock();
             match flights.get(&(key, fingerprint)) {
                 Some(flight) => {
-                    if !flight.is_awaited() && request.sdk_retries() >= Some(LAST_SDK_RETRY) && call.may_resend() {
-                        flight.resend.notify_one();
-                    }
+                    timeouts = request.sdk_retries().filter(|_| !flight.is_awaited()).unwrap_or(0);
                     flight.join()
                 }
                 None => {
-                    let (flight, seat) = Flight::begin(request.clone());
+                    let (hedge, hedges) = mpsc::channel(1);
+                    let (flight, waiter) = Flight::begin(request.clone(), hedge);
                     flights.insert((key, fingerprint), flight.clone());
-                    publisher = Some(Publisher::new(self.calls.clone(), (key, fingerprint), flight));
-                    seat
+                    first = Some((Publisher::new(self.calls.clone(), (key, fingerprint), flight), hedges));
+                    waiter
                 }
             }
         };
-        let is_first = publisher.is_some();
-        if let Some(publisher) = publisher {
+        if let Some((publisher, hedges)) = first {
             // A task of its own, so that the call runs on if its caller leaves.
-            self.calls.tasks.spawn(fly(self.next.clone(), call, publisher, self.spill.clone()));
+            self.calls.tasks.spawn(run_once(self.next.clone(), call.clone(), hedges, publisher, self.spill.clone()));
         }
 
-        let (mut outcome, was_stored) = seat.outcome().await;
+        let (mut outcome, answered_by) = tokio::select! {
+            biased;
+            answer = waiter.outcome() => answer,
+            () = hedge::due(&call, timeouts), if timeouts > 0 => {
+                waiter.hedge(&call);
+                waiter.outcome().await
+            }
+        };
         let is_conflict =
             outcome.as_ref().is_err_and(|failure| matches!(failure.own, Some((Code::IDEMPOTENCY_KEY_CONFLICT, _))));
         let result = match () {
             () if is_conflict => "conflict",
-            () if was_stored => "replayed",
-            () if is_first => "new",
+            () if answered_by.is_none() => "replayed",
+            () if answered_by == Some(request.id) => "new",
             () => "joined",
         };
         self.calls.telemetry.metrics.idempotency.with_label_values(&[result]).inc();
         if let ("replayed" | "joined", Ok(reply)) = (result, &mut outcome) {
             request.trace.note(Step::Replayed { how: result });
             reply.headers.insert("idempotent-replayed", HeaderValue::from_static("true"));
-            let (calls, flight, model) = (self.calls.clone(), seat.flight(), answering_model(reply, payload.model()));
+            let (calls, flight, model) = (self.calls.clone(), waiter.flight(), answering_model(reply, payload.model()));
             reply.on_end(move |_| calls.note_saving(&request, &model, flight.cost()));
         }
         if let Ok(reply) = &mut outcome {
             // The caller counts as waiting for as long as it reads.
-            reply.on_end(move |_| drop(seat));
+            reply.on_end(move |_| drop(waiter));
         }
         outcome
     }
@@ -169,7 +178,14 @@ impl Idempotency {
     }
 }
 
-async fn fly(next: Next, call: Call, publisher: Publisher, spill: Arc<Spill>) {
+/// Claims the key, makes the call and publishes its outcome.
+async fn run_once(
+    next: Next,
+    call: Call,
+    mut hedges: mpsc::Receiver<Call>,
+    mut publisher: Publisher,
+    spill: Arc<Spill>,
+) {
     let (key, fingerprint) = publisher.id;
     let lease = match publisher.calls.store.claim(key, fingerprint).await {
         Ok(Claim::Won(lease)) => lease,
@@ -184,17 +200,21 @@ async fn fly(next: Next, call: Call, publisher: Publisher, spill: Arc<Spill>) {
         }
     };
     let dialect = call.dialect();
-    let resend = async |call: Call| {
-        publisher.flight().resend.notified().await;
-        next.run(call.hedge()).await
+    let send = |call: Call| {
+        let request = call.request.clone();
+        next.run(call).map(|outcome| (outcome, request))
     };
+    let mut running = FuturesUnordered::from_iter([send(call)]);
     // Whichever ends first is the key's one answer.
-    let outcome = tokio::select! {
-        biased;
-        outcome = next.run(call.clone()) => outcome,
-        outcome = resend(call.clone()) => outcome,
+    let (outcome, request) = loop {
+        tokio::select! {
+            biased;
+            Some(ended) = running.next() => break ended,
+            Some(hedge) = hedges.recv(), if running.len() < MAX_CALLS_PER_KEY => running.push(send(hedge)),
+        }
     };
-    drop(call);
+    drop((running, hedges));
+    publisher.answer_with(request);
     match outcome {
         Ok(reply) => match reply.body {
             Body::Whole { bytes, .. } => publisher.deliver(lease, reply.status, reply.headers, bytes).await,

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::time::Instant;
 
 use super::Accounting;
-use crate::call::{Call, End, Ending};
+use crate::call::{Call, End, Ending, Failure};
 use crate::cost::{Entry, Event, Price};
 use crate::dialect::Kind;
 use crate::dialect::charges::Generation;
+use crate::dialect::fault::Fault;
 use crate::units::Usage;
 
 /// Near enough for English and for Chinese, whose characters take three bytes and about three quarters of a token.
@@ -48,6 +49,13 @@ impl Bill {
         };
         ending.usage = Some(usage);
         self.record(usage);
+    }
+
+    /// A provider bills an answer that it counted, and a call that it was still working on, but none that it refused.
+    pub fn settle_failure(self, failure: &Failure) {
+        let counted = failure.usage.filter(|usage| *usage != Usage::default());
+        self.is_due.fetch_and(counted.is_none() && failure.fault == Fault::Timeout, Ordering::Relaxed);
+        counted.into_iter().for_each(|usage| self.record(usage));
     }
 
     fn estimate(&self, output: u64) -> Usage {

@@ -194,3 +194,13 @@ async fn missing_usage_counts_the_time_of_a_model_that_reasons() {
         assert_eq!(ending.usage.unwrap().output, expected, "{members} {end:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_was_of_no_use_is_billed_as_the_upstream_counted_it() {
+    let usage = Usage { input: 900, output: 40, ..Usage::default() };
+    let aborted = Failure::own(Code::UPSTREAM_BAD_RESPONSE, "").billed(Some(usage));
+    let next = crate::layers::testing::script([Err(aborted)]).0;
+    let (layer, call) = (Meter::new(meter(None).await.layer.accounting, next), call("{}", None));
+    assert!(layer.call(call.clone()).await.is_err());
+    assert_eq!(call.trace().record().usage, Some(usage));
+}

@@ -2,6 +2,8 @@
 
 mod listing;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
