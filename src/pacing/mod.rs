@@ -1,4 +1,4 @@
-//! Admission to one upstream: who goes next, on which key, and when. `docs/rate-limits.md` explains the decisions.
+//! Admission to one upstream: who goes next, on which key, and when. `docs/rate-limits.md` gives the overview.
 //!
 //! [`Gate`] is the asynchronous shell. Everything behind its lock is told the time and never waits:
 //! `scheduler` serves the fair `queue`s from the `keyring`; a `key` holds the configured limits (`quota`, `bucket`),

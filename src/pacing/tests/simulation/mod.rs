@@ -1,4 +1,4 @@
-//! The controller against hidden limits, in simulated time. `table` prints the figures in `docs/rate-limits.md`.
+//! The controller against hidden limits, in simulated time. `table` prints the figures in `docs/benchmarks.md`.
 
 mod provider;
 mod table;

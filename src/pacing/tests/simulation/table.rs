@@ -32,7 +32,7 @@ fn scaled(limit: Limit, factor: f64) -> Limit {
 }
 
 #[test]
-#[ignore = "takes minutes; prints a table in docs/rate-limits.md"]
+#[ignore = "takes minutes; prints a table in docs/benchmarks.md"]
 fn print() {
     let limits = [
         ("Bucket, 60 a minute, burst 1", Limit::bucket(1.0)),
@@ -73,7 +73,7 @@ fn print() {
 }
 
 #[test]
-#[ignore = "prints a table in docs/rate-limits.md"]
+#[ignore = "prints a table in docs/benchmarks.md"]
 fn print_random_refusals() {
     println!("| Calls a second | Arriving | 2 % refused | 5 % | 10 % | 20 % |\n|{}", "---|".repeat(6));
     for demand in [2.0, 20.0, 200.0, 3800.0] {
