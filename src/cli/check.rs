@@ -140,12 +140,17 @@ fn look_up(model: &str, offered: &BTreeSet<String>, upstream: &str) -> Result<St
     if let Some(spelling) = offered.iter().find(|other| other.eq_ignore_ascii_case(model)) {
         return Ok(format!("listed by `{upstream}` as `{spelling}`, which the gateway will find"));
     }
-    Err(match config::nearest(model, offered.iter().map(String::as_str)).map(printable) {
-        Some(nearest) => {
-            format!("not in the list of `{upstream}`\nhint: did you mean `{nearest}`? Or set the model's `upstream`")
+    let names = || offered.iter().map(String::as_str);
+    let similarity = |name| strsim::jaro_winkler(model, name);
+    let hint = match (config::near_miss(model, names()), names().max_by(|a, b| similarity(a).total_cmp(&similarity(b))))
+    {
+        (Some(meant), _) => format!("did you mean `{}`? Or set the model's `upstream`", printable(meant)),
+        (None, Some(closest)) => {
+            format!("use a listed name (the closest is `{}`), or set the model's `upstream`", printable(closest))
         }
-        None => format!("cannot be checked without the list of `{upstream}`"),
-    })
+        (None, None) => return Err(format!("cannot be checked without the list of `{upstream}`")),
+    };
+    Err(format!("not in the list of `{upstream}`\nhint: {hint}"))
 }
 
 /// `None` if the upstream wants a key and there is none to try.

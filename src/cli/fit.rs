@@ -101,7 +101,7 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Stop> {
     if bytes.len() > limit {
         return Err(misused("it is larger than `server.max_body`".into()));
     }
-    let text = crate::config::saved_text(&bytes);
+    let text = crate::config::decode_text(&bytes);
     if text.contains('\u{fffd}') && str::from_utf8(&bytes).is_err() {
         return Err(misused("it is not UTF-8\nhint: save it as UTF-8".into()));
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::CommandFactory;
 
 use super::Cli;
-use crate::config::KEYS;
+use crate::config::all_tables;
 
 const PAGE: &str = include_str!("../../docs/reference.md");
 
@@ -63,10 +63,11 @@ fn every_variable() {
 
 #[test]
 fn every_key() {
-    let keys = KEYS.iter().filter(|(table, _)| !table.is_empty());
-    let keys = keys.flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}")));
-    let is_repeated_rate = |key: &String| key.contains(".long_context.") && !key.ends_with(".above");
-    assert_eq!(listed("Configuration"), keys.filter(|key| !is_repeated_rate(key)).collect());
+    let tables = all_tables().into_iter().filter(|(table, _)| !table.is_empty());
+    let keys = tables.flat_map(|(table, keys)| keys.iter().map(move |key| format!("{table}.{key}")));
+    // `price` and `price.long_context` share a struct. `above` is listed for the second, and the rest for the first.
+    let is_listed = |key: &String| key.contains(".long_context.") == key.ends_with(".above");
+    assert_eq!(listed("Configuration"), keys.filter(is_listed).collect());
 }
 
 #[test]

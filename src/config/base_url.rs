@@ -1,11 +1,12 @@
-//! An upstream's URL, which is what the user had as `base_url`.
+//! An upstream's base URL, joined to routes as the SDKs do it.
 
 use std::net::{IpAddr, SocketAddr};
 
 use http::Uri;
 use http::uri::{Authority, Scheme};
 
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(try_from = "String")]
 pub struct BaseUrl {
     scheme: Scheme,
     authority: Authority,
@@ -36,12 +37,12 @@ impl BaseUrl {
         Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path, query })
     }
 
-    /// The address of `route`, the part of a path after `/v1`.
+    /// The URL of `route`, which is the part of a path after `/v1`.
     pub fn join(&self, anthropic: bool, route: &str, query: Option<&str>) -> Result<Uri, http::Error> {
         let version = if self.path.is_empty() || (anthropic && !self.path.ends_with("/v1")) { "/v1" } else { "" };
         let mut target = [&self.path, version, route].concat();
         let own = self.query.iter().flat_map(|query| query.split('&'));
-        // A parameter on both is sent once: Azure refuses a second `api-version`.
+        // The base URL's parameter replaces the caller's: Azure refuses a second `api-version`.
         let is_own = |pair: &str| own.clone().any(|own| own.split('=').next() == pair.split('=').next());
         let callers = query.iter().flat_map(|query| query.split('&')).filter(|pair| !is_own(pair));
         for (at, pair) in own.clone().chain(callers).enumerate() {
@@ -75,14 +76,22 @@ impl BaseUrl {
     }
 }
 
-/// Without the query, which may hold a key.
+impl TryFrom<String> for BaseUrl {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text)
+    }
+}
+
+/// Omits the query, which may hold a key.
 impl std::fmt::Display for BaseUrl {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "{}://{}{}", self.scheme, self.authority, self.path)
     }
 }
 
-/// `host` has no port.
+/// `host` must not include a port.
 pub fn is_loopback_host(host: &str) -> bool {
     let host = host.trim_matches(['[', ']']).trim_end_matches('.');
     host == "127.0.0.1"

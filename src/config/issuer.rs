@@ -1,17 +1,17 @@
-//! Whose key it is, where its form says so.
+//! Tells which provider issued an API key, from the key's prefix.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Issuer {
     OpenAi,
     Anthropic,
-    /// Neither of the two.
+    /// A known provider other than those two.
     Another,
 }
 
 impl Issuer {
     pub fn of_key(key: &[u8]) -> Option<Self> {
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
-        // DeepSeek's and Qwen's.
+        // DeepSeek and Qwen issue `sk-` and 32 hex digits.
         let is_hex =
             || key.strip_prefix(b"sk-").is_some_and(|rest| rest.len() == 32 && rest.iter().all(u8::is_ascii_hexdigit));
         match () {
@@ -26,7 +26,7 @@ impl Issuer {
         }
     }
 
-    /// The one whose keys alone `host` accepts.
+    /// The provider that runs `host`, which accepts no other provider's keys.
     pub fn of_host(host: &str) -> Option<Self> {
         match host {
             "api.openai.com" => Some(Self::OpenAi),

@@ -1,4 +1,4 @@
-//! How one server is reached and limited. Not `Debug`: any value may be a secret.
+//! The settings of one MCP server. Not `Debug`: any value may be a secret.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -1,29 +1,35 @@
-//! The file, the environment and the flags, read into one validated value.
+//! Reads the configuration file, the environment and the flags into one validated [`Config`].
+//!
+//! `tables/` declares every key and its default. `deserializer.rs` feeds the file to those structs.
 
 mod base_url;
+mod deserializer;
 mod document;
+mod error;
+mod hints;
 mod issuer;
-mod keys;
+mod load;
 pub mod mcp;
-mod read;
-mod section;
 mod sources;
+mod tables;
 mod text;
-mod value;
+mod values;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::Deserialize;
+
 pub use base_url::{BaseUrl, is_loopback_host};
-pub use issuer::Issuer;
 #[cfg(test)]
-pub use keys::KEYS;
-pub use keys::nearest;
-pub use read::{from_text, listen_address, load};
+pub use hints::all_tables;
+pub use hints::near_miss;
+pub use issuer::Issuer;
+pub use load::{from_text, listen_address, load};
 pub use sources::Sources;
-pub use text::saved_text;
+pub use text::decode_text;
 
 use crate::dialect::Api;
 use crate::{cost, pacing, store};
@@ -33,10 +39,9 @@ use crate::{cost, pacing, store};
 #[error("{0}")]
 pub struct ConfigError(pub String);
 
-type Result<T, E = ConfigError> = std::result::Result<T, E>;
-
 /// A key or password. It has no `Display`, and its `Debug` shows nothing.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Secret(String);
 
 impl Secret {
@@ -99,10 +104,10 @@ pub struct Client {
 pub struct Upstream {
     pub name: String,
     pub url: BaseUrl,
-    /// The dialects that it speaks. Empty if that is not known.
+    /// The APIs that it serves. Empty if unknown.
     pub apis: Vec<Api>,
     pub api_keys: Vec<Secret>,
-    /// The caller's own credential may go here.
+    /// Whether the caller's own credential may be sent to this upstream.
     pub forward_key: bool,
     pub auth: Option<Auth>,
     pub proxy: Proxy,
@@ -114,14 +119,16 @@ pub struct Upstream {
     pub stream_usage: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Auth {
     Bearer,
     XApiKey,
     ApiKey,
 }
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Secret")]
 pub enum Proxy {
     FromEnvironment,
     None,
@@ -150,16 +157,19 @@ pub struct Context {
     pub summary_model: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum ContextMode {
     Auto,
     Fit,
     Off,
-    /// Only a caller can ask for this, since it multiplies the cost of a call.
+    /// Set only by a request header, since it multiplies the cost of a call.
+    #[serde(skip)]
     MapReduce,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum GuardMode {
     Reask,
     Repair,
@@ -169,7 +179,7 @@ pub enum GuardMode {
 #[derive(Clone, Default)]
 pub struct Model {
     pub name: String,
-    /// A place in [`Config::upstreams`].
+    /// An index into [`Config::upstreams`].
     pub upstream: Option<usize>,
     pub aliases: Vec<String>,
     pub fallbacks: Vec<String>,

@@ -1,11 +1,13 @@
-//! The flags and the environment.
+//! The command-line flags and environment variables that override the file.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::fmt::Display;
 use std::path::PathBuf;
 
-use super::value::Value;
-use super::{BaseUrl, ConfigError, Result};
+use super::values::Address;
+use super::{BaseUrl, ConfigError};
+
+type Result<T> = std::result::Result<T, ConfigError>;
 
 const DEFAULT_FILE: &str = "outrigger.toml";
 
@@ -17,21 +19,27 @@ pub struct Sources {
     pub upstream: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub environment: HashMap<String, String>,
-    /// For a wrapped program: leave `./outrigger.toml` alone, and take the program's base URLs as the upstreams.
+    /// Set by `outrigger run`: ignore `./outrigger.toml`, and take the program's base URLs as the upstreams.
     pub wraps_program: bool,
 }
 
 impl Sources {
-    /// An empty variable counts as unset, as compose files leave them.
+    /// An empty variable counts as unset, since Compose passes unset ones as empty.
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.environment.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
-    pub fn parsed_variable<T: Value>(&self, name: &str) -> Result<Option<T>> {
+    pub fn parsed_variable<T: TryFrom<String, Error: Display>>(&self, name: &str) -> Result<Option<T>> {
         self.variable(name).map(|text| parse(name, text)).transpose()
     }
 
-    pub(super) fn listen(&self) -> Result<Option<SocketAddr>> {
+    /// A variable whose values are separated by commas.
+    pub(super) fn parsed_list<T: TryFrom<String, Error: Display>>(&self, name: &str) -> Result<Option<Vec<T>>> {
+        let Some(list) = self.variable(name) else { return Ok(None) };
+        list.split(',').filter(|item| !item.trim().is_empty()).map(|item| parse(name, item).map(Some)).collect()
+    }
+
+    pub(super) fn listen(&self) -> Result<Option<Address>> {
         match &self.listen {
             Some(text) => parse("--listen", text).map(Some),
             None => self.parsed_variable("OUTRIGGER_LISTEN"),
@@ -61,6 +69,6 @@ impl Sources {
     }
 }
 
-fn parse<T: Value>(name: &str, text: &str) -> Result<T> {
-    T::parse(text).map_err(|problem| ConfigError(format!("`{name}` {problem}")))
+fn parse<T: TryFrom<String, Error: Display>>(name: &str, text: &str) -> Result<T> {
+    T::try_from(text.to_owned()).map_err(|problem| ConfigError(format!("`{name}` {problem}")))
 }

@@ -93,7 +93,7 @@ impl TryFrom<PriceTable> for Price {
             }
             _ => {
                 return Err(
-                    "write one higher tier, as `long_context = { above = 200000, input = 6.0, output = 22.5 }`",
+                    "takes one higher tier, written as `long_context = { above = 200000, input = 6.0, output = 22.5 }`",
                 );
             }
         };
@@ -108,9 +108,7 @@ impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let usd = f64::deserialize(deserializer)?;
         Money::from_usd(usd).filter(|_| usd <= MAX_USD_PER_MILLION).map(Self).ok_or_else(|| {
-            de::Error::custom(format!(
-                "a price is in US dollars per million tokens, from 0 to {MAX_USD_PER_MILLION}: {usd}"
-            ))
+            de::Error::custom(format!("must be in US dollars per million tokens, from 0 to {MAX_USD_PER_MILLION}"))
         })
     }
 }
