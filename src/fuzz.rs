@@ -1,4 +1,5 @@
 //! What must hold of each parser, whatever it is given.
+#![expect(clippy::unwrap_used, reason = "a panic is how a fuzz target reports a fault")]
 
 use std::time::Instant;
 
@@ -72,7 +73,12 @@ fn check_patterns(dialect: &dyn Dialect, events: &[sse::Event], mut rest: &[u8])
 /// A body reads as serde_json reads it, and an edit changes only what it names.
 fn json(input: &[u8]) {
     let (payload, fingerprint) = (Payload::scan(Bytes::copy_from_slice(input)), json::fingerprint(input));
-    (payload.rough_tokens(), payload.conversation_id(), payload.names_stored_state(), tools::declared(payload.root()));
+    std::hint::black_box((
+        payload.rough_tokens(),
+        payload.conversation_id(),
+        payload.names_stored_state(),
+        tools::declared(payload.root()),
+    ));
     let edited = [payload.with_model("模型\""), payload.asking_for_usage(), payload.with_max_tokens(7)];
     DIALECTS.into_iter().for_each(|dialect| _ = dialect::read_whole(dialect, dialect::Kind::Chat, input));
 
@@ -88,7 +94,8 @@ fn json(input: &[u8]) {
     for dialect in DIALECTS {
         assert!(tools::with_remark(dialect, &payload, "x").is_none_or(|again| json::is_valid(&again.bytes)));
         let Some(transcript) = dialect.transcript(input) else { continue };
-        let chunked = transcript.chunked(Chunking { max_tokens: 64, overlap: 8, tags: true });
+        let chunked = transcript
+            .chunked(Chunking { max_tokens: 64, overlap: 8, tags: true }, &crate::layers::context::cutter::Compressor);
         assert!(chunked.is_none_or(|bytes| json::is_valid(&bytes)));
         let options = Options { budget: 120, keep_recent: 2, indexes: &Indexes::new(0), summaries: None };
         if let Fit::Changed(fitted) = compress::fit(&transcript.conversation, &options) {

@@ -13,7 +13,7 @@ use crate::config::{self, Auth};
 use crate::layers::forward::{causes, unreachable};
 use crate::upstream::{ReplyBody, Upstream};
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BODY: usize = 32 << 20;
 
 /// Errors are sentences for the user, with no key in them.
@@ -75,9 +75,9 @@ impl Direct<'_> {
             let response = self.send("/models", self.anthropic.then_some("limit=1000"), None).await?;
             Ok((response.status(), whole(response).await?))
         };
-        timeout(PATIENCE, fetch)
+        timeout(TIMEOUT, fetch)
             .await
-            .unwrap_or_else(|_| Err(format!("no answer within {PATIENCE:?}; check the URL and any proxy")))
+            .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}; check the URL and any proxy")))
     }
 
     /// An error's words, fit to print.

@@ -2,18 +2,21 @@
 
 use rustc_hash::FxHashMap;
 
-use super::fit::{Fit, Options, fit};
+use super::fit::{Fit, fit};
 use super::lookup;
+use super::options::Options;
 use super::question::{self, MAX_PLAIN_BYTES};
 use super::reading::MIN_DOCUMENT_BYTES;
-use crate::conversation::Item;
+use super::shrink;
 use crate::conversation::tokens::{estimate, within};
-use crate::conversation::{Conversation, Role, Turn};
+use crate::conversation::{Conversation, Item, Role, Text, Turn};
 
 /// After this many more messages from the user, a document of modest size is history.
 const CURRENT_ASKS: usize = 4;
 /// A longer paragraph at the end of a document is the document's own, whatever it asks.
 const MAX_EMBEDDED_QUESTION: usize = 800;
+/// Longer instructions describe an agent, and may mention translating among much else.
+const MAX_JOB_BYTES: usize = 400;
 /// Where the user has written this many times more than the model, the messages are a document sent in pieces.
 const PIECES_RATIO: usize = 8;
 
@@ -58,6 +61,20 @@ fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place
     let brings_its_own = ask.turn.is_some_and(|at| bytes(&turns[at]) > MAX_PLAIN_BYTES);
     let model_bytes = written_by(Role::Assistant) + written_by(Role::Tool);
     let is_in_pieces = is_whole_job && written_by(Role::User) > PIECES_RATIO * model_bytes;
+    // An agent can ask a tool for less, so results count only where the job is plain. A log's excerpts do sum it up.
+    let is_fetched_text =
+        |part: &Text| part.from_tool && part.text.len() > MAX_PLAIN_BYTES && !shrink::is_records(&part.text);
+    let instructions = turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
+    let is_system_job = instructions.filter(|text| text.len() <= MAX_JOB_BYTES).any(lookup::names_whole_job);
+    let fetched_since = |start: usize| -> usize {
+        let parts = turns[start..].iter().flat_map(|turn| &turn.texts);
+        parts.filter(|part| is_fetched_text(part)).map(|part| estimate(&part.text)).sum()
+    };
+    // The job may follow the request that fetched the text: "Read a.md", then "Translate it".
+    let asks = turns.iter().enumerate().rev().filter(|(_, turn)| turn.asks()).map(|(at, _)| at);
+    let asks = asks.take(usize::from(is_whole_job || is_system_job) + usize::from(is_whole_job));
+    let fetched = asks.map(|start| (start, fetched_since(start))).find(|(_, tokens)| *tokens > 0);
+    let fetched_from = fetched.filter(|(_, tokens)| *tokens > budget / 2).map_or(turns.len(), |(start, _)| start);
 
     let (mut places, mut later_asks, mut is_answered) = (Vec::new(), 0, false);
     for (at, turn) in turns.iter().enumerate().rev() {
@@ -67,8 +84,7 @@ fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place
             let is_document = match turn.role {
                 Role::System => true,
                 Role::Assistant => false,
-                // An agent can ask a tool for less, so a result counts only where the job is plain.
-                Role::Tool if part.from_tool => is_current && is_whole_job && estimate(&part.text) > budget / 2,
+                Role::Tool if part.from_tool => at >= fetched_from && is_fetched_text(part),
                 _ if is_current || turn.chunk || is_in_pieces => true,
                 _ if length < MIN_DOCUMENT_BYTES && length <= all_bytes / 2 => false,
                 _ if is_answered && brings_its_own => false,

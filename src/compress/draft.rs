@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::indexes::Indexes;
 use super::lossless;
+use super::shrink::Indexes;
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Role, Turn};
 
@@ -24,7 +24,7 @@ pub struct Entry<'a> {
     /// The tokens that stay for as long as the turn does.
     pub rigid: usize,
     /// Instructions or a piece of a document, rather than history.
-    pub is_standing: bool,
+    pub is_instruction: bool,
 }
 
 pub struct Part<'a> {
@@ -61,8 +61,8 @@ impl<'a> Draft<'a> {
                 total += tokens;
                 parts.push(Part { text: Cow::from(&*part.text), tokens, from_tool: part.from_tool });
             }
-            let is_standing = turn.role == Role::System || (turn.chunk && Some(at) != question);
-            entries.push(Entry { parts, rigid, is_standing });
+            let is_instruction = turn.role == Role::System || (turn.chunk && Some(at) != question);
+            entries.push(Entry { parts, rigid, is_instruction });
         }
         if total <= budget {
             return Err(total);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::Draft;
-use super::fit::Piece;
+use super::options::Piece;
 use crate::conversation::Item;
 
 /// A note is a message of its own, or is joined to one by a blank line.

@@ -1,35 +1,11 @@
 //! Fits a conversation into a budget.
 
-use std::sync::Arc;
-
 use super::draft::Draft;
 use super::edits::Edits;
 use super::history::History;
-use super::indexes::Indexes;
-use super::standing::Standing;
-use crate::conversation::Conversation;
-use crate::conversation::Item;
-
-pub type PieceId = [u8; 32];
-
-/// Looks up the summary of a piece of history.
-pub type SummaryOf<'a> = &'a dyn Fn(&PieceId) -> Option<Arc<str>>;
-
-pub struct Options<'a> {
-    pub budget: usize,
-    /// How many of the latest turns are the last to be shrunk.
-    pub keep_recent: usize,
-    pub indexes: &'a Indexes,
-    pub summaries: Option<SummaryOf<'a>>,
-}
-
-/// Omitted history, rendered for a summariser.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Piece {
-    pub id: PieceId,
-    pub text: String,
-    pub max_summary_tokens: usize,
-}
+use super::instructions::Instructions;
+use super::options::{Options, Piece};
+use crate::conversation::{Conversation, Item};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fitted {
@@ -64,13 +40,13 @@ pub fn fit(conversation: &Conversation, options: &Options) -> Fit {
     let mut edits = Edits::default();
     if edits.tokens(&draft) > room {
         let history = History::new(&draft, options);
-        let standing = Standing::new(&draft, room, history.least());
-        let needed = conversation.fixed_tokens + standing.least() + history.least();
+        let instructions = Instructions::new(&draft, room, history.least());
+        let needed = conversation.fixed_tokens + instructions.least() + history.least();
         if needed > options.budget {
             return Fit::TooLarge { needed };
         }
-        history.fit(standing.room_for_history(room, history.least()), &mut edits);
-        standing.fit(room, &mut edits);
+        history.fit(instructions.room_for_history(room, history.least()), &mut edits);
+        instructions.fit(room, &mut edits);
     }
     let tokens_after = conversation.fixed_tokens + edits.tokens(&draft);
     if tokens_after > options.budget {

@@ -2,29 +2,31 @@
 //!
 //! `docs/context.md` describes the pipeline and its limits.
 
-mod allot;
+mod budget;
 mod documents;
 mod draft;
 mod edits;
 mod fit;
 mod history;
-mod indexes;
+mod instructions;
 mod literal;
 mod lookup;
 mod lossless;
+pub mod omission;
+mod options;
 mod question;
 mod rank;
 mod reading;
 mod segments;
 mod shrink;
 mod split;
-mod standing;
 
+pub use budget::fair_shares;
 pub use documents::fit_safely;
-pub use fit::{Fit, Fitted, Options, Piece, PieceId, SummaryOf, fit};
-pub use indexes::Indexes;
+pub use fit::{Fit, Fitted, fit};
+pub use options::{Options, Piece, PieceId, SummaryOf};
 pub use reading::{Reading, reading};
-pub use shrink::shrink;
+pub use shrink::{Indexes, shrink};
 pub use split::split;
 
 #[cfg(test)]

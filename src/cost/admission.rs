@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::budget::Account;
-use crate::store::{Holds, Standing, waiting_mark};
+use crate::store::{Balance, Holds, waiting_mark};
 use crate::units::Money;
 
 /// A call gives way to one that has waited this much longer in another process. A strict order would pass the turn
@@ -31,29 +31,29 @@ pub enum Verdict<'a> {
 
 /// One pass over the calls, oldest first.
 pub struct Admission<'a> {
-    standings: &'a HashMap<String, Standing>,
+    balances: &'a HashMap<String, Balance>,
     /// What this process has reserved, the calls that fit so far, and a mark for each account that a call waits for.
     pub holds: Holds,
     waiting: HashMap<&'a str, usize>,
 }
 
 impl<'a> Admission<'a> {
-    pub fn new(standings: &'a HashMap<String, Standing>, held_here: Holds) -> Self {
-        Self { standings, holds: held_here, waiting: HashMap::new() }
+    pub fn new(balances: &'a HashMap<String, Balance>, held_here: Holds) -> Self {
+        Self { balances, holds: held_here, waiting: HashMap::new() }
     }
 
-    pub fn standing(&self, account: &Account) -> Standing {
-        self.standings.get(&account.key).copied().unwrap_or_default()
+    pub fn balance(&self, account: &Account) -> Balance {
+        self.balances.get(&account.key).copied().unwrap_or_default()
     }
 
     /// In all processes.
     pub fn reserved(&self, account: &Account) -> Money {
         let held_here = self.holds.get(&account.key).copied().unwrap_or(0);
-        Money::from_nanos(self.standing(account).held_by_others.saturating_add(held_here))
+        Money::from_nanos(self.balance(account).held_by_others.saturating_add(held_here))
     }
 
     pub fn judge(&mut self, demand: &'a Demand) -> Verdict<'a> {
-        let is_spent = |account: &&Account| account.reached(self.standing(account), Money::default()).is_some();
+        let is_spent = |account: &&Account| account.reached(self.balance(account), Money::default()).is_some();
         if let Some(account) = demand.accounts.iter().find(is_spent) {
             return Verdict::Spent(account);
         }
@@ -76,8 +76,8 @@ impl<'a> Admission<'a> {
     }
 
     fn has_room(&self, account: &Account, arrived: u64) -> bool {
-        let standing = self.standing(account);
-        account.reached(standing, self.reserved(account)).is_none()
-            && standing.others_wait_since.is_none_or(|since| arrived <= since.saturating_add(HEAD_START_MILLIS))
+        let balance = self.balance(account);
+        account.reached(balance, self.reserved(account)).is_none()
+            && balance.others_wait_since.is_none_or(|since| arrived <= since.saturating_add(HEAD_START_MILLIS))
     }
 }

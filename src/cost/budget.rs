@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::Rules;
 use super::calendar::Period;
-use crate::store::{Holds, Standing, StoreError};
+use crate::store::{Balance, Holds, StoreError};
 use crate::units::Money;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -101,8 +101,8 @@ impl Account {
     }
 
     /// The daily budget, then the monthly one, where they are set.
-    pub fn states(&self, standing: Standing) -> impl Iterator<Item = BudgetState> {
-        self.limits(standing).map(|(period, limit_usd, spent_usd)| BudgetState {
+    pub fn states(&self, balance: Balance) -> impl Iterator<Item = BudgetState> {
+        self.limits(balance).map(|(period, limit_usd, spent_usd)| BudgetState {
             kind: self.kind,
             name: self.name.clone(),
             period,
@@ -117,13 +117,13 @@ impl Account {
     }
 
     /// The period whose limit is reached by what was spent and `reserved`, with that limit and what was spent.
-    pub fn reached(&self, standing: Standing, reserved: Money) -> Option<(Period, Money, Money)> {
+    pub fn reached(&self, balance: Balance, reserved: Money) -> Option<(Period, Money, Money)> {
         // The month comes first: if it is spent, tomorrow will not help.
-        self.limits(standing).rev().find(|&(_, limit, spent)| spent + reserved >= limit)
+        self.limits(balance).rev().find(|&(_, limit, spent)| spent + reserved >= limit)
     }
 
-    pub fn explain_spent(&self, standing: Standing, today: Date, zone: &TimeZone) -> String {
-        let Some((period, limit, spent)) = self.reached(standing, Money::default()) else { return String::new() };
+    pub fn explain_spent(&self, balance: Balance, today: Date, zone: &TimeZone) -> String {
+        let Some((period, limit, spent)) = self.reached(balance, Money::default()) else { return String::new() };
         format!(
             "The {self} has reached its {period} budget of ${limit}, with ${spent} spent. \
              It renews on {} at 00:00 {}; to spend more before then, raise its `{period}_budget_usd`.",
@@ -140,8 +140,8 @@ impl Account {
         )
     }
 
-    fn limits(&self, standing: Standing) -> impl DoubleEndedIterator<Item = (Period, Money, Money)> {
-        let limits = Period::BOTH.into_iter().zip([self.budget.daily, self.budget.monthly]).zip(standing.spent);
+    fn limits(&self, balance: Balance) -> impl DoubleEndedIterator<Item = (Period, Money, Money)> {
+        let limits = Period::BOTH.into_iter().zip([self.budget.daily, self.budget.monthly]).zip(balance.spent);
         limits.filter_map(|((period, limit), spent)| Some((period, limit?, Money::from_nanos(spent))))
     }
 }

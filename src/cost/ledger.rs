@@ -12,10 +12,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::admission::Demand;
-use super::bookkeeper::{Bookkeeper, Request, Waiter};
 use super::budget::{Account, Kind, Reserved};
 use super::calendar::Hour;
 use super::tally::Tally;
+use super::worker::{Request, Waiter, Worker};
 use super::{Budget, BudgetError, BudgetState, Entry, Query, Report, Reservation, Spender};
 use crate::store::{Store, StoreError};
 use crate::units::Money;
@@ -57,7 +57,7 @@ pub struct Ledger {
     requests: mpsc::UnboundedSender<Request>,
 }
 
-/// What the ledger shares with its bookkeeper.
+/// What the ledger shares with its worker.
 pub(super) struct Shared {
     pub store: Store,
     pub rules: ArcSwap<Rules>,
@@ -71,7 +71,7 @@ impl Ledger {
         let tally = Mutex::new(Tally::new(Hour::at(store.clock().now(), rules.zone())));
         let shared = Arc::new(Shared { store, rules: ArcSwap::from_pointee(rules), tally, reserved: Arc::default() });
         let (requests, received) = mpsc::unbounded_channel();
-        shared.store.spawn(Bookkeeper::new(shared.clone()).run(received));
+        shared.store.spawn(Worker::new(shared.clone()).run(received));
         Arc::new(Self { shared, requests })
     }
 
@@ -152,7 +152,7 @@ impl Ledger {
         self.ask(|answer| Request::Read { accounts, answer }).await?
     }
 
-    /// A request for no accounts makes the bookkeeper write what has been recorded.
+    /// A request for no accounts makes the worker write what has been recorded.
     async fn post(&self) -> Result<(), StoreError> {
         self.ask(|answer| Request::Read { accounts: Vec::new(), answer }).await?.map(drop)
     }

@@ -1,7 +1,6 @@
 //! What calls cost, who spent it, and who may spend more.
 
 mod admission;
-mod bookkeeper;
 mod budget;
 mod calendar;
 mod ledger;
@@ -12,6 +11,7 @@ mod report;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod worker;
 
 pub use budget::{Budget, BudgetError, BudgetState, Reservation, Spender};
 pub use ledger::{Currency, Ledger, Rules};

@@ -25,7 +25,7 @@ pub use finish::abnormal_reason;
 pub use overflow::{Origin, Overflow};
 pub use pattern::Pattern;
 pub use payload::{Payload, Reference, stored_ids};
-pub use transcript::{Chunking, Thinking, Transcript};
+pub use transcript::{Chunking, Cutter, Thinking, Transcript};
 
 use crate::json::{Node, Splice};
 use crate::units::Usage;

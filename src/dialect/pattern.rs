@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::sse::Event;
 use super::{Dialect, Progress};
-use crate::json::Node;
+use crate::json::{Node, string_end};
 
 /// Longer events come too seldom to be worth a copy.
 const MAX_EVENT: usize = 1024;
@@ -73,15 +73,7 @@ fn scalar_length(bytes: &[u8]) -> Option<usize> {
     if *bytes.first()? != b'"' {
         return bytes.iter().position(|byte| !byte.is_ascii_digit()).filter(|digits| *digits > 0);
     }
-    let mut is_escaped = false;
-    for (at, byte) in bytes.iter().enumerate().skip(1) {
-        match byte {
-            b'\n' | b'\r' => break,
-            b'"' if !is_escaped => return Some(at + 1),
-            _ => is_escaped = *byte == b'\\' && !is_escaped,
-        }
-    }
-    None
+    string_end(bytes, 1).filter(|end| !bytes[..*end].iter().any(|byte| matches!(byte, b'\n' | b'\r')))
 }
 
 #[cfg(test)]

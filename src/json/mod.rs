@@ -6,7 +6,7 @@ mod node;
 mod splice;
 
 pub use fingerprint::fingerprint;
-pub use node::Node;
+pub use node::{Node, string_end};
 pub use splice::Splice;
 
 /// `text` as a JSON string.

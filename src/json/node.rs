@@ -207,7 +207,7 @@ fn plain_name(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 
 /// Just past the closing quote of the string whose content starts at `at`.
 #[inline(always)]
-fn string_end(bytes: &[u8], at: usize) -> Option<usize> {
+pub fn string_end(bytes: &[u8], at: usize) -> Option<usize> {
     match find_quote_or_escape(&bytes[at..]) {
         Some(length) if bytes[at + length] == b'"' => Some(at + length + 1),
         _ => long_string_end(bytes, at),

@@ -9,7 +9,7 @@ use crate::call::{Call, Code, Failure, Outcome, Target, redact};
 use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
 use crate::layers::adapter::Next;
-use crate::pacing::{self, Answer, Choice, Estimate, KeyAdvice, KeyId, LONGEST_TRUSTED_HOLD, Permit, Refusal};
+use crate::pacing::{self, Choice, Estimate, Feedback, KeyAdvice, KeyId, LONGEST_TRUSTED_HOLD, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
 use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
@@ -41,7 +41,7 @@ impl Limit {
             }
             let mut failure = match self.next.run(call.clone()).await {
                 Ok(mut reply) => {
-                    permit.answered(Answer::Accepted, &reply.headers);
+                    permit.answered(Feedback::Accepted, &reply.headers);
                     let shared =
                         shared_tokens.map(|reserved| (self.store.clone(), shared_key(&call, &permit), reserved));
                     reply.on_end(move |ending| {
@@ -56,14 +56,14 @@ impl Limit {
                 Err(failure) => failure,
             };
             let answer = match failure.fault {
-                Fault::Throttled => Answer::Throttled { retry_after: failure.retry_after },
-                Fault::BadKey => Answer::KeyRevoked,
-                Fault::NoCredit => Answer::KeyExhausted,
-                _ => Answer::Failed,
+                Fault::Throttled => Feedback::Throttled { retry_after: failure.retry_after },
+                Fault::BadKey => Feedback::KeyRevoked,
+                Fault::NoCredit => Feedback::KeyExhausted,
+                _ => Feedback::Failed,
             };
             let next = permit.answered(answer, &failure.headers);
             self.share(&call, &permit, &failure, shared_tokens);
-            if let (Some(index), Answer::KeyRevoked | Answer::KeyExhausted) = (call.target.key, answer) {
+            if let (Some(index), Feedback::KeyRevoked | Feedback::KeyExhausted) = (call.target.key, answer) {
                 tracing::warn!(
                     upstream = &*call.target.upstream.name,
                     index,
@@ -80,7 +80,7 @@ impl Limit {
         }
     }
 
-    /// Also gives the tokens that were booked with the other replicas.
+    /// Also gives the tokens that were reserved with the other replicas.
     async fn admit(&self, call: &Call, deadline: Instant) -> Result<(Permit, Option<u64>), Failure> {
         let (request, upstream) = (&call.request, &call.target.upstream);
         let _timer = QueueTimer { call, telemetry: &self.telemetry, began: Instant::now() };
@@ -113,12 +113,12 @@ impl Limit {
                 verdict => break verdict.map_err(|refusal| refused(call, refusal))?,
             }
         };
-        let booked = if self.store.is_shared() {
+        let reserved_shared = if self.store.is_shared() {
             Box::pin(self.pace_with_replicas(call, &permit, deadline)).await?
         } else {
             None
         };
-        Ok((permit, booked))
+        Ok((permit, reserved_shared))
     }
 
     async fn pace_with_replicas(
@@ -148,8 +148,8 @@ impl Limit {
     }
 
     /// Tells the other replicas what a failure means for them.
-    fn share(&self, call: &Call, permit: &Permit, failure: &Failure, booked: Option<u64>) {
-        if let Some(reserved) = booked {
+    fn share(&self, call: &Call, permit: &Permit, failure: &Failure, reserved_shared: Option<u64>) {
+        if let Some(reserved) = reserved_shared {
             self.store.settle_tokens(shared_key(call, permit), reserved, 0);
         }
         // The others cannot test a pause, so they hear only of one that is surely meant for every call.

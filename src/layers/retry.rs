@@ -15,6 +15,7 @@ use crate::dialect::clients;
 use crate::dialect::fault::Fault;
 use crate::layers::adapter::Next;
 use crate::layers::limit::Admission;
+use crate::runtime::backoff::Backoff;
 use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
 use crate::upstream::{Attempt, AttemptKind, Identity, Symptom};
@@ -42,7 +43,7 @@ impl Retry {
             let (failure, delay) = match self.admit(&call, previous.as_ref(), failed, began) {
                 Err(refusal) if call.target.has_fallback => return Err(previous.unwrap_or(refusal)),
                 // With no jitter, so that the wait outlasts the breaker's first probes.
-                Err(refusal) => (previous.take().unwrap_or(refusal), self.longest_backoff(backoffs)),
+                Err(refusal) => (previous.take().unwrap_or(refusal), self.backoff().ceiling(backoffs)),
                 Ok(attempt) => {
                     let failure = match self.attempt(&call, attempt, deadline, previous.as_ref()).await {
                         Ok(reply) => return Ok(reply),
@@ -61,7 +62,8 @@ impl Retry {
                         _ => return Err(failure),
                     }
                     failed += 1;
-                    let delay = self.backoff(backoffs).max(failure.retry_after.unwrap_or_default());
+                    let delay =
+                        self.backoff().delay(backoffs, fastrand::f64()).max(failure.retry_after.unwrap_or_default());
                     (failure, delay)
                 }
             };
@@ -149,12 +151,8 @@ impl Retry {
         outcome
     }
 
-    fn longest_backoff(&self, backoffs: u32) -> Duration {
-        self.settings.base_delay.saturating_mul(1 << backoffs).min(self.settings.max_delay)
-    }
-
-    fn backoff(&self, backoffs: u32) -> Duration {
-        self.longest_backoff(backoffs).mul_f64(0.5 + fastrand::f64() / 2.0)
+    fn backoff(&self) -> Backoff {
+        Backoff { first: self.settings.base_delay, longest: self.settings.max_delay }
     }
 }
 

@@ -12,6 +12,8 @@ use rmcp::{ErrorData, RoleServer, ServiceError};
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::headers::{InvalidHeader, idempotency_key};
+
 /// Where a `traceparent` holds its trace id.
 const TRACE_ID: std::ops::Range<usize> = 3..35;
 
@@ -56,8 +58,9 @@ impl Client {
         Ok(Self { context, caller, session, log_level, trace_id, questions: None })
     }
 
-    pub fn header(&self, name: &str) -> Option<&[u8]> {
-        header(&self.context, name).map(HeaderValue::as_bytes)
+    pub fn idempotency_key(&self) -> Result<Option<bytes::Bytes>, InvalidHeader> {
+        let Some(request) = self.context.extensions.get::<http::request::Parts>() else { return Ok(None) };
+        Ok(idempotency_key(&request.headers)?.map(|(_, key)| key))
     }
 
     /// The `_meta` to send on: the client's own, less what describes its connection to the gateway.

@@ -6,6 +6,7 @@ use rmcp::model::ErrorCode;
 use rmcp::{ErrorData, ServiceError};
 
 use super::secrets::Secrets;
+use crate::compress::omission;
 
 /// The largest message accepted from a server.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -118,7 +119,7 @@ impl Fault {
         match error {
             ServiceError::McpError(error) if SESSION_ENDED.contains(&&*error.message) => Self::disconnected(),
             ServiceError::McpError(error) => Self::answered(error, secrets),
-            ServiceError::TransportSend(error) => super::remote::diagnose(&error),
+            ServiceError::TransportSend(error) => super::outbound::remote::diagnose(&error),
             ServiceError::ResponseTooLarge { .. } => Self::TooLarge,
             ServiceError::UnexpectedResponse | ServiceError::ResponseDecode { .. } => Self::unreadable(),
             _ => Self::disconnected(),
@@ -153,7 +154,7 @@ pub fn without_page(text: &str) -> Option<String> {
 pub fn clip(text: &str, max_bytes: usize) -> String {
     match text.split_at(text.floor_char_boundary(max_bytes)) {
         (whole, "") => whole.into(),
-        (kept, rest) => format!("{kept} [{} bytes omitted]", rest.len()),
+        (kept, rest) => format!("{kept} {}", omission::mark(rest.len(), "byte")),
     }
 }
 

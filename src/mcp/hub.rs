@@ -9,12 +9,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::client::ClientName;
-use super::idempotency::HeaderKeys;
-use super::journal::{Execution, Journal, Observer};
-use super::pool::{Launcher, Pool};
-use super::questions::Parked;
-use super::route::Route;
-use super::sessions::Sessions;
+use super::inbound::questions::Parked;
+use super::inbound::route::Route;
+use super::inbound::sessions::Sessions;
+use super::outbound::pool::{Launcher, Pool};
+use super::tool_call::idempotency::HeaderKeys;
+use super::tool_call::journal::{Execution, Journal, Observer};
 use crate::config::mcp::Settings;
 use crate::store::Store;
 

@@ -1,4 +1,4 @@
-//! News that belongs to no request: a list changed, or a resource that a client watches did.
+//! Updates that belongs to no request: a list changed, or a resource that a client watches did.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -9,7 +9,7 @@ use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::client::ClientName;
-use super::watchlist::Watch;
+use super::outbound::watchlist::Watch;
 
 /// The resources that one client watches, by URI.
 pub type Watched = Arc<Mutex<HashMap<String, Watch>>>;
@@ -71,7 +71,7 @@ fn all_lists_changed() -> [ServerNotification; 3] {
 }
 
 /// The notices that concern one client.
-pub struct News {
+pub struct Updates {
     pub notices: broadcast::Receiver<Notice>,
     /// `None` at `/mcp`.
     pub server: Option<Arc<str>>,
@@ -79,7 +79,7 @@ pub struct News {
     pub watched: Watched,
 }
 
-impl News {
+impl Updates {
     pub async fn next(&mut self) -> Option<Vec<ServerNotification>> {
         loop {
             match self.notices.recv().await {

@@ -35,7 +35,7 @@ fn mask_below(json: &[u8], mut untyped_depth: usize) -> Option<Vec<u8>> {
         at += 1;
         match byte {
             b'"' => {
-                at = string_end(json, at)?;
+                at = crate::json::string_end(json, at)?;
                 name = &json[start + 1..at - 1];
             }
             b'{' | b'[' => {
@@ -74,16 +74,6 @@ fn mask_below(json: &[u8], mut untyped_depth: usize) -> Option<Vec<u8>> {
         masked.extend_from_slice(&json[copied..]);
         masked
     })
-}
-
-fn string_end(json: &[u8], mut at: usize) -> Option<usize> {
-    loop {
-        at += memchr::memchr2(b'"', b'\\', json.get(at..)?)?;
-        if json[at] == b'"' {
-            return Some(at + 1);
-        }
-        at += 2;
-    }
 }
 
 fn is_in_number(byte: u8) -> bool {

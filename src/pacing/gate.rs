@@ -124,7 +124,7 @@ impl Gate {
                 Entry::Decided(verdict) => verdict,
                 Entry::Queued(place) => self.wait_in_queue(request, place, estimated).await,
                 Entry::StandAside(until) => {
-                    let _counted = StandingAside::new(self);
+                    let _counted = BackingOff::new(self);
                     sleep_until(self.instant(until, self.seconds(Instant::now()))).await;
                     entered = self.enter(request);
                     continue;
@@ -180,17 +180,17 @@ impl Drop for Queued<'_> {
 }
 
 /// Counts a call as queued while it waits outside the queue.
-struct StandingAside<'a>(&'a Gate);
+struct BackingOff<'a>(&'a Gate);
 
-impl<'a> StandingAside<'a> {
+impl<'a> BackingOff<'a> {
     fn new(gate: &'a Gate) -> Self {
-        gate.scheduler.lock().standing_aside += 1;
+        gate.scheduler.lock().backing_off += 1;
         Self(gate)
     }
 }
 
-impl Drop for StandingAside<'_> {
+impl Drop for BackingOff<'_> {
     fn drop(&mut self) {
-        self.0.scheduler.lock().standing_aside -= 1;
+        self.0.scheduler.lock().backing_off -= 1;
     }
 }

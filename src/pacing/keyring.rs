@@ -68,6 +68,14 @@ impl Keyring {
         self.pool.iter().any(|id| self.keys.get(id).is_none_or(|key| key.rest.is_none()))
     }
 
+    /// Whether a key of the pool other than `id` could take a call for `model` now.
+    pub fn has_other_open_key(&self, id: KeyId, model: &str, now: Seconds) -> bool {
+        let is_open = |key: &Key| {
+            key.rest.is_none() && key.lanes.get(model).is_none_or(|lane| lane.controller.held_until() <= now)
+        };
+        self.pool.iter().any(|other| *other != id && self.keys.get(other).is_none_or(is_open))
+    }
+
     pub fn key(&mut self, id: KeyId) -> Option<&mut Key> {
         self.keys.get_mut(&id)
     }

@@ -35,7 +35,7 @@ impl Lane {
     }
 
     pub fn is_outsized(&self, size: u64) -> bool {
-        size / 2 > self.usual_size
+        size > self.usual_size.saturating_add(self.usual_size / 4)
     }
 
     /// When the lane last mattered, which is in the future while it is held. None while it is in use.

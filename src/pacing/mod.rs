@@ -112,7 +112,7 @@ pub enum Refusal {
 
 /// What the upstream said to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum Feedback {
     Accepted,
     Throttled {
         retry_after: Option<Duration>,

@@ -8,7 +8,7 @@ use super::announced::{self, Unit};
 use super::key::Grant;
 use super::keyring::Choice;
 use super::scheduler::Attempt;
-use super::{Answer, Gate, KeyAdvice, KeyId, Request, Ticket};
+use super::{Feedback, Gate, KeyAdvice, KeyId, Request, Ticket};
 use crate::units::Usage;
 
 /// Leave to make one upstream call. It holds a slot until it is dropped, or until any answer but acceptance.
@@ -18,7 +18,7 @@ pub struct Permit {
     ticket: Ticket,
     choice: Choice,
     size: u64,
-    answer: Option<Answer>,
+    answer: Option<Feedback>,
     used: Option<Usage>,
 }
 
@@ -33,7 +33,7 @@ impl Permit {
     }
 
     /// Reports the upstream's answer, with the headers that may announce its limits. Only the first report counts.
-    pub fn answered(&mut self, answer: Answer, headers: &HeaderMap) -> KeyAdvice {
+    pub fn answered(&mut self, answer: Feedback, headers: &HeaderMap) -> KeyAdvice {
         if self.answer.is_some() {
             return KeyAdvice::Done;
         }
@@ -61,7 +61,7 @@ impl Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         let (mut scheduler, now) = self.gate.lock();
-        let holds_slot = matches!(self.answer, None | Some(Answer::Accepted));
+        let holds_slot = matches!(self.answer, None | Some(Feedback::Accepted));
         if let Some(used) = self.used.filter(|_| holds_slot) {
             scheduler.settle(&mut self.grant, used, now);
         }

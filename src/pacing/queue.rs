@@ -72,7 +72,7 @@ pub struct Queue {
 
 /// Orders calls of equal rank: by their agent's turn, then by their own arrival.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Standing {
+struct Position {
     turn: Ticket,
     ticket: Ticket,
     id: WaiterId,
@@ -87,13 +87,13 @@ impl Class {
         }
     }
 
-    fn head(&mut self, agents: &HashMap<Arc<str>, Agent>) -> Option<Standing> {
+    fn head(&mut self, agents: &HashMap<Arc<str>, Agent>) -> Option<Position> {
         loop {
             let (listed, agent) = self.order.first()?;
             let turn = agents.get(agent)?.turn;
             if turn == *listed {
                 let (ticket, id) = self.flows.get(agent)?.calls.first()?;
-                return Some(Standing { turn, ticket: *ticket, id: *id });
+                return Some(Position { turn, ticket: *ticket, id: *id });
             }
             self.relist(&Arc::clone(agent), turn);
         }
@@ -186,7 +186,7 @@ impl Queue {
         // Rank 0 is for a call that was overtaken too often; of those, the one that began to wait first leads.
         let head = |line: &mut Line| match line.hungry {
             Some((id, since)) if self.served - since >= u64::from(MAX_OVERTAKEN) => {
-                Some((0, Standing { turn: Ticket(since), ticket: Ticket(0), id }))
+                Some((0, Position { turn: Ticket(since), ticket: Ticket(0), id }))
             }
             _ => (1..).zip(preference).find_map(|(rank, priority)| {
                 Some((rank, line.classes[priority as usize].head(&self.agents[priority as usize])?))
@@ -194,7 +194,7 @@ impl Queue {
         };
         let mut heads: Vec<_> = self.lines.values_mut().filter_map(head).collect();
         heads.sort_unstable();
-        heads.into_iter().map(|(_, standing)| standing.id).collect()
+        heads.into_iter().map(|(_, position)| position.id).collect()
     }
 
     pub fn waits_for_tokens(&mut self, id: WaiterId) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::explain::meant_branch;
 use super::judge::MAX_ROUNDS;
-use super::spelling::{is_respelling, is_separator, text_of, tokens, words};
+use super::spelling::{is_respelling, is_separator, plain_number, text_of, tokens, words};
 use super::{Schema, syntax};
 use crate::json::{Node, fingerprint};
 
@@ -18,6 +18,19 @@ const MAX_DEPTH: usize = 16;
 const MAX_DROPPED: usize = 16;
 /// The validator rounds a longer number, so the fault that it finds there may be its own.
 const EXACT_DIGITS: usize = 15;
+/// Arguments in which a model explains itself. They change nothing that a tool does.
+const REMARKS: [&str; 7] = ["description", "explanation", "justification", "reason", "reasoning", "thought", "why"];
+
+/// How far a correction may differ from the call that it replaces.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tolerance {
+    /// The tool may act, so no amount may change and no setting may be lost.
+    Strict,
+    /// The tool only reads.
+    Lookup,
+    /// The tool only reads, and each answer holds just this call, so it is plain which call is meant.
+    LoneLookup,
+}
 
 /// The arguments of a call that cannot be run, as far as they can be read.
 pub struct Draft<'a> {
@@ -67,17 +80,17 @@ impl<'a> Draft<'a> {
         Self { form: Form::Broken { is_cut: syntax::is_cut(&text) }, text, schema }
     }
 
-    /// `is_alone` if each answer holds just this one call, which leaves no doubt as to which call is meant.
-    pub fn is_mended_by(&self, corrected: &str, is_alone: bool) -> bool {
+    pub fn is_mended_by(&self, corrected: &str, tolerance: Tolerance) -> bool {
         let (old, new) = (self.root(), Node::new(corrected.as_bytes()));
         match &self.form {
             Form::Blank => true,
             Form::Broken { is_cut: false } => tokens(&self.text) == tokens(corrected),
             // Cut inside its first value, it holds nothing whole to compare.
             Form::Broken { is_cut: true } => {
-                self.is_continued_by(corrected) || (is_alone && self.text.starts_with("{\"") && !has_member(old))
+                self.is_continued_by(corrected)
+                    || (tolerance == Tolerance::LoneLookup && self.text.starts_with("{\"") && !has_member(old))
             }
-            Form::Json(faults) => Comparison { faults, schema: self.schema, is_alone }.keeps(old, new, "", 0),
+            Form::Json(faults) => Comparison { faults, schema: self.schema, tolerance }.keeps(old, new, "", 0),
         }
     }
 
@@ -133,7 +146,7 @@ impl Faults {
 struct Comparison<'a> {
     faults: &'a Faults,
     schema: Node<'a>,
-    is_alone: bool,
+    tolerance: Tolerance,
 }
 
 impl Comparison<'_> {
@@ -155,7 +168,7 @@ impl Comparison<'_> {
                 (false, false) => false,
                 _ if !old.has_content() => true,
                 (true, _) => is_same_choice(&text_of(old), &text_of(new)),
-                (false, true) => is_restated(old, new),
+                (false, true) => is_restated(old, new, self.tolerance),
             }
     }
 
@@ -187,9 +200,14 @@ impl Comparison<'_> {
         });
         // A lone call with none of its required members names nothing to act on yet, and may lose a count.
         let mut required = self.schema.get("required").items().filter_map(Node::text);
-        let is_sketch = self.is_alone && at.is_empty() && !required.any(|name| had.contains_key(name.as_bytes()));
+        let is_sketch = self.tolerance == Tolerance::LoneLookup
+            && at.is_empty()
+            && !required.any(|name| had.contains_key(name.as_bytes()));
         let may_go = |(name, value): &(String, Node)| match added.is_empty() {
-            true => self.faults.forbidden.contains(&child(at, name)),
+            true => {
+                self.faults.forbidden.contains(&child(at, name))
+                    && (self.tolerance >= Tolerance::Lookup || !value.has_content() || REMARKS.contains(&name.as_str()))
+            }
             false => is_sketch && is_declared(name) && is_number(*value),
         };
         dropped.iter().all(may_go)
@@ -244,20 +262,26 @@ fn is_same_choice(old: &str, new: &str) -> bool {
 }
 
 /// Whether `new` can be what was meant by `old`, which had the wrong type, form or size.
-fn is_restated(old: Node, new: Node) -> bool {
-    let (was, is) = (text_of(old), text_of(new));
+fn is_restated(old: Node, new: Node, tolerance: Tolerance) -> bool {
+    let (was, is, is_lookup) = (text_of(old), text_of(new), tolerance >= Tolerance::Lookup);
     if old.is_string() && new.is_string() {
-        let kept: HashSet<_> = words(&is).into_iter().collect();
-        let had = words(&was);
-        return is_respelling(&was, &is) || 2 * had.iter().filter(|word| kept.contains(*word)).count() > had.len();
+        let (had, has) = (words(&was), words(&is));
+        let kept: HashSet<_> = has.iter().collect();
+        let keeps_most = 2 * had.iter().filter(|word| kept.contains(word)).count() > had.len();
+        // `-5` is not `5`, nor `1.5` `15`, although they have the same letters and digits.
+        let is_numeric = plain_number(&was).is_some() && plain_number(&is).is_some();
+        return match is_numeric {
+            true => plain_number(&was) == plain_number(&is),
+            false => is_respelling(&was, &is) || (keeps_most && (is_lookup || has.starts_with(&had))),
+        };
     }
     if is_number(old) && is_number(new) {
-        return was.bytes().filter(u8::is_ascii_digit).count() <= EXACT_DIGITS;
+        return is_lookup && was.bytes().filter(u8::is_ascii_digit).count() <= EXACT_DIGITS;
     }
-    match syntax::read(&was) {
+    match syntax::read(plain_number(&was).as_deref().unwrap_or(&was)) {
         Ok(inner) if is_same(Node::new(inner.as_bytes()), new) => true,
         // A number in words.
-        Err(_) if is_number(new) && !was.contains(|letter: char| letter.is_ascii_digit()) => true,
+        Err(_) if is_number(new) && !was.contains(|letter: char| letter.is_ascii_digit()) => is_lookup,
         _ => tokens(&was) == tokens(&is),
     }
 }
@@ -272,7 +296,7 @@ mod tests {
         "card":{"anyOf":[{"type":"object","required":["id","pin"]},{"type":"null"}]}}}"#;
 
     fn mends(old: &str, new: &str) -> bool {
-        Draft::new(old, Node::new(SCHEMA.as_bytes())).is_mended_by(new, true)
+        Draft::new(old, Node::new(SCHEMA.as_bytes())).is_mended_by(new, Tolerance::Strict)
     }
 
     #[test]
@@ -282,8 +306,9 @@ mod tests {
             "<html><style>p{color:red}</style>",
             r#"{"to":"B"}"#,
             r#""{\"to\":\"\\u0042\"}""#,
-            r#"{"to":"B","amount":"seven"}"#,
-            r#"{"to":"B","amount":700}"#,
+            r#"{"to":"B","amount":"$7"}"#,
+            r#"{"to":"B","amount":"7.00 元"}"#,
+            r#"{"to"："B"，"amount"：7}"#,
             r#"{"to":["B"],"amount":"7.0"}"#,
             r#"{"to":null,"amount":7,"from":null}"#,
             r#"{"payee":"B","amount":7}"#,
@@ -311,6 +336,8 @@ mod tests {
     fn nothing_else_may() {
         for old in [
             r#"{"to":"A"}"#,
+            r#"{"to":"B","amount":"$7k"}"#,
+            r#"{"to":"B","amount":"-$7"}"#,
             r#"{"to":"b"}"#,
             r#"{"amount":"5"}"#,
             r#"{"to":42,"amount":7}"#,
@@ -335,6 +362,21 @@ mod tests {
             (r#""from":"A""#, r#""from":"A","speed":"instant""#),
         ] {
             assert!(!mends(&format!(r#"{{"to":"B",{old}}}"#), &format!(r#"{{"to":"B","amount":7,{new}}}"#)), "{old}");
+        }
+    }
+
+    #[test]
+    fn only_a_tool_that_reads_may_have_an_amount_changed_or_a_setting_dropped() {
+        for old in [
+            r#"{"to":"B","amount":"fifty"}"#,
+            r#"{"to":"B","amount":700}"#,
+            r#"{"to":"B","amount":7,"preview":true}"#,
+            r#"{"to":"B","amount":7,"currency":"EUR"}"#,
+            r#"{"to":"Al"#,
+        ] {
+            let draft = Draft::new(old, Node::new(SCHEMA.as_bytes()));
+            let mends = |tolerance| draft.is_mended_by(r#"{"to":"B","amount":7}"#, tolerance);
+            assert_eq!((mends(Tolerance::Strict), mends(Tolerance::LoneLookup)), (false, true), "{old}");
         }
     }
 }

@@ -16,6 +16,6 @@ mod tests;
 mod translate;
 
 pub use compiled::Schema;
-pub use draft::Draft;
+pub use draft::{Draft, Tolerance};
 pub use judge::{Verdict, judge};
-pub use spelling::{is_respelling, words};
+pub use spelling::{is_respelling, lookup_object, words};

@@ -4,6 +4,8 @@ use crate::json::Node;
 
 /// In a shorter name, one letter more or less makes another word.
 const MIN_LETTERS_FOR_TYPO: usize = 6;
+/// Verbs that only read, and that a model may take for one another.
+const LOOKUP_VERBS: [&str; 8] = ["fetch", "find", "get", "list", "lookup", "query", "read", "search"];
 
 /// The words of a name or a phrase, in lower case. `getURL_list` has three.
 pub fn words(text: &str) -> Vec<String> {
@@ -16,6 +18,23 @@ pub fn words(text: &str) -> Vec<String> {
         spaced.extend(letter.to_lowercase());
     }
     spaced.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty()).map(Into::into).collect()
+}
+
+/// What a tool looks up, if its name says that it only reads: `user` for `get_user`, but not for `get_or_add_user`.
+pub fn lookup_object(tool: &str) -> Option<String> {
+    let words = words(tool.rsplit("__").next().unwrap_or(tool));
+    let (verb, object) = words.split_first()?;
+    let does_more = object.iter().any(|word| matches!(word.as_str(), "and" | "or" | "then" | "replace"));
+    (LOOKUP_VERBS.contains(&verb.as_str()) && !does_more).then(|| object.concat())
+}
+
+/// `1200.5` for `$1,200.5`. `None` if anything else in the text could change its value.
+pub(super) fn plain_number(text: &str) -> Option<String> {
+    let text = text.trim_matches(|letter: char| letter.is_whitespace() || "$€£¥￥元".contains(letter));
+    let (whole, _) = text.split_once('.').unwrap_or((text, ""));
+    // `1,50` is a decimal in much of the world.
+    let is_grouped = whole.split(',').skip(1).all(|group| group.len() == 3) && !text[whole.len()..].contains(',');
+    Some(text.replace(',', "")).filter(|number| is_grouped && number.parse::<serde_json::Number>().is_ok())
 }
 
 /// Whether two names differ only in case, in separators, or by one letter dropped or two swapped. A letter that is
@@ -49,7 +68,7 @@ pub(super) fn tokens(text: &str) -> Vec<String> {
 }
 
 pub(super) fn is_separator(letter: char) -> bool {
-    letter.is_whitespace() || "{}[],:=\"'“”`\\".contains(letter)
+    letter.is_whitespace() || "{}[],:=\"'“”`\\｛｝［］，：‘’".contains(letter)
 }
 
 /// The text of a string, or the JSON of anything else.

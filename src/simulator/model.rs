@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::prompt::{self, Prompt, Tool};
-use super::wire::{Answer, ToolCall, Usage, items};
+use super::wire::{Completion, ToolCall, Usage, items};
 use super::{arguments, quote};
 
 const LABEL: &str = "[Simulated answer: no real model was called.]";
@@ -39,9 +39,9 @@ const RISKY: [&str; 22] = [
     "update",
 ];
 
-pub fn answer(prompt: &Prompt) -> Answer {
+pub fn answer(prompt: &Prompt) -> Completion {
     let (question, documents) = question_and_documents(prompt);
-    let mut answer = Answer::default();
+    let mut answer = Completion::default();
     if let Some(tool) = next_tool(prompt) {
         let text = opening(prompt.result.unwrap_or(question), ARGUMENT_CHARACTERS);
         let arguments = arguments::invent(tool.schema, text, question).to_string();
@@ -141,7 +141,7 @@ mod tests {
         let mut messages = vec![json!({"role": "user", "content": "Review it."})];
         let mut calls = Vec::new();
         let text = loop {
-            let Answer { text, calls: made, .. } =
+            let Completion { text, calls: made, .. } =
                 answer(&Prompt::read(&json!({"tools": tools, "messages": messages})));
             let Some(ToolCall { name, arguments }) = made.first() else { break text };
             messages.push(json!({"role": "assistant", "content": [{"type": "tool_use", "name": name}]}));

@@ -15,7 +15,7 @@ pub enum Dialect {
 }
 
 #[derive(Clone, Default)]
-pub struct Answer {
+pub struct Completion {
     /// Makes the ids of the answer and its calls.
     pub serial: u64,
     pub model: String,
@@ -95,7 +95,7 @@ impl Dialect {
     }
 }
 
-impl Answer {
+impl Completion {
     /// The reply to a request that is not streamed.
     pub fn document(&self, dialect: Dialect) -> Value {
         match dialect {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::record::Record;
-use super::{Digest, Posting, Standing, StoreError, UsageRow, Watch};
+use super::{Balance, Digest, Posting, StoreError, UsageRow, Watch};
 
 /// The layout of stored data. Raise it with any change that an older version would misread.
 pub const FORMAT_VERSION: i64 = 1;
@@ -16,9 +16,9 @@ pub const FORMAT_VERSION: i64 = 1;
 pub const LEASE_MILLIS: i64 = 8_000;
 
 /// How long a store remembers a ledger's last posting, and what was spent in a period, after its last change.
-pub const BOOKKEEPING_MILLIS: i64 = 62 * 24 * 3_600_000;
+pub const PERIOD_RETENTION_MILLIS: i64 = 62 * 24 * 3_600_000;
 
-pub type Answer<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+pub type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
 /// One attempt to own a key. `token` tells it from every other attempt, in any process.
 #[derive(Clone, Copy)]
@@ -43,30 +43,30 @@ pub enum Found {
 
 pub trait Replies: Send + Sync {
     /// Takes a lease on the key, unless it has a reply or a live lease, or the replies weigh `limit` or more.
-    fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found>;
+    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found>;
 
     /// Extends each lease, or takes it again if it lapsed and nobody else has.
-    fn renew(&self, tickets: Arc<[Ticket]>) -> Answer<'_, ()>;
+    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()>;
 
     /// Stores the reply and ends the lease. The first reply under a key stays, so this answers whether `record` is it.
     /// A lapsed lease is no bar: the reply is about to be delivered, and must be the one that is replayed.
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> Answer<'_, bool>;
+    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool>;
 
-    fn release(&self, ticket: Ticket) -> Answer<'_, ()>;
+    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()>;
 
     /// Removes a bounded part of what has expired, and answers whether more is left.
-    fn purge(&self) -> Answer<'_, bool>;
+    fn purge(&self) -> StoreFuture<'_, bool>;
 }
 
-pub trait Books: Send + Sync {
-    /// Applies the posting unless it was applied before, then reads one standing for each watched account.
-    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Answer<'_, Vec<Standing>>;
+pub trait LedgerBackend: Send + Sync {
+    /// Applies the posting unless it was applied before, then reads one balance for each watched account.
+    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> StoreFuture<'_, Vec<Balance>>;
 
     /// Every row of the first few hours in `hours` that have any; empty only if none has.
-    fn usage(&self, hours: Range<i64>) -> Answer<'_, Vec<UsageRow>>;
+    fn usage(&self, hours: Range<i64>) -> StoreFuture<'_, Vec<UsageRow>>;
 
     /// Takes what has been written through to the disk, where that is this process's job.
-    fn sync(&self) -> Answer<'_, ()> {
+    fn sync(&self) -> StoreFuture<'_, ()> {
         Box::pin(std::future::ready(Ok(())))
     }
 }

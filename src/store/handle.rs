@@ -8,14 +8,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::backend::{Books, Found, Replies, Ticket, millis};
+use super::backend::{Found, LedgerBackend, Replies, Ticket, millis};
 use super::cache::{Cache, Cached};
 use super::memory::Memory;
 use super::record::Record;
 use super::redis::Redis;
 use super::sqlite::Sqlite;
 use super::{
-    Clock, Digest, Lease, Location, Pace, Paced, Posting, Settings, Standing, StoreError, StoredReply, UsageRow, Watch,
+    Balance, Clock, Digest, Lease, Location, Pace, Paced, Posting, Settings, StoreError, StoredReply, UsageRow, Watch,
     lease, recovery,
 };
 
@@ -39,7 +39,7 @@ pub struct Store(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub replies: Arc<dyn Replies>,
-    pub books: Arc<dyn Books>,
+    pub ledger: Arc<dyn LedgerBackend>,
     pub redis: Option<Arc<Redis>>,
     pub cache: Option<Cache>,
     /// The leases to renew, by token.
@@ -122,12 +122,12 @@ impl Store {
         self.0.redis.is_some()
     }
 
-    /// Books one call against the limits that replicas share. `None` leaves the call to the local limits.
+    /// LedgerBackend one call against the limits that replicas share. `None` leaves the call to the local limits.
     pub async fn pace(&self, ask: Pace) -> Option<Paced> {
         self.0.redis.as_ref()?.pace(ask).await
     }
 
-    /// Corrects a booking of `reserved` tokens to `used`, in the background.
+    /// Corrects a reservation of `reserved` tokens to `used`, in the background.
     pub fn settle_tokens(&self, key: [u8; 16], reserved: u64, used: u64) {
         if let Some(redis) = self.0.redis.clone().filter(|_| reserved != used) {
             self.spawn(async move { redis.settle_tokens(key, reserved, used).await });
@@ -143,23 +143,19 @@ impl Store {
     }
 
     /// Applies the posting unless it was applied before, and in the same step reads the watched accounts.
-    pub async fn exchange(
-        &self,
-        posting: Option<Arc<Posting>>,
-        watch: Arc<Watch>,
-    ) -> Result<Vec<Standing>, StoreError> {
-        self.0.books.exchange(posting, watch).await
+    pub async fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Result<Vec<Balance>, StoreError> {
+        self.0.ledger.exchange(posting, watch).await
     }
 
     /// Every row of the first few hours in `hours` that have any; empty only if none has.
     pub async fn usage(&self, hours: Range<i64>) -> Result<Vec<UsageRow>, StoreError> {
-        self.0.books.usage(hours).await
+        self.0.ledger.usage(hours).await
     }
 
     /// Takes what has been written, and any reply that waits for the store, through to the disk.
     pub async fn sync(&self) -> Result<(), StoreError> {
         let committed = recovery::commit_unstored(&self.0).await;
-        self.0.books.sync().await.and(committed)
+        self.0.ledger.sync().await.and(committed)
     }
 
     pub fn clock(&self) -> &Clock {
@@ -193,10 +189,10 @@ impl Inner {
         })
     }
 
-    fn new(backend: Arc<impl Replies + Books + 'static>, settings: &Settings, clock: Clock) -> Self {
+    fn new(backend: Arc<impl Replies + LedgerBackend + 'static>, settings: &Settings, clock: Clock) -> Self {
         Self {
             replies: backend.clone(),
-            books: backend,
+            ledger: backend,
             redis: None,
             cache: Some(Cache::new(settings.max_memory, millis(settings.ttl))),
             leases: Mutex::default(),
@@ -233,7 +229,7 @@ async fn keep_synced(store: Weak<Inner>) {
     loop {
         tokio::time::sleep(SYNC_EVERY).await;
         let Some(inner) = store.upgrade() else { return };
-        if let Err(error) = inner.books.sync().await {
+        if let Err(error) = inner.ledger.sync().await {
             tracing::warn!(%error, "the store was not synced to the disk");
         }
     }

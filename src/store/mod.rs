@@ -3,12 +3,12 @@
 //! [`Store`] is the one way in. Behind it, memory, SQLite and Redis each implement the two traits in `backend`.
 
 mod backend;
-mod books;
 mod cache;
 mod clock;
 mod error;
 mod handle;
 mod lease;
+mod ledger;
 mod memory;
 mod owners;
 mod record;
@@ -22,11 +22,11 @@ pub mod testing;
 mod tests;
 
 pub use self::redis::{Pace, Paced};
-pub use books::{Counts, Holds, Names, Posting, Spend, Standing, UsageRow, Watch, waiting_mark};
 pub use clock::Clock;
 pub use error::StoreError;
 pub use handle::{Claim, Store};
 pub use lease::{Lease, new_token};
+pub use ledger::{Balance, Counts, Holds, Names, Posting, Spend, UsageRow, Watch, waiting_mark};
 pub use owners::{Owner, Owners};
 pub use record::StoredReply;
 pub use settings::{Location, Settings};

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::backend::{Answer, Books, millis};
+use super::backend::{LedgerBackend, StoreFuture, millis};
 use super::handle::Inner;
-use super::{Clock, Location, Posting, Settings, Standing, Store, StoreError, StoredReply, UsageRow, Watch};
+use super::{Balance, Clock, Location, Posting, Settings, Store, StoreError, StoredReply, UsageRow, Watch};
 use crate::units::Money;
 
 /// Follows tokio's clock, which a test may pause, and can also be moved ahead.
@@ -66,29 +66,29 @@ pub enum Fault {
 /// Another process's view of the ledger in `store`, over a connection that the test can break.
 pub async fn faulty_view(store: &Store) -> (Store, Arc<Mutex<Fault>>) {
     let fault = Arc::new(Mutex::new(Fault::None));
-    let books = Arc::new(FaultyBooks { books: store.0.books.clone(), fault: fault.clone() });
+    let ledger = Arc::new(FaultyLedger { ledger: store.0.ledger.clone(), fault: fault.clone() });
     let inner = Inner::open(&settings(Location::Memory), store.clock().clone()).await.unwrap();
-    (Store::start(Inner { books, ..inner }), fault)
+    (Store::start(Inner { ledger, ..inner }), fault)
 }
 
-struct FaultyBooks {
-    books: Arc<dyn Books>,
+struct FaultyLedger {
+    ledger: Arc<dyn LedgerBackend>,
     fault: Arc<Mutex<Fault>>,
 }
 
-impl Books for FaultyBooks {
-    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> Answer<'_, Vec<Standing>> {
+impl LedgerBackend for FaultyLedger {
+    fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> StoreFuture<'_, Vec<Balance>> {
         let fault = *self.fault.lock();
         Box::pin(async move {
             match fault {
-                Fault::None => self.books.exchange(posting, watch).await,
+                Fault::None => self.ledger.exchange(posting, watch).await,
                 Fault::LosesRequest => Err(StoreError::Stopped),
-                Fault::LosesAnswer => self.books.exchange(posting, watch).await.and(Err(StoreError::Stopped)),
+                Fault::LosesAnswer => self.ledger.exchange(posting, watch).await.and(Err(StoreError::Stopped)),
             }
         })
     }
 
-    fn usage(&self, hours: Range<i64>) -> Answer<'_, Vec<UsageRow>> {
-        self.books.usage(hours)
+    fn usage(&self, hours: Range<i64>) -> StoreFuture<'_, Vec<UsageRow>> {
+        self.ledger.usage(hours)
     }
 }

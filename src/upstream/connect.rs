@@ -61,6 +61,10 @@ impl Connector {
         }
     }
 
+    pub fn offers_http2(&self) -> bool {
+        self.is_https
+    }
+
     /// For an HTTP proxy that is handed each request, rather than asked for a tunnel.
     pub fn forwarding_credentials(&self) -> Option<&HeaderValue> {
         self.proxy.as_ref().filter(|_| !self.is_https)?.basic_auth()

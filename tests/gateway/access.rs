@@ -108,7 +108,7 @@ async fn a_client_reaches_only_routes_that_are_known_to_be_safe() {
 /// Clients `bot` and `rival`, and a provider whose nth reply has the ids `resp_n` and `msg_n`.
 async fn start_with_rival(settings: &str) -> (Gateway, Provider) {
     let (gateway, provider) = start(&format!("{settings}\n{CLIENTS}\n[clients.rival]\nkey = 'rival-key'")).await;
-    provider.always(|seen| seen.reply(&Answer { serial: seen.number as _, ..saying("Hi.") }));
+    provider.always(|seen| seen.reply(&Completion { serial: seen.number as _, ..saying("Hi.") }));
     (gateway, provider)
 }
 
@@ -156,7 +156,7 @@ async fn a_stored_response_is_its_clients_alone_even_after_a_restart() {
 async fn the_first_owner_of_an_id_keeps_it() {
     for store in ["", "[store]\nurl = 'memory'"] {
         let (gateway, provider) = start_with_rival(store).await;
-        provider.always(|seen| seen.reply(&Answer { serial: 1, ..saying("Hi.") }));
+        provider.always(|seen| seen.reply(&Completion { serial: 1, ..saying("Hi.") }));
         gateway.ask(Responses).bearer("bot-key").await.ok();
         gateway.ask(Responses).bearer("rival-key").await.ok();
         assert_eq!(gateway.get("/v1/responses/resp_1").bearer("rival-key").await.error(), "403 forbidden_route");

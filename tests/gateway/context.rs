@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const INSTRUCTIONS: &str = "Answer in one sentence.";
+const INSTRUCTIONS: &str = "Completion in one sentence.";
 const QUESTION: &str = "Which fuse protects the pump?";
 const CAP: &str = "[context]\nmax_input_tokens = 2000";
 

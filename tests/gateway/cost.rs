@@ -11,9 +11,9 @@ fn assert_row(row: &Value, expected: Value) {
     assert_eq!(*row, with(row, expected));
 }
 
-/// A stream is booked as it ends, which may be just after its caller has the last byte.
-async fn booked(gateway: &Gateway, agent: &str, requests: u64) -> Value {
-    eventually("the calls to be booked", async || gateway.usage("agent", agent).await["requests"] == requests).await;
+/// A stream is recorded as it ends, which may be just after its caller has the last byte.
+async fn recorded(gateway: &Gateway, agent: &str, requests: u64) -> Value {
+    eventually("the calls to be recorded", async || gateway.usage("agent", agent).await["requests"] == requests).await;
     gateway.usage("agent", agent).await
 }
 
@@ -21,12 +21,12 @@ async fn booked(gateway: &Gateway, agent: &str, requests: u64) -> Value {
 async fn cached_tokens_are_counted_once_and_at_their_own_price() {
     let (gateway, provider) = start(PRICE).await;
     for (dialect, stream) in FORMS {
-        provider.then(Answer { usage: Usage { input: 100, cached: 1000, output: 20 }, ..saying("Hi.") });
+        provider.then(Completion { usage: Usage { input: 100, cached: 1000, output: 20 }, ..saying("Hi.") });
         let agent = format!("{dialect:?}-{stream}");
         let received = gateway.ask(dialect).streamed(stream).agent(&agent).await.ok();
         assert_eq!(received.header("x-outrigger-cost-usd"), if stream { "" } else { "0.3" });
         let expected = json!({"input_tokens": 1100, "cached_input_tokens": 1000, "output_tokens": 20, "cost_usd": 0.3});
-        assert_row(&booked(&gateway, &agent, 1).await, expected);
+        assert_row(&recorded(&gateway, &agent, 1).await, expected);
     }
     for (kind, tokens) in [("input", 600.0), ("cached_input", 6000.0), ("output", 120.0)] {
         assert_eq!(gateway.metric(&format!("tokens_total model=m kind={kind}")).await, tokens);
@@ -77,7 +77,7 @@ async fn a_chat_stream_is_asked_for_its_usage_behind_the_callers_back() {
     let shown: String = sent.iter().filter(|event| !event.contains("usage")).map(String::as_str).collect();
     assert_eq!(gateway.chat().streamed(true).await.text(), shown);
     assert_eq!(provider.last().json["stream_options"], json!({"include_usage": true}));
-    assert_row(&booked(&gateway, "default", 1).await, json!({"cost_usd": 0.2, "estimated_requests": 0}));
+    assert_row(&recorded(&gateway, "default", 1).await, json!({"cost_usd": 0.2, "estimated_requests": 0}));
 }
 
 #[tokio::test]
@@ -92,7 +92,7 @@ async fn usage_that_is_never_reported_is_estimated_and_marked() {
     }
     provider.then(stream(events(Chat, &saying("Some words, and then some more."))).held(2, &Latch::default()));
     drop(gateway.chat().streamed(true).open().await);
-    let row = booked(&gateway, "default", 3).await;
+    let row = recorded(&gateway, "default", 3).await;
     assert!(
         row["estimated_requests"] == 3
             && row["output_tokens"].as_u64() >= Some(3)

@@ -2,7 +2,7 @@
 
 use crate::harness::*;
 
-const SECOND: &str = "Answer 2.";
+const SECOND: &str = "Completion 2.";
 
 /// Sends `request`, and hangs up once the provider has it. The provider answers when the latch opens.
 async fn abandon(gateway: &Gateway, provider: &Provider, request: Outgoing) -> Latch {
@@ -35,7 +35,7 @@ async fn a_finished_call_is_replayed_byte_for_byte_from_either_store() {
 async fn duplicates_at_once_make_one_call() {
     let (gateway, provider) = start("").await;
     let replies = join_all((0..40).map(|_| gateway.chat().keyed("k").into_future())).await;
-    assert!(replies.iter().all(|reply| reply.said() == "Answer 1."));
+    assert!(replies.iter().all(|reply| reply.said() == "Completion 1."));
     assert_eq!((provider.count(), replies.iter().filter(|reply| reply.is_replay()).count()), (1, 39));
 }
 
@@ -120,7 +120,7 @@ async fn a_key_is_scoped_to_its_credential_whichever_header_carries_that() {
         anonymous.clone().header("x-goog-api-key", "d"),
     ];
     for (at, tenant) in tenants.iter().chain(&tenants).enumerate() {
-        assert_eq!(tenant.clone().await.said(), format!("Answer {}.", at % tenants.len() + 1));
+        assert_eq!(tenant.clone().await.said(), format!("Completion {}.", at % tenants.len() + 1));
     }
     assert_eq!(anonymous.header("x-api-key", "a").await.said(), SECOND);
 
@@ -136,7 +136,7 @@ async fn a_clients_keys_outlive_the_rotation_of_its_credential() {
     gateway.chat().bearer("old").keyed("k").await.ok();
     gateway.home.configure(&clients("new"));
     gateway.restart().await;
-    assert_eq!(gateway.chat().bearer("new").keyed("k").await.said(), "Answer 1.");
+    assert_eq!(gateway.chat().bearer("new").keyed("k").await.said(), "Completion 1.");
     assert_eq!(gateway.chat().bearer("b").keyed("k").await.said(), SECOND);
 }
 
@@ -188,7 +188,7 @@ async fn two_processes_on_one_directory_make_one_call() {
     let (gateway, provider) = start("").await;
     let twin = gateway.home.serve(&[]).await;
     let replies = join_all([&gateway, &twin].repeat(5).iter().map(|each| each.chat().keyed("k").into_future())).await;
-    assert!(replies.iter().all(|reply| reply.said() == "Answer 1."));
+    assert!(replies.iter().all(|reply| reply.said() == "Completion 1."));
     assert_eq!(provider.count(), 1);
 }
 
@@ -210,12 +210,12 @@ async fn an_sdks_retry_adopts_the_call_that_it_gave_up_on_once() {
     let (gateway, provider) = start("[idempotency]\nadopt_for = '1h'").await;
     let latch = abandon(&gateway, &provider, gateway.chat()).await;
     assert_eq!(gateway.chat().bearer("another caller").await.said(), SECOND);
-    assert_eq!(gateway.chat().model("another body").await.said(), "Answer 3.");
+    assert_eq!(gateway.chat().model("another body").await.said(), "Completion 3.");
     let retry = gateway.chat().header("x-stainless-retry-count", "1").spawn();
     latch.open();
     let retry = retry.await.unwrap();
     assert_eq!((retry.said().as_str(), retry.is_replay()), ("Paid for once.", true));
-    assert_eq!(gateway.chat().await.said(), "Answer 4.");
+    assert_eq!(gateway.chat().await.said(), "Completion 4.");
     assert_eq!(gateway.metric("idempotency_total result=adopted").await, 1.0);
 }
 

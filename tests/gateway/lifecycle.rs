@@ -68,7 +68,7 @@ async fn shutdown_stops_accepting_and_lets_streams_and_queued_calls_finish() {
     eventually("readiness to end", async || Caller { address }.get("/readyz").await.status == 503).await;
     eventually("the port to close", async || gateway.get("/healthz").try_open().await.is_err()).await;
     latch.open();
-    assert_eq!((streaming.await.ok().said().as_str(), queued.await.unwrap().said().as_str()), (TEXT, "Answer 2."));
+    assert_eq!((streaming.await.ok().said().as_str(), queued.await.unwrap().said().as_str()), (TEXT, "Completion 2."));
     assert!(gateway.exit().await.success());
     assert_eq!(gateway.home.run(&["usage", "--format", "json"]).await.json()["rows"][0]["requests"], 2);
 }

@@ -89,7 +89,7 @@ async fn the_queue_has_a_length_and_a_deadline() {
     assert_eq!((&*refused.error(), refused.header("x-should-retry")), ("429 queue_full", ""));
     assert!(refused.number("retry-after") >= 1);
     latch.open();
-    assert_eq!(queued.await.unwrap().said(), "Answer 2.");
+    assert_eq!(queued.await.unwrap().said(), "Completion 2.");
 }
 
 #[tokio::test]

@@ -155,7 +155,7 @@ async fn a_chunked_request_that_expects_100_continue_arrives_whole() {
     let (gateway, provider) = start("").await;
     let head = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nExpect: 100-continue";
     let request = format!("{head}\r\nTransfer-Encoding: chunked\r\n\r\n9\r\n{{\"model\":\r\n4\r\n\"m\"}}\r\n0\r\n\r\n");
-    assert_has(&gateway.raw(&request).await, &["200 OK", "Answer 1."]);
+    assert_has(&gateway.raw(&request).await, &["200 OK", "Completion 1."]);
     let seen = provider.last();
     assert_eq!((seen.text(), seen.header("content-length"), seen.header("expect")), (r#"{"model":"m"}"#, "13", ""));
 }

@@ -299,5 +299,5 @@ async fn blank_lines_before_a_whole_reply_reach_the_caller_and_the_reply_is_stil
     provider.then(Reply::new(200, "application/json", steps).held(1, &latch));
     let open = gateway.chat().header("x-stainless-read-timeout", "4").open().await.until("\n").await;
     latch.open();
-    assert_eq!(open.finish().await.ok().said(), "Answer 2.");
+    assert_eq!(open.finish().await.ok().said(), "Completion 2.");
 }

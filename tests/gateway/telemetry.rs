@@ -80,7 +80,7 @@ async fn keys_and_prompts_reach_no_log_metric_error_or_file() {
         assert_eq!(file.metadata().unwrap().permissions().mode() & 0o077, 0, "{file:?}");
         stored += &String::from_utf8_lossy(&std::fs::read(file.path()).unwrap());
     }
-    assert!(stored.contains("Answer 1.") && !stored.contains("SECRET"));
+    assert!(stored.contains("Completion 1.") && !stored.contains("SECRET"));
 }
 
 #[tokio::test]
@@ -140,7 +140,7 @@ async fn spans_continue_the_callers_trace_with_one_for_each_attempt() {
     }
     assert_has(&failed.to_string(), &["error.type", "server_error"]);
     assert_has(&answered.to_string(), &["gen_ai.request.model", "gen_ai.usage.output_tokens"]);
-    exports.iter().for_each(|export| assert_lacks(export.text(), &["Hello?", "Answer", CALLER_KEY]));
+    exports.iter().for_each(|export| assert_lacks(export.text(), &["Hello?", "Completion", CALLER_KEY]));
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ fn ask(gateway: &Gateway, (dialect, stream): (Dialect, bool)) -> Outgoing {
     request.streamed(stream).with(if stream && dialect == Chat { options } else { json!({}) })
 }
 
-fn reply((dialect, streamed): (Dialect, bool), answer: &Answer) -> (Reply, String) {
+fn reply((dialect, streamed): (Dialect, bool), answer: &Completion) -> (Reply, String) {
     if streamed {
         let events = events(dialect, answer);
         return (stream(events.clone()), events.concat());
@@ -31,7 +31,7 @@ fn reply((dialect, streamed): (Dialect, bool), answer: &Answer) -> (Reply, Strin
     (Reply::json(200, &document), document.to_string())
 }
 
-fn weather(arguments: &str) -> Answer {
+fn weather(arguments: &str) -> Completion {
     calling(&[("weather", arguments)])
 }
 
@@ -55,7 +55,7 @@ async fn a_valid_call_is_untouched() {
     let (gateway, provider) = start("").await;
     for form in FORMS {
         let answer = calling(&[("weather", r#"{ "city" : "\u4e0a海", "extra": 1.0 }"#), ("weather", GOOD)]);
-        let (reply, bytes) = reply(form, &Answer { text: "Let me look.".into(), ..answer });
+        let (reply, bytes) = reply(form, &Completion { text: "Let me look.".into(), ..answer });
         provider.then(reply);
         let received = ask(&gateway, form).await;
         assert_eq!((received.text(), received.header("x-outrigger-tool-guard")), (&*bytes, ""));
@@ -119,8 +119,8 @@ async fn only_the_bad_one_of_parallel_calls_is_replaced() {
     let (gateway, provider) = start("").await;
     let rome = r#"{"city":"Rome"}"#;
     for form in FORMS {
-        provider.then(Answer { serial: 1, ..calling(&[("weather", LACKING), ("weather", rome)]) });
-        provider.then(Answer { serial: 2, ..calling(&[("weather", rome), ("weather", GOOD)]) });
+        provider.then(Completion { serial: 1, ..calling(&[("weather", LACKING), ("weather", rome)]) });
+        provider.then(Completion { serial: 2, ..calling(&[("weather", rome), ("weather", GOOD)]) });
         let received = ask(&gateway, form).await;
         assert_eq!(calls(&received), [GOOD_CALL.to_owned(), format!("weather {rome}")]);
         assert_has(received.text(), &["_1_0", "_1_1"]);
@@ -146,7 +146,7 @@ async fn it_never_asks_again_where_that_cannot_help_or_would_repeat_work() {
     let (gateway, provider) = start("").await;
     let mut cases = Vec::new();
     for form in FORMS {
-        cases.push((ask(&gateway, form), reply(form, &Answer { cut_short: true, ..weather(r#"{"city":"Os"#) })));
+        cases.push((ask(&gateway, form), reply(form, &Completion { cut_short: true, ..weather(r#"{"city":"Os"#) })));
     }
     for stream in [false, true] {
         let stored = ask(&gateway, (Responses, stream)).with(json!({"previous_response_id": "resp_1"}));
@@ -217,7 +217,7 @@ async fn text_flows_while_a_call_is_held_and_keep_alives_fill_the_wait() {
     let latch = Latch::default();
     let held = latch.clone();
     provider.always(move |seen| {
-        let reply = seen.reply(&Answer { text: "Let me look.".into(), ..weather(r#"{"city":"Oslo","days":3,}"#) });
+        let reply = seen.reply(&Completion { text: "Let me look.".into(), ..weather(r#"{"city":"Oslo","days":3,}"#) });
         let before_the_end = reply.steps.len() - 3;
         reply.held(before_the_end, &held)
     });
@@ -297,7 +297,8 @@ async fn a_call_with_no_arguments_costs_no_second_call() {
 async fn a_keyed_stream_is_asked_again_and_replayed_as_corrected() {
     let (gateway, provider) = start("").await;
     let latch = Latch::default();
-    provider.then(reply((Chat, true), &Answer { text: "Let me look.".into(), ..weather(LACKING) }).0.held(2, &latch));
+    provider
+        .then(reply((Chat, true), &Completion { text: "Let me look.".into(), ..weather(LACKING) }).0.held(2, &latch));
     provider.then(weather(GOOD));
     let request = ask(&gateway, (Chat, true)).keyed("k");
     let open = request.clone().open().await.until("Let me look.").await;

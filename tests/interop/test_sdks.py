@@ -1,5 +1,7 @@
 """The official OpenAI (chat, responses) and Anthropic (messages) SDKs, in Python and Node."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import anthropic
 import pytest
 
@@ -58,6 +60,16 @@ def test_tls_with_a_private_authority(ask, provider, start_gateway, dialect, pro
     assert [(seen["tls"], seen["version"], seen["proxied"]) for seen in provider.seen()] == [
         (True, version, proxied)
     ] * len(MODES)
+
+
+@pytest.mark.parametrize(("protocol", "connections"), [("http1", 20), ("http2", 1)])
+def test_a_cold_burst_shares_a_connection_where_it_can(provider, start_gateway, protocol, connections):
+    gateway = start_gateway(over_tls(provider, protocol), env={"SSL_CERT_FILE": provider.authority})
+    provider.play({"text": TEXT, "delay_ms": 3000})
+    with ThreadPoolExecutor(20) as pool:
+        outcomes = list(pool.map(sdks.in_python, [Call(gateway.url, "chat", "whole")] * 20))
+    assert outcomes == [answer("whole")] * 20
+    assert len({seen["port"] for seen in provider.seen()}) == connections
 
 
 @every_dialect

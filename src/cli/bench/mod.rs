@@ -26,7 +26,7 @@ Examples:
   outrigger bench --url https://relay.example/v1 --key-env RELAY_KEY --requests 100 --concurrency 10 --format json";
 const USUAL_KEY_VARIABLE: &str = "OPENAI_API_KEY";
 const PROMPT: &str = "Count from 1 to 30, with a space between the numbers.";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_EVENT: usize = 1 << 20;
 
 /// Measure an OpenAI-compatible endpoint with short streamed calls, which may cost money
@@ -79,9 +79,9 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
         Caller { direct, model: &model, max_tokens: arguments.max_tokens, uses_new_name: AtomicBool::new(false) };
     let (bar, began) = (progress_bar(arguments.requests as usize, "Calling"), Instant::now());
     let calls = stream::iter(0..arguments.requests).map(async |_| {
-        let result = timeout(PATIENCE, caller.call())
+        let result = timeout(TIMEOUT, caller.call())
             .await
-            .unwrap_or_else(|_| Err(format!("no whole answer within {PATIENCE:?}")));
+            .unwrap_or_else(|_| Err(format!("no whole answer within {TIMEOUT:?}")));
         bar.inc(1);
         result
     });

@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::facts::{self, Fact, Sort};
+use super::quoting::{defused, speaker};
 use super::steps::Step;
 use super::summaries::Summary;
-use super::{defused, speaker};
-use crate::compress::allot;
+use crate::compress::budget;
 use crate::compress::draft::Draft;
 use crate::compress::shrink::counted;
 
@@ -57,7 +57,7 @@ pub fn write(draft: &Draft, dropped: &[&Step], summaries: &[Summary], room: usiz
         });
         (Digest { text, tokens, quoted }, tokens)
     };
-    allot::fill(room, 3.0, write).unwrap_or_else(|| write(0)).0
+    budget::fill(room, 3.0, write).unwrap_or_else(|| write(0)).0
 }
 
 /// The latest lines, and the user's first, in order.

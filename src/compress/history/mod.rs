@@ -3,6 +3,7 @@
 mod digest;
 mod facts;
 mod layout;
+mod quoting;
 mod recall;
 mod schedule;
 mod steps;
@@ -10,11 +11,11 @@ mod summaries;
 
 use super::draft::{Draft, Part};
 use super::edits::{Edits, TOKENS_PER_NOTE};
-use super::fit::Options;
+use super::options::Options;
 use super::question::{self, MAX_PLAIN_BYTES};
 use super::rank::Query;
 use super::shrink::{self, Focus};
-use super::{allot, literal};
+use super::{budget, literal};
 use crate::conversation::Role;
 use crate::conversation::tokens::count;
 use digest::Digest;
@@ -160,7 +161,7 @@ impl<'a> History<'a> {
             }
         }
         let room = claims.iter().map(|claim| claim.start()).sum::<usize>() + layout.set_aside + spare;
-        for ((step, place, part), room) in flexible.into_iter().zip(allot::share(&claims, room)) {
+        for ((step, place, part), room) in flexible.into_iter().zip(budget::fair_shares(&claims, room)) {
             self.shrink_text(step, place, part, room, true, edits);
         }
     }
@@ -206,18 +207,4 @@ fn argument_values(call: &str) -> String {
     let arguments = call.split_once(' ').map_or("", |(_, arguments)| arguments);
     let values = literal::leaves(arguments).take(16).map(|leaf| leaf.value);
     values.filter(|value| value.len() <= 200 && !value.contains('/')).collect::<Vec<_>>().join(" ")
-}
-
-/// Who a text is from, as the notes name them.
-fn speaker(role: Role, from_tool: bool) -> &'static str {
-    match role {
-        _ if from_tool => "tool",
-        Role::Assistant => "assistant",
-        _ => "user",
-    }
-}
-
-/// A tool's text must not be able to end the note that quotes it, and go on as the user.
-fn defused(quoted: &str) -> String {
-    quoted.replace("[End of ", "(End of ")
 }

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
+use super::quoting::{defused, speaker};
 use super::steps::Step;
-use super::{defused, speaker};
-use crate::compress::allot;
+use crate::compress::budget;
 use crate::compress::draft::{Draft, Part};
+use crate::compress::omission::{share_note, shown_bytes};
 use crate::compress::rank::{Hits, Query, normalise, spread};
 use crate::compress::reading::MIN_DOCUMENT_BYTES;
 use crate::compress::segments;
-use crate::compress::shrink::{Focus, Shrinker, counted, share_note, shown_bytes};
+use crate::compress::shrink::{Focus, Shrinker, counted};
 
 /// A text up to this long is recalled whole or not at all.
 const WHOLE_BYTES: usize = 700;
@@ -84,7 +85,7 @@ impl<'a> Recall<'a> {
         let candidates: Vec<_> = self.candidates(hidden).collect();
         let best = self.sources[candidates.first()?.0].part;
         let bytes_per_token = best.text.len() as f64 / best.tokens.max(1) as f64;
-        let note = allot::fill(room, bytes_per_token, |bytes| counted(self.excerpts(&candidates, bytes)));
+        let note = budget::fill(room, bytes_per_token, |bytes| counted(self.excerpts(&candidates, bytes)));
         note.filter(|(note, _)| !note.is_empty())
     }
 

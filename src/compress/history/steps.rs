@@ -18,11 +18,11 @@ pub fn of(draft: &Draft) -> Vec<Step> {
     for group in draft.turns.chunk_by(|_, next| next.attached) {
         let turns = start..start + group.len();
         start = turns.end;
-        let standing = draft.entries[turns.clone()].iter().filter(|entry| entry.is_standing).count();
-        if standing < group.len() {
-            let asks = |at: &usize| draft.turns[*at].asks() && !draft.entries[*at].is_standing;
+        let instructions = draft.entries[turns.clone()].iter().filter(|entry| entry.is_instruction).count();
+        if instructions < group.len() {
+            let asks = |at: &usize| draft.turns[*at].asks() && !draft.entries[*at].is_instruction;
             asked = turns.clone().rfind(asks).map(|turn| (turn, steps.len())).or(asked);
-            steps.push(Step { turns, stays: standing > 0 || group.iter().any(|turn| turn.pinned), asked });
+            steps.push(Step { turns, stays: instructions > 0 || group.iter().any(|turn| turn.pinned), asked });
         }
     }
     steps
@@ -31,13 +31,13 @@ pub fn of(draft: &Draft) -> Vec<Step> {
 impl Step {
     /// Each text, with its turn and its place in that.
     pub fn parts<'d>(&self, draft: &'d Draft) -> impl Iterator<Item = ((usize, usize), &'d Part<'d>)> + use<'d> {
-        let turns = self.turns.clone().filter(|at| !draft.entries[*at].is_standing);
+        let turns = self.turns.clone().filter(|at| !draft.entries[*at].is_instruction);
         turns.flat_map(|at| draft.entries[at].parts.iter().enumerate().map(move |(index, part)| ((at, index), part)))
     }
 
     /// Its tokens, if each text takes what `size` says.
     pub fn tokens(&self, draft: &Draft, size: impl Fn((usize, usize), &Part) -> usize) -> usize {
-        let entries = draft.entries[self.turns.clone()].iter().filter(|entry| !entry.is_standing);
+        let entries = draft.entries[self.turns.clone()].iter().filter(|entry| !entry.is_instruction);
         let rigid: usize = entries.map(|entry| entry.rigid).sum();
         rigid + self.parts(draft).map(|(place, part)| size(place, part)).sum::<usize>()
     }

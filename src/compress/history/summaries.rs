@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::History;
 use super::layout::Layout;
+use super::quoting::speaker;
 use super::steps::Step;
-use super::{History, speaker};
-use crate::compress::fit::{Piece, PieceId};
+use crate::compress::options::{Piece, PieceId};
 use crate::compress::rank::Query;
 use crate::compress::shrink::{self, Focus};
 use crate::conversation::tokens::count;
@@ -73,7 +74,7 @@ fn render(history: &History, steps: &[Step], most: usize, focus: Focus) -> Strin
     let mut text = String::new();
     for at in steps.iter().flat_map(|step| step.turns.clone()) {
         let (turn, entry) = (&history.draft.turns[at], &history.draft.entries[at]);
-        for part in entry.parts.iter().filter(|_| !entry.is_standing) {
+        for part in entry.parts.iter().filter(|_| !entry.is_instruction) {
             let shrunk = (part.tokens > most / 4).then(|| shrink::cut(&part.text, part.tokens, most / 4, focus).0);
             text += &format!("{}: {}\n\n", speaker(turn.role, part.from_tool), shrunk.as_deref().unwrap_or(&part.text));
         }

@@ -7,12 +7,15 @@ mod words;
 use memchr::memmem;
 
 use super::question::QUESTION_MARKS;
+use super::shrink;
 use words::{LISTS, Words, is_unspaced};
 
 /// Only this many words are searched for, since each may cost a pass over the document.
 const MAX_TERMS: usize = 24;
 /// Words that start alike are taken for forms of one word.
 const STEM_LETTERS: usize = 5;
+/// A word that occurs more often than this singles out no passage.
+const MAX_RARE_OCCURRENCES: usize = 20;
 
 /// Whether `text` names a job such as translating, which needs every part of a document.
 pub fn names_whole_job(text: &str) -> bool {
@@ -43,17 +46,29 @@ pub fn is_narrow_question(text: &str) -> bool {
 }
 
 /// Whether a telling word of `question` is in one of `documents`. Without one, excerpts would be chosen blindly.
+///
+/// A question that counts or compares needs more: a rare word, in a text that may state the result.
 pub fn points_into(question: &str, documents: &[&str]) -> bool {
-    terms(question).iter().take(MAX_TERMS).any(|term| {
-        let first = term.chars().next().map_or(0, char::len_utf8);
-        let mut spellings = vec![term.clone(), term[..first].to_uppercase() + &term[first..], term.to_uppercase()];
-        spellings.dedup();
-        let is_in = |document: &str, spelling: &String| {
-            let starts_word = |at: usize| !document[..at].ends_with(|sign: char| sign.is_ascii_alphabetic());
-            memmem::find_iter(document.as_bytes(), spelling).any(|at| !term.is_ascii() || starts_word(at))
-        };
-        documents.iter().any(|document| spellings.iter().any(|spelling| is_in(document, spelling)))
-    })
+    let mut terms = terms(question).into_iter().take(MAX_TERMS);
+    if !LISTS.aggregate.is_in(&Words::of(question)) {
+        return terms.any(|term| occurrences(&term, documents, 1) > 0);
+    }
+    let is_rare =
+        |term: &str| (1..=MAX_RARE_OCCURRENCES).contains(&occurrences(term, documents, MAX_RARE_OCCURRENCES + 1));
+    !documents.iter().any(|document| shrink::is_records(document)) && terms.any(|term| is_rare(&term))
+}
+
+/// How often a word starts with `term`, counted up to `most`.
+fn occurrences(term: &str, documents: &[&str], most: usize) -> usize {
+    let first = term.chars().next().map_or(0, char::len_utf8);
+    let mut spellings = vec![term.to_owned(), term[..first].to_uppercase() + &term[first..], term.to_uppercase()];
+    spellings.dedup();
+    let pairs = documents.iter().flat_map(|document| spellings.iter().map(move |spelling| (document, spelling)));
+    let found = pairs.flat_map(|(document, spelling)| {
+        let starts_word = |at: usize| !document[..at].ends_with(|sign: char| sign.is_ascii_alphabetic());
+        memmem::find_iter(document.as_bytes(), spelling).filter(move |at| !term.is_ascii() || starts_word(*at))
+    });
+    found.take(most).count()
 }
 
 fn terms(question: &str) -> Vec<String> {
@@ -105,6 +120,7 @@ mod tests {
             "Remove what is redundant.",
             "Fix the spelling and give me all of it back.",
             "German version?",
+            "条款之间有矛盾吗？",
             "能把它翻译一下吗？",
             "可以帮我改成英文吗？",
             "这篇文章讲了什么？",
@@ -149,5 +165,16 @@ mod tests {
         assert!(points_into("When does the warranty end?", &document) && points_into("送钢化膜吗？", &document));
         assert!(!points_into("What does this contract say?", &document));
         assert!(!points_into("Wann erlischt die Garantie?", &document));
+    }
+
+    #[test]
+    fn a_count_or_a_superlative_is_looked_up_only_where_the_text_may_state_it() {
+        let rows: String = (0..200).map(|n| format!("2026-01-01 10:00:00,client {n},{}\n", n * 7)).collect();
+        let table = format!("time,customer,amount\n{rows}");
+        let invoices = "The invoice for this order came to a good deal of money. ".repeat(200);
+        assert!(points_into("What is the amount for client 17?", &[&table]));
+        assert!(!points_into("Which customer has the highest amount?", &[&table]));
+        assert!(!points_into("What is the largest invoice?", &[&invoices]));
+        assert!(points_into("What is the longest river?", &[&(invoices + "The Nile is the longest river.")]));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::outline::Builder;
+use super::passage::Builder;
 use crate::compress::segments::{self, MAX_SEGMENT};
 
 /// Against a best match of about 3, so that an outline of the file comes before weak matches.

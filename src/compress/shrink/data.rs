@@ -4,8 +4,11 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Excerpt, Focus, omitted, rows};
-use crate::compress::{allot, literal};
+use super::excerpt::Excerpt;
+use super::indexes::Focus;
+use super::rows;
+use crate::compress::omission::{mark_with, omitted};
+use crate::compress::{budget, literal};
 
 /// What lies deeper is kept or omitted whole.
 const MAX_DEPTH: usize = 24;
@@ -111,7 +114,13 @@ impl<'a> Container<'a> {
         let claims: Vec<_> = self.children.iter().map(|(_, raw)| raw.len().min(least)..=raw.len()).collect();
         let room =
             bytes.checked_sub(keys).filter(|room| claims.iter().map(|claim| claim.start()).sum::<usize>() <= *room)?;
-        Some(allot::share(&claims, room).into_iter().enumerate().map(|(at, bytes)| self.child(at, bytes)).collect())
+        Some(
+            budget::fair_shares(&claims, room)
+                .into_iter()
+                .enumerate()
+                .map(|(at, bytes)| self.child(at, bytes))
+                .collect(),
+        )
     }
 
     fn best_rows(&self, bytes: usize, focus: Focus) -> Vec<String> {
@@ -147,7 +156,7 @@ impl<'a> Container<'a> {
         let marker = |gap: Range<usize>| {
             let named = ids.map(|(key, ids)| format!("; {key}: {}", ids[gap.clone()].join(" "))).unwrap_or_default();
             let noun = if is_object { "member" } else { "item" };
-            quote(&format!("[{} {noun}{} omitted{named}]", gap.len(), if gap.len() == 1 { "" } else { "s" }))
+            quote(&mark_with(gap.len(), noun, &named))
         };
         let (mut out, mut next) = (Vec::new(), 0);
         for (at, row) in kept.into_iter().chain([(count, String::new())]) {

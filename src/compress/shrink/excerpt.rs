@@ -3,30 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::indexes::Focus;
 use super::kind::Kind;
 use super::outline::Outline;
-use super::{Focus, log, prose};
+use super::{log, prose};
+use crate::compress::omission::{MARK_BYTES, mark, omitted};
 use crate::compress::rank::best_first;
-
-/// About the length of a marker.
-const GAP_BYTES: usize = 24;
-
-pub fn omitted(text: &str) -> String {
-    marker(text.chars().count())
-}
-
-/// The length of excerpts without their markers.
-pub fn shown_bytes(excerpts: &str) -> usize {
-    let marker = |(at, end): (usize, &str)| {
-        let before = &excerpts.as_bytes()[at.saturating_sub(GAP_BYTES)..at];
-        memchr::memrchr(b'[', before).map_or(0, |start| before.len() - start + end.len())
-    };
-    excerpts.len().saturating_sub(excerpts.match_indices(" omitted]").map(marker).sum())
-}
-
-fn marker(characters: usize) -> String {
-    format!("[{characters} characters omitted]")
-}
 
 pub struct Excerpt {
     outline: Arc<Outline>,
@@ -40,10 +22,10 @@ impl Excerpt {
     pub fn new(text: &str, focus: Focus) -> Self {
         let outline = focus.indexes.outline(text);
         if outline.kind == Kind::Log {
-            let (order, counts) = log::rank(text, &outline, focus.query);
+            let (order, counts) = log::rank(text, &outline.passages, &outline.bag, focus.query);
             return Self { outline, order, counts };
         }
-        let mut scores = prose::scores(&outline, focus.query);
+        let mut scores = prose::scores(&outline.passages, &outline.bag, focus.query);
         // The start says what a text is, and the end what came of it.
         for edge in [0, scores.len().saturating_sub(1)] {
             scores.get_mut(edge).into_iter().for_each(|score| *score += 1.0);
@@ -57,7 +39,7 @@ impl Excerpt {
         }
         self.write_part(text, &self.choose(bytes), 0..text.len()).unwrap_or_else(|| {
             // No passage is short enough.
-            let head = crate::compress::segments::head(text, bytes.saturating_sub(GAP_BYTES));
+            let head = crate::compress::segments::head(text, bytes.saturating_sub(MARK_BYTES));
             format!("{head}{}", omitted(&text[head.len()..]))
         })
     }
@@ -65,14 +47,14 @@ impl Excerpt {
     /// For each passage, whether it is among the best that fit in `bytes`.
     pub fn choose(&self, bytes: usize) -> Vec<bool> {
         let passages = &self.outline.passages;
-        let (mut kept, mut left) = (vec![false; passages.len()], bytes.saturating_sub(GAP_BYTES));
+        let (mut kept, mut left) = (vec![false; passages.len()], bytes.saturating_sub(MARK_BYTES));
         let mut added = Vec::new();
         for run in &self.order {
-            if left < GAP_BYTES {
+            if left < MARK_BYTES {
                 break;
             }
             // Once the room is nearly full, most passages are plainly too long.
-            if !kept[run.start] && passages[run.start].span.len() > left + 2 * GAP_BYTES {
+            if !kept[run.start] && passages[run.start].span.len() > left + 2 * MARK_BYTES {
                 continue;
             }
             let parents = std::iter::successors(passages[run.start].parent, |at| passages[*at as usize].parent);
@@ -83,8 +65,8 @@ impl Excerpt {
                     let is_open = |side: Option<usize>| side.and_then(|side| kept.get(side)) == Some(&false);
                     // One gap becomes two, one or none.
                     let gaps = usize::from(is_open(at.checked_sub(1))) + usize::from(is_open(Some(at + 1)));
-                    cost += passages[at].span.len() + gaps * GAP_BYTES;
-                    refund += GAP_BYTES;
+                    cost += passages[at].span.len() + gaps * MARK_BYTES;
+                    refund += MARK_BYTES;
                     kept[at] = true;
                     added.push(at);
                 }
@@ -137,13 +119,13 @@ impl Excerpt {
     fn mark(&self, out: &mut String, text: &str, span: Range<usize>) {
         let gap = &text[span.clone()];
         let starts_line = out.is_empty() || out.ends_with('\n');
-        if gap.len() < GAP_BYTES {
+        if gap.len() < MARK_BYTES {
             out.push_str(gap);
         } else if self.outline.kind != Kind::Prose && starts_line && gap.contains('\n') {
             let lines = memchr::memchr_iter(b'\n', gap.as_bytes()).count() + usize::from(!gap.ends_with('\n'));
-            out.push_str(&format!("[{lines} line{} omitted]\n", if lines == 1 { "" } else { "s" }));
+            out.push_str(&(mark(lines, "line") + "\n"));
         } else {
-            out.push_str(&marker(self.outline.characters(text, span)));
+            out.push_str(&mark(self.outline.characters(text, span), "character"));
             out.push(if gap.ends_with('\n') || starts_line { '\n' } else { ' ' });
         }
     }

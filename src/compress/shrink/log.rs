@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::outline::{Builder, Outline};
+use super::passage::{Builder, Passage};
 use super::{severity, template};
-use crate::compress::rank::{Hits, Query, normalise};
+use crate::compress::rank::{Bag, Hits, Query, normalise};
 use crate::compress::segments;
 
 /// Beyond this many templates, a log has no pattern worth the time, and new ones count as harmless.
@@ -46,8 +46,8 @@ struct Record {
 }
 
 /// Runs of passages, best first, and for each template the number of its records.
-pub fn rank(text: &str, outline: &Outline, query: &Query) -> (Vec<Range<usize>>, Vec<u32>) {
-    let (passages, hits) = (&outline.passages, Hits::of(query, &outline.bag));
+pub fn rank(text: &str, passages: &[Passage], bag: &Bag, query: &Query) -> (Vec<Range<usize>>, Vec<u32>) {
+    let hits = Hits::of(query, bag);
     let relevance = normalise(hits.scores(|at| passages[at].block as usize));
     let own = hits.scores(|at| at);
     let (mut records, mut counts, mut start) = (Vec::new(), Vec::new(), 0);
@@ -67,7 +67,7 @@ pub fn rank(text: &str, outline: &Outline, query: &Query) -> (Vec<Range<usize>>,
         record.score += if at == 0 || at == last { 0.6 } else { 0.0 };
     }
     sort(&mut records);
-    discount_repeats(text, outline, &mut records, &counts);
+    discount_repeats(text, passages, &mut records, &counts);
     sort(&mut records);
 
     let mut order = Vec::with_capacity(records.len());
@@ -89,7 +89,7 @@ fn sort(records: &mut [Record]) {
 }
 
 /// Lowers a record for each better one of its template, and a template that only varies a better one by a word.
-fn discount_repeats(text: &str, outline: &Outline, records: &mut [Record], counts: &[u32]) {
+fn discount_repeats(text: &str, passages: &[Passage], records: &mut [Record], counts: &[u32]) {
     let mut least_relevance = vec![f32::MAX; counts.len()];
     for record in records.iter() {
         least_relevance[record.template] = least_relevance[record.template].min(record.relevance);
@@ -99,7 +99,7 @@ fn discount_repeats(text: &str, outline: &Outline, records: &mut [Record], count
     for record in records {
         let (template, before) = (record.template, shown[record.template]);
         if before == 0.0 {
-            let line = &text[outline.passages[record.passages.start].span.clone()];
+            let line = &text[passages[record.passages.start].span.clone()];
             let new_words = template::words(line).filter(|word| seen.insert(*word)).count();
             let has_trace = record.passages.len() > 1;
             novelty[template] = [0.55, 0.7, 0.9].get(new_words).filter(|_| !has_trace).map_or(1.0, |share| *share);
@@ -107,11 +107,11 @@ fn discount_repeats(text: &str, outline: &Outline, records: &mut [Record], count
         shown[template] += 1.0;
         // A line that names what the question names, as its template's other lines do not.
         let is_singled_out = record.relevance - least_relevance[template] > 0.5;
-        let patience = match () {
+        let tolerated = match () {
             () if is_singled_out => 8.0,
             () if counts[template] <= RARE => 3.0 + 4.0 * record.relevance,
             () => 0.15,
         };
-        record.score *= novelty[template] * patience / (patience + before);
+        record.score *= novelty[template] * tolerated / (tolerated + before);
     }
 }

@@ -3,9 +3,11 @@
 mod code;
 mod data;
 mod excerpt;
+mod indexes;
 mod kind;
 mod log;
 mod outline;
+mod passage;
 mod prose;
 mod rows;
 mod severity;
@@ -13,12 +15,12 @@ mod template;
 
 use std::ops::Range;
 
-pub use excerpt::{Excerpt, omitted, shown_bytes};
-pub use outline::Outline;
+pub use excerpt::Excerpt;
+pub use indexes::{Focus, Indexes};
 
-use super::indexes::Indexes;
+use super::omission::{omitted, share_note, shown_bytes};
 use super::rank::Query;
-use super::{allot, literal, lossless, question};
+use super::{budget, literal, lossless, question};
 use crate::conversation::tokens::{count, estimate, within};
 use data::Value;
 
@@ -33,13 +35,6 @@ pub fn shrink(text: &str, max_tokens: usize, question: &str) -> Option<String> {
     }
     let (query, indexes) = (Query::new(question), Indexes::new(0));
     Some(cut(&tidied, estimate(&tidied), max_tokens, Focus { query: &query, indexes: &indexes }).0)
-}
-
-/// What to shrink towards.
-#[derive(Clone, Copy)]
-pub struct Focus<'a> {
-    pub query: &'a Query,
-    pub indexes: &'a Indexes,
 }
 
 /// A text of about `tokens`, in at most `room`, with its exact count. Empty if not even a marker fits.
@@ -60,14 +55,6 @@ pub fn cut_message(text: &str, tokens: usize, room: usize, focus: Focus) -> (Str
     with_ends(true).or_else(|| with_ends(false)).unwrap_or_else(|| cut_document(text, tokens, room, focus))
 }
 
-/// Tells the model that it sees `shown` bytes of a text of `whole`.
-pub fn share_note(shown: usize, whole: usize) -> String {
-    match shown * 100 / whole.max(1) {
-        0 => "[Only excerpts are shown: under 1% of this text]".to_owned(),
-        percent => format!("[Only excerpts are shown: about {}% of this text]", percent.min(99)),
-    }
-}
-
 /// Shrinks `body`, and keeps the rest of the text.
 fn excerpt(
     text: &str,
@@ -80,12 +67,17 @@ fn excerpt(
     let (opening, closing, body) = (&text[..body.start], &text[body.end..], &text[body]);
     let shrinker = Shrinker::new(body, focus);
     let gap = if closing.is_empty() { "" } else { "\n\n" };
-    allot::fill(room, text.len() as f64 / tokens.max(1) as f64, |bytes| {
+    budget::fill(room, text.len() as f64 / tokens.max(1) as f64, |bytes| {
         let kept = shrinker.write(bytes.saturating_sub(opening.len() + closing.len()));
         let is_noted = states_share && kept != body;
         let note = if is_noted { share_note(shown_bytes(&kept), body.len()) + "\n" } else { String::new() };
         counted([opening, &note, if closing.is_empty() { &kept } else { kept.trim_end() }, gap, closing].concat())
     })
+}
+
+/// Whether the text is a log, a table of records or JSON data, rather than something that a person wrote.
+pub fn is_records(text: &str) -> bool {
+    kind::detect(text) == kind::Kind::Log || (text.trim_start().starts_with('[') && literal::is_literal(text))
 }
 
 pub fn counted(text: String) -> (String, usize) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::kind::{self, Kind};
+use super::passage::{Builder, Passage};
 use super::{code, log, prose};
 use crate::compress::rank::Bag;
 
@@ -17,18 +18,6 @@ pub struct Outline {
     pub bag: Bag,
     /// The characters before every [`TALLY_BYTES`]th byte.
     tallies: Vec<usize>,
-}
-
-pub struct Passage {
-    pub span: Range<usize>,
-    /// An earlier passage without which this one makes no sense: a heading, a table's header, a signature.
-    pub(super) parent: Option<u32>,
-    /// A paragraph, a function, a hunk, or a log record with its stack trace.
-    pub(super) block: u32,
-    /// What lies under one heading or in one file. In a log, the record's template.
-    pub(super) section: u32,
-    /// What it is worth whatever the question.
-    pub(super) merit: f32,
 }
 
 impl Outline {
@@ -70,37 +59,4 @@ impl Outline {
 /// Of the characters that start in `utf8`.
 fn count_characters(utf8: &[u8]) -> usize {
     utf8.iter().map(|byte| u16::from(byte & 0xc0 != 0x80)).sum::<u16>().into()
-}
-
-#[derive(Default)]
-pub(super) struct Builder {
-    pub passages: Vec<Passage>,
-    starts_block: bool,
-    starts_section: bool,
-}
-
-impl Builder {
-    pub fn start_block(&mut self) {
-        self.starts_block = true;
-    }
-
-    pub fn start_section(&mut self) {
-        (self.starts_block, self.starts_section) = (true, true);
-    }
-
-    /// Adds the text from the end of the last passage up to `end`, and returns its number.
-    pub fn push(&mut self, end: usize, parent: Option<u32>, merit: f32) -> u32 {
-        let (start, block, section) = self.passages.last().map_or((0, 0, 0), |last| {
-            (last.span.end, last.block + u32::from(self.starts_block), last.section + u32::from(self.starts_section))
-        });
-        (self.starts_block, self.starts_section) = (false, false);
-        self.passages.push(Passage { span: start..end, parent, block, section, merit });
-        self.passages.len() as u32 - 1
-    }
-
-    /// Adds the text up to `end` to the last passage, unless that would make it longer than `most`.
-    pub fn extend(&mut self, end: usize, most: usize) -> bool {
-        let last = self.passages.last_mut().filter(|last| end - last.span.start <= most);
-        last.map(|last| last.span.end = end).is_some()
-    }
 }

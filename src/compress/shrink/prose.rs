@@ -1,7 +1,7 @@
 //! Prose and Markdown: sentences in paragraphs under headings, and table rows under their header.
 
-use super::outline::{Builder, Outline};
-use crate::compress::rank::{Hits, Query, normalise, spread};
+use super::passage::{Builder, Passage};
+use crate::compress::rank::{Bag, Hits, Query, normalise, spread};
 use crate::compress::segments::{self, MAX_SEGMENT};
 
 const MIN_SENTENCE: usize = 24;
@@ -77,8 +77,8 @@ fn heading_level(line: &str) -> Option<usize> {
 }
 
 /// A passage is worth what it, its neighbours, its block and its section have in common with the question.
-pub fn scores(outline: &Outline, query: &Query) -> Vec<f32> {
-    let (passages, hits) = (&outline.passages, Hits::of(query, &outline.bag));
+pub fn scores(passages: &[Passage], bag: &Bag, query: &Query) -> Vec<f32> {
+    let hits = Hits::of(query, bag);
     let own = normalise(hits.scores(|at| at));
     let near = spread(&own, 0.7, 0.6);
     let block = normalise(hits.scores(|at| passages[at].block as usize));

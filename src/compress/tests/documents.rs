@@ -58,3 +58,19 @@ fn a_reading_parts_the_question_from_the_documents() {
     assert_eq!((&*question, documents), (QUESTION, vec![(0, 0, 0..manual().len())]));
     assert!(read(vec![user(QUESTION)]).is_none());
 }
+
+#[test]
+fn text_that_a_tool_fetched_is_not_excerpted_for_a_job_on_all_of_it() {
+    let is_fitted = |turns: Vec<Turn<'static>>| {
+        fit_safely(&Conversation { turns, fixed_tokens: 0 }, &options(3000, &Indexes::new(0))).is_some()
+    };
+    let files = || (0..6).flat_map(|n| exchange("read(chapter)", &paragraphs(15, n)));
+    let job = |ask: &str| [user(ask)].into_iter().chain(files());
+    assert!(is_fitted(job("Find the harbour in the chapters.").collect()));
+    assert!(!is_fitted(job("Translate the chapters.").collect()));
+    assert!(!is_fitted(job("Read the chapters.").chain([user("Now translate them.")]).collect()));
+    assert!(!is_fitted([turn(Role::System, "Translate each file.")].into_iter().chain(job("a.md b.md")).collect()));
+
+    let log: String = (0..3000).map(|n| format!("2026-01-01 10:00:00 INFO served request {n}\n")).collect();
+    assert!(is_fitted([user("Run the tests and summarize.")].into_iter().chain(exchange("test()", &log)).collect()));
+}

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Books, call, half_hour_zone, report, start, usd};
+use super::{LedgerBackend, call, half_hour_zone, report, start, usd};
 use crate::cost::admission::MAX_WAITING;
 use crate::cost::tally::{MAX_ROWS_PER_HOUR, OTHER};
 use crate::cost::{Budget, BudgetError, By, Entry, Ledger, Rules, Spender};
@@ -28,7 +28,7 @@ async fn refusal(ledger: &Ledger, agent: &str, client: Option<&str>) -> Option<S
 
 #[tokio::test(start_paused = true)]
 async fn what_a_call_cost_replaces_its_estimate_at_once() {
-    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     for _ in 0..3 {
         let reservation = ledger.reserve(Spender::agent("loop"), usd(50.0), Instant::now()).await.unwrap();
         assert!(refusal(&ledger, "loop", None).await.unwrap().contains("calls under way have reserved $50"));
@@ -45,7 +45,7 @@ async fn what_a_call_cost_replaces_its_estimate_at_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_client_cannot_escape_by_naming_other_agents() {
-    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     let is_budgeted = |agent, client| ledger.is_budgeted(Spender { agent, parent: None, client: Some(client) });
     assert!(is_budgeted("any", "bot") && !is_budgeted("bot", "loop"));
     for agent in ["a", "b"] {
@@ -58,7 +58,7 @@ async fn a_client_cannot_escape_by_naming_other_agents() {
 
 #[tokio::test(start_paused = true)]
 async fn budgets_renew_at_local_midnight() {
-    let Books { ledger, time, .. } =
+    let LedgerBackend { ledger, time, .. } =
         start("2030-01-29T18:29Z", Rules { time_zone: half_hour_zone(), ..rules(1.0, 2.0) }).await;
     ledger.record(call("loop", 1.0));
     assert!(refusal(&ledger, "loop", None).await.unwrap().contains("renews on 2030-01-30"));
@@ -75,7 +75,7 @@ async fn budgets_renew_at_local_midnight() {
 
 #[tokio::test(start_paused = true)]
 async fn a_new_budget_counts_what_was_spent_before_it() {
-    let Books { ledger, .. } = start(NOON, Rules::default()).await;
+    let LedgerBackend { ledger, .. } = start(NOON, Rules::default()).await;
     ledger.record(call("loop", 1.5));
     ledger.set_rules(rules(1.0, 10.0));
     assert!(refusal(&ledger, "loop", None).await.is_some());
@@ -89,7 +89,7 @@ async fn a_new_budget_counts_what_was_spent_before_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reservation_holds_elsewhere_while_its_process_lives() {
-    let Books { ledger, store, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, store, .. } = start(NOON, rules(1.0, 10.0)).await;
     let (view, fault) = faulty_view(&store).await;
     let other = Ledger::start(view, rules(1.0, 10.0));
     let _reservation = other.reserve(Spender::agent("loop"), usd(1.0), Instant::now()).await.unwrap();
@@ -102,7 +102,7 @@ async fn a_reservation_holds_elsewhere_while_its_process_lives() {
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_who_left_reserves_nothing() {
-    let Books { ledger, store, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, store, .. } = start(NOON, rules(1.0, 10.0)).await;
     assert!(ledger.reserve(Spender::agent("loop"), usd(1.0), Instant::now()).now_or_never().is_none());
     sleep(Duration::from_millis(1)).await;
     assert_eq!(refusal(&Ledger::start(store, rules(1.0, 10.0)), "loop", None).await, None);
@@ -110,7 +110,7 @@ async fn a_caller_who_left_reserves_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn outages_lose_and_double_nothing() {
-    let Books { ledger: observer, store, time } = start(NOON, rules(1e6, 1e6)).await;
+    let LedgerBackend { ledger: observer, store, time } = start(NOON, rules(1e6, 1e6)).await;
     let (view, fault) = faulty_view(&store).await;
     let ledger = Ledger::start(view, rules(1e6, 1e6));
     let mut random = fastrand::Rng::with_seed(6);
@@ -133,7 +133,7 @@ async fn outages_lose_and_double_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_flood_of_names_is_bounded_and_hides_no_budget() {
-    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     for number in 0..MAX_ROWS_PER_HOUR + 50 {
         ledger.record(call(&number.to_string(), 0.001));
     }
@@ -157,7 +157,7 @@ async fn spend(ledger: &Ledger, start: Instant, arrives_millis: u64, cost: f64) 
 
 #[tokio::test(start_paused = true)]
 async fn calls_wait_in_order_and_are_refused_only_once_the_money_is_spent() {
-    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     let start = Instant::now();
     let outcomes = join_all((0..6).map(|order| spend(&ledger, start, order, 0.3))).await;
     assert!(matches!(
@@ -168,7 +168,7 @@ async fn calls_wait_in_order_and_are_refused_only_once_the_money_is_spent() {
 
 #[tokio::test(start_paused = true)]
 async fn a_busy_process_does_not_starve_another() {
-    let Books { ledger: busy, store, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger: busy, store, .. } = start(NOON, rules(1.0, 10.0)).await;
     let (quiet, start) = (Ledger::start(store, rules(1.0, 10.0)), Instant::now());
     let flood = join_all((0..40).map(|order| spend(&busy, start, order * 400, 0.0)));
     let (flood, lone) = tokio::join!(flood, spend(&quiet, start, 1_000, 0.0));
@@ -178,7 +178,7 @@ async fn a_busy_process_does_not_starve_another() {
 
 #[tokio::test(start_paused = true)]
 async fn processes_that_all_wait_keep_to_one_budget_and_use_it_up() {
-    let Books { store, .. } = start(NOON, Rules::default()).await;
+    let LedgerBackend { store, .. } = start(NOON, Rules::default()).await;
     let (ledgers, start) = ([(); 3].map(|()| Ledger::start(store.clone(), rules(10.0, 10.0))), Instant::now());
     let mut random = fastrand::Rng::with_seed(3);
     let outcomes =
@@ -189,7 +189,7 @@ async fn processes_that_all_wait_keep_to_one_budget_and_use_it_up() {
 
 #[tokio::test(start_paused = true)]
 async fn the_queue_is_bounded_holds_up_no_other_budget_and_follows_a_reload() {
-    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     let reserve = || ledger.reserve(Spender::agent("loop"), usd(1.0), Instant::now() + Duration::from_secs(60));
     let _first = reserve().await.unwrap();
     let later = async {
@@ -204,7 +204,7 @@ async fn the_queue_is_bounded_holds_up_no_other_budget_and_follows_a_reload() {
 
 #[tokio::test(start_paused = true)]
 async fn a_subagent_spends_its_parents_budget_once_and_keeps_its_own_name() {
-    let Books { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
+    let LedgerBackend { ledger, .. } = start(NOON, rules(1.0, 10.0)).await;
     ledger.record_under(Some("loop"), call("explorer", 0.5));
     ledger.record_under(Some("loop"), call("loop", 0.25));
     ledger.record(call("explorer", 2.0));

@@ -9,16 +9,16 @@ use crate::store::{Location, Store};
 use crate::units::Money;
 use crate::units::Usage;
 
-struct Books {
+struct LedgerBackend {
     ledger: Arc<Ledger>,
     store: Store,
     time: Arc<SimulatedTime>,
 }
 
-async fn start(at: &str, rules: Rules) -> Books {
+async fn start(at: &str, rules: Rules) -> LedgerBackend {
     let time = SimulatedTime::at(at);
     let store = open_at(&settings(Location::Memory), &time).await;
-    Books { ledger: Ledger::start(store.clone(), rules), store, time }
+    LedgerBackend { ledger: Ledger::start(store.clone(), rules), store, time }
 }
 
 fn usd(amount: f64) -> Money {

@@ -3,14 +3,14 @@ use std::time::Duration;
 use jiff::civil::{Date, date};
 use serde_json::json;
 
-use super::{Books, call, half_hour_zone, report, start, usd};
+use super::{LedgerBackend, call, half_hour_zone, report, start, usd};
 use crate::cost::{By, Currency, Entry, Event, Rules};
 use crate::cost::{Ledger, Query};
 use crate::units::Usage;
 
-async fn sample() -> Books {
+async fn sample() -> LedgerBackend {
     let currency = Some(Currency { code: "CNY".into(), per_usd: 7.1 });
-    let books = start("2030-01-15T12:00Z", Rules { currency, ..Rules::default() }).await;
+    let ledger = start("2030-01-15T12:00Z", Rules { currency, ..Rules::default() }).await;
     let usage = Usage { input: 7, cache_write: 2, cache_write_1h: 1, output: 3, estimated: true, ..Usage::default() };
     for entry in [
         Entry { client: Some("bot"), ..call("planner", 0.0016) },
@@ -19,14 +19,14 @@ async fn sample() -> Books {
         Entry { agent: "审阅者", client: None, model: "home-made", event: Event::Call { usage, cost: None } },
         Entry { agent: "审阅者", client: None, model: "home-made", event: Event::Replay { saved: None } },
     ] {
-        books.ledger.record(entry);
+        ledger.ledger.record(entry);
     }
-    books
+    ledger
 }
 
 #[tokio::test(start_paused = true)]
 async fn json_shows_an_unknown_price_as_null() {
-    let Books { ledger, .. } = sample().await;
+    let LedgerBackend { ledger, .. } = sample().await;
     let expected = json!({"currency": {"code": "CNY", "per_usd": 7.1}, "rows": [
         {"model": "gpt-4o", "requests": 1, "input_tokens": 1000, "output_tokens": 100, "cost_usd": 0.0016,
          "cost_local": 0.01136, "cached_input_tokens": 800, "cache_write_tokens": 0, "estimated_requests": 0,
@@ -74,7 +74,7 @@ async fn names_stay_text() {
         ("\t=1\n\x1b[2J\u{202e}", "\\t=1\\n\\u{1b}[2J\\u{202e}"),
         (&long, &long[..255]),
     ] {
-        let Books { ledger, .. } = start("2030-01-15T12:00Z", Rules::default()).await;
+        let LedgerBackend { ledger, .. } = start("2030-01-15T12:00Z", Rules::default()).await;
         ledger.record(call(name, 1.0));
         let report = report(&ledger, By::Agent).await;
         assert_eq!(&csv::Reader::from_reader(report.csv().as_bytes()).records().next().unwrap().unwrap()[0], cell);
@@ -84,7 +84,7 @@ async fn names_stay_text() {
 
 #[tokio::test(start_paused = true)]
 async fn days_and_ranges_follow_a_half_hour_zone() {
-    let Books { ledger, time, .. } = start("2030-01-15T18:15Z", Rules::default()).await;
+    let LedgerBackend { ledger, time, .. } = start("2030-01-15T18:15Z", Rules::default()).await;
     ledger.record(call("a", 1.0));
     ledger.set_rules(Rules { time_zone: half_hour_zone(), ..Rules::default() });
     for (cost, minutes) in [(1.0, 30), (4.0, 24 * 60), (8.0, 0)] {
@@ -109,7 +109,7 @@ async fn days_and_ranges_follow_a_half_hour_zone() {
 
 #[tokio::test(start_paused = true)]
 async fn entries_reach_the_store_within_a_second_unasked() {
-    let Books { ledger, store, .. } = start("2030-01-15T12:00Z", Rules::default()).await;
+    let LedgerBackend { ledger, store, .. } = start("2030-01-15T12:00Z", Rules::default()).await;
     let reader = Ledger::start(store, Rules::default());
     ledger.record(call("a", 1.0));
     assert_eq!(report(&reader, By::Agent).await.table(), "No usage recorded.\n");

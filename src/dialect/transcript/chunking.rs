@@ -1,7 +1,6 @@
 //! Splits messages that are too long for a relay into several.
 
 use super::{CHUNK_TAG, Transcript};
-use crate::compress;
 use crate::conversation::tokens;
 use crate::conversation::{Role, Text};
 use crate::json::{self, Node, Splice};
@@ -13,9 +12,17 @@ pub struct Chunking {
     pub tags: bool,
 }
 
+/// How a text is made short enough for one message.
+pub trait Cutter {
+    fn split<'a>(&self, text: &'a str, chunking: Chunking) -> Vec<&'a str>;
+
+    /// `None` if the text fits as it is.
+    fn shrink(&self, text: &str, max_tokens: usize, question: &str) -> Option<String>;
+}
+
 impl Transcript<'_> {
     /// The request with no message above the limit, or `None` if it has none.
-    pub fn chunked(&self, chunking: Chunking) -> Option<Vec<u8>> {
+    pub fn chunked(&self, chunking: Chunking, cutter: &dyn Cutter) -> Option<Vec<u8>> {
         let (mut messages, mut changed, mut tagged) = (Vec::new(), false, false);
         for (at, source) in self.sources.iter().enumerate().filter(|(_, source)| !source.message.is_missing()) {
             let turn = &self.conversation.turns[at];
@@ -25,13 +32,13 @@ impl Transcript<'_> {
             }
             changed = true;
             if turn.role == Role::Tool || !turn.calls.is_empty() || !source.thinking.is_empty() {
-                messages.push(self.shrunk(at, chunking.max_tokens));
+                messages.push(self.shrunk(at, chunking.max_tokens, cutter));
                 continue;
             }
             tagged = chunking.tags;
             let old_tag = source.message.get(CHUNK_TAG).text();
             let stem = old_tag.as_deref().map_or_else(|| format!("chunk-{at}"), str::to_owned);
-            for (number, content) in self.pieces(at, chunking).into_iter().enumerate() {
+            for (number, content) in self.pieces(at, chunking, cutter).into_iter().enumerate() {
                 let mut splice = Splice::new(source.message.raw());
                 splice.set(source.message, "content", content);
                 if chunking.tags || old_tag.is_some() {
@@ -52,10 +59,8 @@ impl Transcript<'_> {
     }
 
     /// The content of each message that a long one becomes: a piece of its text, or one of its other parts.
-    fn pieces(&self, at: usize, chunking: Chunking) -> Vec<Vec<u8>> {
-        let split = |text: &str| -> Vec<_> {
-            compress::split(text, chunking.max_tokens, chunking.overlap).into_iter().map(json::quote).collect()
-        };
+    fn pieces(&self, at: usize, chunking: Chunking, cutter: &dyn Cutter) -> Vec<Vec<u8>> {
+        let split = |text: &str| -> Vec<_> { cutter.split(text, chunking).into_iter().map(json::quote).collect() };
         let content = self.sources[at].message.get("content");
         if let Some(text) = content.text() {
             return split(&text);
@@ -77,14 +82,14 @@ impl Transcript<'_> {
     }
 
     /// A call has exactly one result, so a long result is shrunk rather than split.
-    fn shrunk(&self, at: usize, max_tokens: usize) -> Vec<u8> {
+    fn shrunk(&self, at: usize, max_tokens: usize, cutter: &dyn Cutter) -> Vec<u8> {
         let turns = &self.conversation.turns;
         let asked = turns[..at].iter().rev().find(|turn| turn.role == Role::User).and_then(|turn| turn.texts.last());
         let question = asked.map_or("", |asked| &asked.text);
         let share = max_tokens / turns[at].texts.len().max(1);
         // The user's own words beside a result are not the gateway's to cut.
         let may_shrink = |text: &Text| text.from_tool || turns[at].role == Role::Assistant;
-        let shrink = |text: &Text| may_shrink(text).then(|| compress::shrink(&text.text, share, question)).flatten();
+        let shrink = |text: &Text| may_shrink(text).then(|| cutter.shrink(&text.text, share, question)).flatten();
         let texts: Vec<_> = turns[at].texts.iter().map(shrink).collect();
         self.message(at, &texts)
     }

@@ -6,7 +6,7 @@ mod reader;
 mod rewrite;
 mod size;
 
-pub use chunking::Chunking;
+pub use chunking::{Chunking, Cutter};
 pub(super) use reader::Reader;
 pub use rewrite::Thinking;
 

@@ -42,9 +42,14 @@ impl Payload {
     pub fn probe(&self, dialect: &dyn Dialect, text: &str) -> Self {
         let probe = dialect.plain_request(self.model(), "Reply with one word.", text, PROBE_OUTPUT_TOKENS);
         let limit = if dialect.turns_name() == "input" { "max_output_tokens" } else { "max_tokens" };
-        Self::scan(probe.to_string().into()).edit(|splice, root| {
-            splice.set(root, limit, PROBE_OUTPUT_TOKENS.to_string());
-            for (name, value) in self.routing_members() {
+        let probe = Self::scan(probe.to_string().into());
+        probe.edit(|splice, root| splice.set(root, limit, PROBE_OUTPUT_TOKENS.to_string())).routed_like(self)
+    }
+
+    /// This request, with the members of `original` that may decide where it runs.
+    pub fn routed_like(&self, original: &Self) -> Self {
+        self.edit(|splice, root| {
+            for (name, value) in original.routing_members() {
                 splice.set(root, &String::from_utf8_lossy(&name), value.raw());
             }
         })

@@ -119,7 +119,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Something of a kind that the gateway does not know. It is kept as it is, since it may be standing.
+    /// Something of a kind that the gateway does not know. It is kept as it is, since it may hold instructions.
     pub fn unknown(&mut self, node: Node) {
         self.opaque(node);
         self.uncountable();

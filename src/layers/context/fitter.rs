@@ -1,5 +1,6 @@
 //! One request, made to meet its bounds. CPU-heavy, with no I/O; `outrigger fit` runs the very same code.
 
+use super::cutter::Compressor;
 use super::window::Bounds;
 use crate::compress::{self, Fit, Indexes, Options, Piece, SummaryOf};
 use crate::conversation::Conversation;
@@ -62,7 +63,7 @@ impl Fitter<'_> {
                 false => Err(unfit),
             });
             if let Some(compress::Fitted { items, tokens_before, tokens_after, steps, unsummarised }) = fit? {
-                let rewritten = transcript.rewrite(items, self.bounds.lesson.thinking);
+                let rewritten = transcript.rewrite(items, self.bounds.learned.thinking);
                 fitted = Fitted {
                     payload: request.with_bytes(rewritten.bytes.into()),
                     beta: rewritten.beta,
@@ -104,7 +105,7 @@ impl Fitter<'_> {
     fn split_long_messages(&self, fitted: &mut Fitted) -> Option<()> {
         let chunking = self.bounds.chunking()?;
         let transcript = self.dialect.transcript(&fitted.payload.bytes)?;
-        let chunked = fitted.payload.with_bytes(transcript.chunked(chunking)?.into());
+        let chunked = fitted.payload.with_bytes(transcript.chunked(chunking, &Compressor)?.into());
         let before = fitted.tokens.map_or_else(|| transcript.size().0, |(before, _)| before);
         fitted.tokens = Some((before, self.dialect.transcript(&chunked.bytes)?.size().0));
         fitted.steps.push(format!("split the messages that were longer than {} tokens", chunking.max_tokens));

@@ -108,7 +108,11 @@ fn replace_documents(transcript: &Transcript, notes: &str) -> Option<Vec<u8>> {
     for (at, index, span) in documents.into_iter().rev() {
         let (turn, original) = (&turns[at], &turns[at].texts[index].text);
         let marker = || {
-            format!("[{} characters omitted; see the notes on the document]", original[span.clone()].chars().count())
+            compress::omission::mark_with(
+                original[span.clone()].chars().count(),
+                "character",
+                "; see the notes on the document",
+            )
         };
         // What a model wrote about a document must not gain the authority of a system message.
         let stand_in = notes.take_if(|_| turn.role != Role::System);

@@ -1,8 +1,9 @@
 //! Fits a conversation to its model's window, and learns that window from the upstream's overflow errors.
 
+pub mod cutter;
 mod extra_usage;
 mod fitter;
-mod lesson;
+mod learned;
 mod map_reduce;
 mod prepare;
 mod refusal;
@@ -17,7 +18,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 
 pub use fitter::{Fitter, Unfit};
-use lesson::{Lesson, Lessons};
+use learned::{LearnedLimits, LimitCache};
 use prepare::{Prepared, Unprepared};
 pub use subrequest::Subrequests;
 use summaries::Summaries;
@@ -43,7 +44,7 @@ const MAX_TOKENS: &str = "x-outrigger-max-tokens";
 
 /// What the layer remembers, across reloads too.
 pub struct Memory {
-    lessons: Lessons,
+    limit_cache: LimitCache,
     truncations: Arc<Truncations>,
     indexes: Indexes,
     summaries: Summaries,
@@ -52,7 +53,7 @@ pub struct Memory {
 impl Default for Memory {
     fn default() -> Self {
         Self {
-            lessons: Lessons::default(),
+            limit_cache: LimitCache::default(),
             truncations: Arc::default(),
             indexes: Indexes::new(INDEX_BYTES),
             summaries: Summaries::default(),
@@ -91,10 +92,10 @@ impl Context {
         }
         let bounds =
             Bounds::new(&self.settings, call.target.model.as_deref(), &call.request.caller.agent, &call.payload);
-        if self.memory.lessons.may_bind(&call) || self.memory.truncations.suspects(&call) {
+        if self.memory.limit_cache.may_bind(&call) || self.memory.truncations.suspects(&call) {
             return Box::pin(self.send_by_memory(call, bounds)).await;
         }
-        self.send(call, bounds, Lesson::default()).await
+        self.send(call, bounds, LearnedLimits::default()).await
     }
 
     fn is_off(&self, call: &Call) -> bool {
@@ -110,24 +111,24 @@ impl Context {
         if !is_off {
             bounds.silent_limit = self.silent_limit(&call, route).await;
         }
-        let Some(kept) = self.memory.lessons.recall(&route) else {
-            return self.send(call, bounds, Lesson::default()).await;
+        let Some(kept) = self.memory.limit_cache.recall(&route) else {
+            return self.send(call, bounds, LearnedLimits::default()).await;
         };
-        let size = prepare::measure(&call, kept.lesson.horizon()).await;
-        let foreseen = size.map_or_else(Lesson::default, |size| bounds.foreseen(kept.lesson, size));
-        bounds.lesson.thinking = kept.lesson.thinking;
+        let size = prepare::measure(&call, kept.learned.horizon()).await;
+        let foreseen = size.map_or_else(LearnedLimits::default, |size| bounds.foreseen(kept.learned, size));
+        bounds.learned.thinking = kept.learned.thinking;
         if foreseen.limits_size() && !is_off && kept.take_use() {
-            bounds.lesson = foreseen;
+            bounds.learned = foreseen;
         }
-        let reply = self.send(call, bounds, kept.lesson).await?;
+        let reply = self.send(call, bounds, kept.learned).await?;
         let was_changed = [TOKENS_AFTER, MAX_TOKENS].iter().any(|name| reply.headers.contains_key(*name));
         if foreseen.limits_size() && !was_changed {
-            self.memory.lessons.forget(&route);
+            self.memory.limit_cache.forget(&route);
         }
         Ok(reply)
     }
 
-    async fn send(&self, call: Call, bounds: Bounds, known: Lesson) -> Outcome {
+    async fn send(&self, call: Call, bounds: Bounds, known: LearnedLimits) -> Outcome {
         if bounds.may_bind(call.payload.bytes.len()) && !self.is_off(&call) {
             return Box::pin(self.fit_and_send(call, bounds, known, None)).await;
         }
@@ -148,7 +149,7 @@ impl Context {
         &self,
         call: Call,
         mut bounds: Bounds,
-        known: Lesson,
+        known: LearnedLimits,
         mut refusal: Option<Failure>,
     ) -> Outcome {
         let mut sent = Prepared::unchanged(&call);
@@ -163,7 +164,7 @@ impl Context {
                     Fault::Overflow(overflow) => bounds.learn_window(overflow, size.tokens, known.scale),
                     Fault::MessageTooLarge(limit) => bounds.learn_message_limit(limit, size.longest_message),
                     _ if was_too_large => break,
-                    _ => bounds.lesson.thinking = Thinking::Remove,
+                    _ => bounds.learned.thinking = Thinking::Remove,
                 }
             }
             let next = match (self.prepare(&call, bounds).await, refusal.clone()) {
@@ -174,8 +175,8 @@ impl Context {
                 }
                 (Err(Unprepared::Unfit(_)), Some(refusal)) => return Err(refusal),
                 // Past a limit that was only learned, the upstream has the last word.
-                (Err(Unprepared::Unfit(_)), None) if bounds.lesson.limits_size() => {
-                    bounds.lesson = Lesson { thinking: bounds.lesson.thinking, ..Lesson::default() };
+                (Err(Unprepared::Unfit(_)), None) if bounds.learned.limits_size() => {
+                    bounds.learned = LearnedLimits { thinking: bounds.learned.thinking, ..LearnedLimits::default() };
                     continue;
                 }
                 (Err(Unprepared::Unfit(unfit)), None) => return Err(too_long(&unfit, &bounds)),
@@ -198,8 +199,8 @@ impl Context {
             match self.next.run(sent.call.clone()).await {
                 Ok(mut reply) => {
                     if refusal.is_some() && is_proof {
-                        let lesson = bounds.lesson.generalised(known, has_uncountable);
-                        self.memory.lessons.keep(&call, scope::route(&call).await, lesson);
+                        let learned = bounds.learned.generalised(known, has_uncountable);
+                        self.memory.limit_cache.keep(&call, scope::route(&call).await, learned);
                     }
                     self.memory.truncations.watch(&sent.call, bounds.silent_limit.is_some(), &mut reply);
                     self.report(&sent, &mut reply.headers);

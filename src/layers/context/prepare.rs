@@ -4,7 +4,7 @@ use http::HeaderName;
 
 use super::Context;
 use super::fitter::{Fitted, Fitter, Unfit};
-use super::lesson::Size;
+use super::learned::Size;
 use super::window::Bounds;
 use crate::call::{Call, Failure};
 use crate::compress::{PieceId, SummaryOf};

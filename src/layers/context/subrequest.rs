@@ -50,16 +50,17 @@ impl Subrequests {
         };
         // The caller's dialect is known to work on the caller's upstream. Any other surely speaks Chat Completions.
         let upstream = self.routes.upstream(self.routes.model(model).map(Arc::as_ref), call.endpoint());
-        let endpoint =
-            if Arc::ptr_eq(upstream, &call.target.upstream) { call.endpoint().clone() } else { Endpoint::chat() };
+        let is_same_upstream = Arc::ptr_eq(upstream, &call.target.upstream);
+        let endpoint = if is_same_upstream { call.endpoint().clone() } else { Endpoint::chat() };
         let dialect = endpoint.dialect;
         let body = dialect.plain_request(model, instructions, text, max_tokens.max(LEAST_OUTPUT_LIMIT)).to_string();
+        let mut payload = Payload::scan(body.into());
+        if is_same_upstream {
+            // The caller may have pinned its text to certain hosts.
+            payload = call.on_payload(move |original| payload.routed_like(original)).await;
+        }
         let entrance = self.entrance.get().and_then(Weak::upgrade).ok_or_else(|| bad("was interrupted"))?;
-        match entrance
-            .run(call.subrequest(Target::new(upstream.clone(), Arc::new(endpoint)), Payload::scan(body.into())))
-            .await?
-            .body
-        {
+        match entrance.run(call.subrequest(Target::new(upstream.clone(), Arc::new(endpoint)), payload)).await?.body {
             Body::Whole { bytes, usage } => {
                 Ok((dialect.answer_text(Node::new(&bytes)).trim().to_owned(), usage.unwrap_or_default()))
             }

@@ -11,7 +11,7 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::lesson::cache;
+use super::learned::cache;
 use super::scope::{self, Key};
 use super::{Context, prepare};
 use crate::call::{Body, Call, Reply};

@@ -2,7 +2,7 @@
 //!
 //! Windows are in the provider's tokens. Budgets and caps are in the gateway's.
 
-use super::lesson::{Guess, Lesson, MessageLimit, Size, Window};
+use super::learned::{Guess, LearnedLimits, MessageLimit, Size, Window};
 use crate::config;
 use crate::dialect::{Chunking, Overflow, Payload};
 
@@ -17,7 +17,7 @@ const SMALLEST_CHUNK: usize = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bounds {
-    pub lesson: Lesson,
+    pub learned: LearnedLimits,
     /// What an upstream that truncates in silence takes whole.
     pub silent_limit: Option<usize>,
     window: Option<usize>,
@@ -57,8 +57,8 @@ impl Bounds {
 
     /// The most input that is sent whole, if need be with a lower output limit.
     pub fn ceiling(&self) -> Option<usize> {
-        let learned = self.lesson.window.map(|window| self.ceiling_in(window));
-        lowest([self.firm_ceiling(), learned, self.lesson.guess.map(|guess| guess.budget)]).map(|most| self.net(most))
+        let learned = self.learned.window.map(|window| self.ceiling_in(window));
+        lowest([self.firm_ceiling(), learned, self.learned.guess.map(|guess| guess.budget)]).map(|most| self.net(most))
     }
 
     /// The part of the ceiling past which nothing is sent: the user set it, or the upstream would not say no.
@@ -70,15 +70,15 @@ impl Bounds {
     pub fn budget(&self) -> Option<usize> {
         let silent = self.silent_limit.map(|tokens| Window { tokens, input_only: true });
         let [configured, learned, silent] =
-            [self.configured_window(), self.lesson.window, silent].map(|window| Some(self.net(self.room_in(window?))));
+            [self.configured_window(), self.learned.window, silent].map(|window| Some(self.net(self.room_in(window?))));
         lowest([self.ceiling(), configured, learned, silent])
     }
 
     /// A lower `max_tokens`, where the window cannot hold the caller's beside an input of `tokens`.
     pub fn lowered_max_tokens(&self, tokens: usize) -> Option<usize> {
         let asked = self.max_tokens?;
-        let learned = self.lesson.window.filter(|window| !window.input_only).map(|window| window.tokens);
-        let input = (tokens as f64 * self.lesson.scale) as usize;
+        let learned = self.learned.window.filter(|window| !window.input_only).map(|window| window.tokens);
+        let input = (tokens as f64 * self.learned.scale) as usize;
         let left =
             lowest([self.window, learned]).filter(|window| input.saturating_add(asked) > *window).map(|window| {
                 window.saturating_sub(input).saturating_sub(input / 20 + TEMPLATE_TOKENS).max(self.least_output(window))
@@ -87,31 +87,31 @@ impl Bounds {
     }
 
     pub fn chunking(&self) -> Option<Chunking> {
-        let max_tokens = lowest([self.max_message_tokens, self.lesson.message_limit.map(|limit| limit.chunk)])?;
+        let max_tokens = lowest([self.max_message_tokens, self.learned.message_limit.map(|limit| limit.chunk)])?;
         let overlap = self.overlap.unwrap_or(DEFAULT_OVERLAP.min(max_tokens / 4)).min(max_tokens / 2);
         Some(Chunking { max_tokens, overlap, tags: self.tags })
     }
 
-    /// The parts of `lesson` by which this request is sure to be refused. In doubt, the upstream is asked.
-    pub fn foreseen(&self, lesson: Lesson, size: Size) -> Lesson {
+    /// The parts of `learned limit` by which this request is sure to be refused. In doubt, the upstream is asked.
+    pub fn foreseen(&self, learned: LearnedLimits, size: Size) -> LearnedLimits {
         let overflows = |window: &Window| {
             // The scale was measured on other text, so it is not trusted to make a request too long.
-            let input = (size.counted as f64 * lesson.scale.min(1.0)) as usize;
+            let input = (size.counted as f64 * learned.scale.min(1.0)) as usize;
             let (least, asked) = match window.input_only {
                 true => (0, 0),
                 false => (self.least_output(window.tokens), self.max_tokens.unwrap_or(0)),
             };
-            let needs_no_cut = size.tokens <= Self { lesson, ..*self }.ceiling_in(*window);
+            let needs_no_cut = size.tokens <= Self { learned, ..*self }.ceiling_in(*window);
             input + asked > window.tokens && (input + least > window.tokens || needs_no_cut)
         };
-        let window = lesson.window.filter(overflows);
-        let guess = lesson.guess.filter(|guess| size.counted >= guess.refused && self.max_tokens >= guess.max_tokens);
-        Lesson {
+        let window = learned.window.filter(overflows);
+        let guess = learned.guess.filter(|guess| size.counted >= guess.refused && self.max_tokens >= guess.max_tokens);
+        LearnedLimits {
             window,
-            scale: if window.is_some() { lesson.scale } else { 1.0 },
+            scale: if window.is_some() { learned.scale } else { 1.0 },
             guess,
-            message_limit: lesson.message_limit.filter(|limit| size.longest_message >= limit.refused),
-            thinking: lesson.thinking,
+            message_limit: learned.message_limit.filter(|limit| size.longest_message >= limit.refused),
+            thinking: learned.thinking,
         }
     }
 
@@ -125,17 +125,17 @@ impl Bounds {
             } else {
                 // A power of two, so that a growing conversation and other replicas arrive at the same cuts.
                 let budget = 1 << (sent - sent / 8).saturating_sub(1).max(1).ilog2();
-                self.lesson.guess = Some(Guess { refused: sent, max_tokens: self.max_tokens, budget });
+                self.learned.guess = Some(Guess { refused: sent, max_tokens: self.max_tokens, budget });
             }
             return;
         };
         let window = Window { tokens, input_only: overflow.input_only };
-        self.lesson.window = Some(window);
+        self.learned.window = Some(window);
         if let Some(theirs) = overflow.input.filter(|_| sent >= SHORTEST_SAMPLE) {
             // In coarse steps, and not lowered for little, since a new budget moves the cuts.
             let scale = ((theirs as f64 / sent as f64 * 1.02 * 32.0).ceil() / 32.0).clamp(0.5, 8.0);
             let is_near = known_scale > 1.0 && (known_scale * 0.9..known_scale).contains(&scale);
-            self.lesson.scale = if is_near { known_scale } else { scale };
+            self.learned.scale = if is_near { known_scale } else { scale };
         }
         let ceiling = self.ceiling_in(window);
         if ceiling < sent || self.lowered_max_tokens(sent) != lowered {
@@ -145,7 +145,7 @@ impl Bounds {
         if !window.input_only && output > (sent / 2).max(2 * self.least_output(tokens)) {
             self.output_guess = Some(output / 2);
         } else {
-            self.lesson.scale *= ceiling.max(1) as f64 / sent.max(1) as f64 * 1.25;
+            self.learned.scale *= ceiling.max(1) as f64 / sent.max(1) as f64 * 1.25;
         }
     }
 
@@ -156,7 +156,7 @@ impl Bounds {
             Some(_) => (longest, longest * 3 / 4),
             None => (longest, (longest / 2).min(32_000)),
         };
-        self.lesson.message_limit = Some(MessageLimit { refused, chunk: chunk.max(SMALLEST_CHUNK) });
+        self.learned.message_limit = Some(MessageLimit { refused, chunk: chunk.max(SMALLEST_CHUNK) });
     }
 
     fn configured_window(&self) -> Option<Window> {
@@ -188,7 +188,7 @@ impl Bounds {
     }
 
     fn unscaled(&self, theirs: usize) -> usize {
-        (theirs as f64 / self.lesson.scale) as usize
+        (theirs as f64 / self.learned.scale) as usize
     }
 
     /// Splitting long messages repeats some text, and adds messages.
@@ -241,10 +241,10 @@ mod tests {
         for (overflow, may_fit) in [(Overflow::default(), 29_000), (refusal(8000, Some(57_000)), 7900)] {
             let mut taught = Bounds::default();
             taught.learn_window(overflow, 30_000, 1.0);
-            assert_eq!(Bounds::default().foreseen(taught.lesson, size(may_fit)), Lesson::default());
-            assert_eq!(Bounds::default().foreseen(taught.lesson, size(31_000)), taught.lesson);
+            assert_eq!(Bounds::default().foreseen(taught.learned, size(may_fit)), LearnedLimits::default());
+            assert_eq!(Bounds::default().foreseen(taught.learned, size(31_000)), taught.learned);
             let images = Size { counted: 100, has_uncountable: true, ..size(31_000) };
-            assert_eq!(Bounds::default().foreseen(taught.lesson, images), Lesson::default());
+            assert_eq!(Bounds::default().foreseen(taught.learned, images), LearnedLimits::default());
         }
     }
 

@@ -47,7 +47,7 @@ pub async fn read(
     if may_be_events && (says_events || download.unread.as_deref().is_some_and(sse::starts_a_stream)) {
         return Box::pin(events::open(call, attempt.hides_usage, head, download)).await;
     }
-    let on_part = || is_success.then(|| beat(call, &head.headers)).unwrap_or_default();
+    let on_part = || if is_success { beat(call, &head.headers) } else { Default::default() };
     let mut bytes = match download.whole(buffers, on_part).await {
         Ok(bytes) => bytes,
         // The status has said what matters.

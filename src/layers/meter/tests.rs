@@ -166,10 +166,10 @@ async fn only_so_many_refusals_are_remembered() {
 async fn a_call_that_is_cancelled_or_times_out_is_billed_only_if_it_was_sent() {
     let meter = meter(None).await;
     for (model, is_billed) in [("far", false), ("slow", true)] {
-        for patience in [1, 20] {
+        for seconds in [1, 20] {
             let call = stream(model);
-            drop(timeout(Duration::from_secs(patience), meter.layer.call(call.clone())).await);
-            assert_eq!(call.trace().record().usage.is_some(), is_billed, "{model} {patience}");
+            drop(timeout(Duration::from_secs(seconds), meter.layer.call(call.clone())).await);
+            assert_eq!(call.trace().record().usage.is_some(), is_billed, "{model} {seconds}");
         }
     }
 }

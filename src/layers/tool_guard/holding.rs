@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
-use super::review::Answer;
+use super::review::ModelOutput;
 use super::{Guard, Judged, MAX_ANSWER, caller_timeout, delivery_deadline};
 use crate::call::{Call, Chunk, End, Flow, Source, Stage};
 use crate::dialect::{Progress, Signal, sse};
@@ -138,7 +138,7 @@ impl Holding {
 
     fn begin_judging(&mut self) {
         let (guard, call, progress) = (self.guard.clone(), self.call.clone(), self.flow.progress());
-        let answer = Answer { bytes: Bytes::copy_from_slice(&self.held), is_events: true };
+        let answer = ModelOutput { bytes: Bytes::copy_from_slice(&self.held), is_events: true };
         // A caller that is still here after its timeout times only silences.
         let timeout = delivery_deadline(&call).filter(|_| call.request.gives_up_at > Some(Instant::now()));
         let deadline = timeout.map_or(self.release_at, |timeout| timeout.min(self.release_at));

@@ -23,7 +23,7 @@ use crate::layers::adapter::Next;
 use crate::telemetry::Step;
 use crate::telemetry::Telemetry;
 use crate::units::Usage;
-use review::{Answer, Review};
+use review::{ModelOutput, Review};
 
 /// A longer answer passes unguarded.
 const MAX_ANSWER: usize = 16 << 20;
@@ -53,7 +53,7 @@ impl ToolGuard {
         reply.body = match reply.body {
             Body::Flow(flow) if flow.is_events => Body::Flow(holding::wrap(guard.clone(), call, flow)),
             Body::Whole { bytes, usage } if bytes.len() <= MAX_ANSWER && tools::may_hold_calls(&bytes) => {
-                let answer = Answer { bytes, is_events: false };
+                let answer = ModelOutput { bytes, is_events: false };
                 let limit = Instant::now() + SECOND_ASK_TIMEOUT.max(call.trace().started.elapsed());
                 let deadline = delivery_deadline(&call).map_or(limit, |deadline| deadline.min(limit));
                 let judged = Box::pin(guard.judge(&call, answer, usage, Some(deadline))).await;
@@ -88,7 +88,7 @@ struct Judged {
 
 impl Guard {
     /// The model may be asked again only if there is a `deadline` for its answer.
-    async fn judge(&self, call: &Call, answer: Answer, usage: Option<Usage>, deadline: Option<Instant>) -> Judged {
+    async fn judge(&self, call: &Call, answer: ModelOutput, usage: Option<Usage>, deadline: Option<Instant>) -> Judged {
         let mut review = Review::of(call, answer).await;
         let mut total = None;
         let may_reask = self.mode == GuardMode::Reask
@@ -117,11 +117,11 @@ impl Guard {
     }
 
     /// Streamed if the first call was, since some upstreams serve nothing else.
-    async fn ask_again(&self, call: &Call, remark: String) -> Option<(Answer, Option<Usage>)> {
+    async fn ask_again(&self, call: &Call, remark: String) -> Option<(ModelOutput, Option<Usage>)> {
         let dialect = call.dialect();
         let payload = call.on_payload(move |payload| tools::with_remark(dialect, payload, &remark)).await?;
         let mut flow: Flow = match self.next.run(call.with_payload(payload)).await.ok()?.body {
-            Body::Whole { bytes, usage } => return Some((Answer { bytes, is_events: false }, usage)),
+            Body::Whole { bytes, usage } => return Some((ModelOutput { bytes, is_events: false }, usage)),
             Body::Flow(flow) => flow,
         };
         let mut events = Vec::new();
@@ -130,7 +130,7 @@ impl Guard {
                 Chunk::Data(chunk) => events.extend_from_slice(&chunk),
                 Chunk::End(End::Complete) => {
                     let Progress { usage, .. } = flow.progress();
-                    return Some((Answer { bytes: events.into(), is_events: flow.is_events }, usage));
+                    return Some((ModelOutput { bytes: events.into(), is_events: flow.is_events }, usage));
                 }
                 Chunk::End(_) => break,
             }

@@ -3,12 +3,10 @@
 use super::review::Reviewed;
 use crate::dialect::tools::Declared;
 use crate::json::fingerprint;
-use crate::schema::{Draft, is_respelling, words};
+use crate::schema::{Draft, Tolerance, is_respelling, lookup_object, words};
 
 /// What models put before a tool's name.
 const PREFIXES: [&str; 4] = ["functions.", "functions:", "default_api.", "default_api:"];
-/// Verbs that only read, and that a model may take for one another.
-const LOOKUPS: [&str; 8] = ["fetch", "find", "get", "list", "lookup", "query", "read", "search"];
 
 /// One correction for each invalid call of `first`, in order, if every one has exactly one that is plainly its own.
 pub fn corrections<'a>(first: &[Reviewed], second: &'a [Reviewed], declared: &Declared) -> Option<Vec<&'a Reviewed>> {
@@ -26,7 +24,12 @@ pub fn corrections<'a>(first: &[Reviewed], second: &'a [Reviewed], declared: &De
         let mut named = offers.iter().copied().filter(|offer| is_same_tool(call, offer, declared)).peekable();
         let tool = named.peek()?.tool();
         let draft = Draft::new(&call.arguments, declared.schema(&tool).unwrap_or_default());
-        let mut fitting = named.filter(|offer| offer.tool() != tool || draft.is_mended_by(&offer.arguments, is_alone));
+        let tolerance = match lookup_object(&named.peek()?.name) {
+            Some(_) if is_alone => Tolerance::LoneLookup,
+            Some(_) => Tolerance::Lookup,
+            None => Tolerance::Strict,
+        };
+        let mut fitting = named.filter(|offer| offer.tool() != tool || draft.is_mended_by(&offer.arguments, tolerance));
         let offer = fitting.next().filter(|offer| offer.tool() == tool && fitting.next().is_none())?;
         let mut siblings = valid.iter().filter(|sibling| sibling.tool() == tool);
         if chosen.iter().any(|taken| std::ptr::eq(*taken, offer))
@@ -48,12 +51,8 @@ fn is_same_tool(call: &Reviewed, offer: &Reviewed, declared: &Declared) -> bool 
 pub fn may_mean(unknown: &str, tool: &str) -> bool {
     let unknown = PREFIXES.iter().find_map(|prefix| unknown.strip_prefix(prefix)).unwrap_or(unknown);
     let without_server = tool.rsplit("__").next().unwrap_or(tool);
-    let object = |name| {
-        let words = words(name);
-        let is_lookup = words.first().is_some_and(|verb| LOOKUPS.contains(&verb.as_str()));
-        (is_lookup, words[usize::from(is_lookup)..].concat())
-    };
-    is_respelling(unknown, tool) || is_respelling(unknown, without_server) || object(tool) == (true, object(unknown).1)
+    let object = lookup_object(unknown).unwrap_or_else(|| words(unknown).concat());
+    is_respelling(unknown, tool) || is_respelling(unknown, without_server) || lookup_object(tool) == Some(object)
 }
 
 #[cfg(test)]

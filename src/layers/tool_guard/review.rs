@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::pairing;
 use crate::call::Call;
+use crate::compress::omission;
 use crate::dialect::tools::{self, Declared, ToolCall};
 use crate::dialect::{self, Dialect, sse};
 use crate::json::{Node, Splice};
@@ -24,12 +25,12 @@ const NAMED_TOOLS: usize = 50;
 
 /// A whole reply, or a run of whole events.
 #[derive(Clone)]
-pub struct Answer {
+pub struct ModelOutput {
     pub bytes: Bytes,
     pub is_events: bool,
 }
 
-impl Answer {
+impl ModelOutput {
     /// Empty if an event's data spans several lines, since that cannot be edited in place.
     fn documents(&self) -> Vec<Node<'_>> {
         if !self.is_events {
@@ -44,7 +45,7 @@ impl Answer {
 }
 
 pub struct Review {
-    answer: Answer,
+    answer: ModelOutput,
     calls: Vec<Reviewed>,
     /// Asking again cannot help, or would repeat work.
     pub is_final: bool,
@@ -78,7 +79,7 @@ enum State {
 }
 
 impl Review {
-    pub async fn of(call: &Call, answer: Answer) -> Self {
+    pub async fn of(call: &Call, answer: ModelOutput) -> Self {
         let (dialect, request) = (call.dialect(), call.payload.clone());
         crate::runtime::cpu::run_for(answer.bytes.len(), move || {
             let found = dialect.tool_calls(&answer.documents());
@@ -116,8 +117,11 @@ impl Review {
         for call in &self.calls {
             if let State::Invalid(reason) = &call.state {
                 let (quoted, rest) = call.arguments.split_at(call.arguments.floor_char_boundary(QUOTED_BYTES));
-                let more =
-                    if rest.is_empty() { String::new() } else { format!(" [{} more bytes omitted]", rest.len()) };
+                let more = if rest.is_empty() {
+                    String::new()
+                } else {
+                    format!(" {}", omission::mark(rest.len(), "more byte"))
+                };
                 let _ = write!(faults, "\nTool: {}\nArguments: {quoted}{more}\nProblem: {reason}\n", call.name);
             }
         }

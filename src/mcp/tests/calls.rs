@@ -140,6 +140,16 @@ async fn a_replay_under_a_connection_wide_key_says_that_it_is_one() {
 }
 
 #[tokio::test]
+async fn a_tool_that_is_named_as_a_lookup_runs_again_under_a_connection_wide_key() {
+    let (server, _hub, mut client) = start().await;
+    client.headers.push(("idempotency-key", "k".into()));
+    for tool in ["get_balance", "get_balance", "echo", "get_balance"] {
+        client.call(tool, json!({"text": "a"})).await;
+    }
+    assert_eq!(server.count("get_balance"), 2);
+}
+
+#[tokio::test]
 async fn a_keyed_call_survives_its_client_hanging_up() {
     let (server, _hub, mut client) = start().await;
     client.headers.push(("x-idempotency-key", "k".into()));

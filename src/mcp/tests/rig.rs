@@ -230,8 +230,8 @@ fn count(received: &[Value], name: &str) -> usize {
 fn tools(second_page: bool) -> Value {
     let any = json!({"type": "object"});
     if second_page {
-        let plain =
-            ["write", "page", "anonymous", "hold", "chatty"].map(|name| json!({"name": name, "inputSchema": any}));
+        let plain = ["write", "page", "anonymous", "hold", "chatty", "get_balance"]
+            .map(|name| json!({"name": name, "inputSchema": any}));
         return json!({"tools": plain});
     }
     json!({"nextCursor": "2", "tools": [

@@ -103,7 +103,7 @@ async fn a_remote_server_that_lost_its_session_gets_a_new_one_with_its_subscript
 async fn one_route_offers_every_servers_tools_prompts_and_resources() {
     let (a, b) = (Scripted::start().await, Scripted::start().await);
     let client = Client::new(&hub(vec![a.settings("a"), b.settings("b")]).await, None);
-    assert_eq!(client.tools().await.len(), 16);
+    assert_eq!(client.tools().await.len(), 18);
     assert_eq!(said(&client.call("b__echo", json!({"text": "你好"})).await), "你好");
     assert_eq!(client.send("prompts/list", json!({})).await["result"]["prompts"][1]["name"], "b__greet");
     let prompt = client.send("prompts/get", json!({"name": "a__greet"})).await;
@@ -190,13 +190,13 @@ async fn a_list_that_comes_too_late_for_one_client_serves_the_next() {
     *server.listing.lock() = Listing::Slow;
     let list_impatiently = async || {
         let asked = server.count("tools/list");
-        let run_out_of_patience = async {
+        let time_out = async {
             server.until("tools/list", asked + 1).await;
             tokio::time::pause();
             tokio::time::advance(Duration::from_secs(3)).await;
             tokio::time::resume();
         };
-        tokio::join!(client.tools(), run_out_of_patience).0
+        tokio::join!(client.tools(), time_out).0
     };
     assert_eq!(list_impatiently().await, usual);
     server.released.add_permits(1);

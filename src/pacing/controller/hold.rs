@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::pacing::{LONGEST_TRUSTED_HOLD, NEVER, Seconds};
+use crate::runtime::backoff::Backoff;
 
 /// The first wait after a refusal, unless `base_delay` is shorter still.
 const FIRST_DELAY: Seconds = 0.05;
@@ -10,15 +11,15 @@ const SHORTEST_DELAY: Seconds = 0.002;
 /// The most of its time that a lane spends waiting for calls that were refused by chance.
 const PAUSED_SHARE: f64 = 0.02;
 
-/// A wait that doubles, with 50 to 100 % jitter.
+/// The backoff between the probes of a rate-limited lane.
 #[derive(Clone, Copy, Debug)]
-pub struct Backoff {
+pub struct ProbeBackoff {
     first: Seconds,
     longest: Seconds,
     max_delay: Seconds,
 }
 
-impl Backoff {
+impl ProbeBackoff {
     pub fn new(base_delay: Duration, max_delay: Duration) -> Self {
         let first = base_delay.as_secs_f64().clamp(SHORTEST_DELAY, FIRST_DELAY);
         let max_delay = max_delay.as_secs_f64().max(SHORTEST_DELAY);
@@ -31,7 +32,9 @@ impl Backoff {
     }
 
     pub fn delay(self, doublings: u32, random: &mut fastrand::Rng) -> Seconds {
-        (self.first * 2f64.powi(doublings.min(40) as i32)).min(self.longest) * (0.5 + 0.5 * random.f64())
+        let [first, longest] =
+            [self.first, self.longest].map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        Backoff { first, longest }.delay(doublings, random.f64()).as_secs_f64()
     }
 
     /// For a lane whose calls go `interval` apart. A probe that comes sooner than the next call could is wasted, and

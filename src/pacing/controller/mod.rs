@@ -1,27 +1,27 @@
 //! Works out a hidden limit from refusals alone. A pure state machine: it is told what happened and when.
 //!
-//! A lane starts open. Every refusal but the `strays` stops it briefly (`episode`, `hold`). Once several calls have
+//! A lane starts open. Every refusal but the `sporadic refusals` stops it briefly (`congestion event`, `hold`). Once several calls have
 //! been refused it is paced (`rate`); if refusals keep coming at the same number of calls in flight, it is capped
 //! instead (`concurrency`); and once the limit has held nobody back for a while, it is open again. If
-//! slowing down ends no refusals (`futility`), they are all taken for strays and the lane speeds up.
+//! slowing down ends no refusals (`random_refusals`), they are all taken for sporadic refusals and the lane speeds up.
 //!
 //! A call counts as passed from the moment it is sent until it is refused, so a slow reply delays no measurement.
 
 mod concurrency;
-mod episode;
-mod futility;
+mod congestion;
 mod hold;
+mod noise;
+mod random_refusals;
 mod rate;
-mod strays;
 
 use concurrency::Cap;
-use episode::Episode;
-pub use episode::Refused;
-use futility::Futility;
-pub use hold::Backoff;
+use congestion::CongestionEvent;
+pub use congestion::Refused;
 use hold::Hold;
+pub use hold::ProbeBackoff;
+use noise::NoiseFilter;
+use random_refusals::RandomRefusalDetector;
 use rate::Pace;
-use strays::Strays;
 
 use super::{NEVER, Seconds};
 
@@ -77,9 +77,9 @@ pub struct Controller {
     finished: u64,
     hold: Hold,
     belief: Belief,
-    episode: Option<Box<Episode>>,
-    strays: Strays,
-    futility: Futility,
+    congestion: Option<Box<CongestionEvent>>,
+    noise: NoiseFilter,
+    random_refusals: RandomRefusalDetector,
     /// A call of one to two seconds ago, and one of up to a second ago.
     checkpoints: [Sent; 2],
     /// The shortest time between tries at a higher limit. It grows with what a refusal has been seen to cost.
@@ -133,7 +133,7 @@ impl Controller {
     }
 
     pub fn refuses_at_random(&self) -> bool {
-        self.strays.are_common()
+        self.noise.are_common()
     }
 
     /// Whether a long pause was given up, so that one call can test it. Its refusals were no measure of a rate.
@@ -154,7 +154,7 @@ impl Controller {
             _ => self.checkpoints = [call; 2],
         }
         self.sent += 1;
-        self.strays.send(self.in_flight());
+        self.noise.send(self.in_flight());
         let was_held = self.hold.is_active();
         if let Some(probe_at) = self.hold.send(call.number, now) {
             self.passed_at = probe_at;
@@ -189,10 +189,10 @@ impl Controller {
         // If the limit is on concurrency, there is room now.
         if self.hold.until() > now
             && self.may_probe_early()
-            && let Some(episode) = self.episode.as_mut().filter(|episode| episode.streak > 0)
-            && call.number < episode.next_number
+            && let Some(congestion) = self.congestion.as_mut().filter(|congestion| congestion.streak > 0)
+            && call.number < congestion.next_number
         {
-            episode.early_probes += 1;
+            congestion.early_probes += 1;
             self.hold.lift_backoff();
         }
     }
@@ -204,18 +204,18 @@ impl Controller {
     }
 
     fn may_probe_early(&self) -> bool {
-        self.episode.as_ref().is_some_and(|episode| episode.early_probes < EARLY_PROBES)
+        self.congestion.as_ref().is_some_and(|congestion| congestion.early_probes < EARLY_PROBES)
     }
 
     fn forget_if_stale(&mut self, now: Seconds) {
         let at_cap = self.belief.cap.is_some_and(|cap| self.in_flight() >= cap.limit());
-        if self.episode.is_some() && !at_cap && now - self.bound_at.max(self.hold.ready_at()) > FORGET_AFTER {
+        if self.congestion.is_some() && !at_cap && now - self.bound_at.max(self.hold.ready_at()) > FORGET_AFTER {
             self.forget();
         }
     }
 
     fn forget(&mut self) {
-        (self.belief, self.episode, self.step) = (Belief::default(), None, 0.0);
-        self.futility = Futility::default();
+        (self.belief, self.congestion, self.step) = (Belief::default(), None, 0.0);
+        self.random_refusals = RandomRefusalDetector::default();
     }
 }

@@ -63,7 +63,7 @@ pub struct Scheduler {
     records: Records,
     next_id: WaiterId,
     queued: usize,
-    pub standing_aside: usize,
+    pub backing_off: usize,
     in_flight: usize,
     swept_at: Seconds,
     random: fastrand::Rng,
@@ -78,7 +78,7 @@ impl Scheduler {
             records: Records::default(),
             next_id: 0,
             queued: 0,
-            standing_aside: 0,
+            backing_off: 0,
             in_flight: 0,
             swept_at: 0.0,
             random: fastrand::Rng::new(),
@@ -93,7 +93,7 @@ impl Scheduler {
     }
 
     pub fn waiting(&self) -> usize {
-        self.queued + self.standing_aside
+        self.queued + self.backing_off
     }
 
     pub fn snapshot(&mut self, now: Seconds) -> Snapshot {
@@ -144,7 +144,7 @@ impl Scheduler {
         let entry = self.decided.remove(&place.id).map(Entry::Decided).unwrap_or_else(|| {
             let ahead = self.rooms.get(&place.owner).map_or(0, |room| room.queue.ahead_of(place.id));
             let earliest = blocked.map_or(now, |blocked| blocked.held_until + ahead as f64 / blocked.per_second);
-            // The wait until the call could go, for a client that obeys it and then has the same patience.
+            // The wait until the call could go, for a client that obeys it and then has the same max_wait.
             let retry_after = retry_after(earliest, now);
             let refusal = if earliest > deadline || deadline <= now {
                 Refusal::Timeout { retry_after }

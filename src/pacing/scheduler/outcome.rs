@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::records::Record;
 use super::{LONGEST_WAIT, Scheduler, owner};
 use crate::pacing::announced::Readings;
-use crate::pacing::controller::{Backoff, Refused};
+use crate::pacing::controller::{ProbeBackoff, Refused};
 use crate::pacing::key::Grant;
 use crate::pacing::keyring::Choice;
-use crate::pacing::{Answer, KeyAdvice, Seconds, Ticket, may_be_too_large};
+use crate::pacing::{Feedback, KeyAdvice, Seconds, Ticket, may_be_too_large};
 use crate::units::Usage;
 
 /// How a call came not to be served.
@@ -31,20 +31,20 @@ pub struct Attempt<'a> {
 
 impl Scheduler {
     /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
-    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Answer, readings: &Readings, now: Seconds) -> KeyAdvice {
+    pub fn answered(&mut self, attempt: Attempt<'_>, answer: Feedback, readings: &Readings, now: Seconds) -> KeyAdvice {
         let Attempt { grant, ticket, choice, size } = attempt;
         let mut next = KeyAdvice::Done;
         match answer {
-            Answer::Accepted => {}
-            Answer::Failed => self.end_unserved(grant, Fate::Failed, now),
-            Answer::Throttled { retry_after } => {
+            Feedback::Accepted => {}
+            Feedback::Failed => self.end_unserved(grant, Fate::Failed, now),
+            Feedback::Throttled { retry_after } => {
                 let retry_after = retry_after.map_or(0.0, |wait| wait.as_secs_f64().min(LONGEST_WAIT));
                 self.throttled(Attempt { grant, ticket, choice, size }, retry_after, now);
             }
-            Answer::KeyRevoked | Answer::KeyExhausted => {
+            Feedback::KeyRevoked | Feedback::KeyExhausted => {
                 self.end_unserved(grant, Fate::Dismissed, now);
                 if let Some(key) = self.keyring.key(grant.key).filter(|_| owner(choice).is_none()) {
-                    key.put_to_rest(if answer == Answer::KeyRevoked { "revoked" } else { "exhausted" }, now);
+                    key.put_to_rest(if answer == Feedback::KeyRevoked { "revoked" } else { "exhausted" }, now);
                 }
                 if owner(choice).is_none() && self.keyring.has_healthy_key() {
                     self.records
@@ -54,18 +54,18 @@ impl Scheduler {
             }
         }
         if let Some(key) = self.keyring.key(grant.key) {
-            if answer == Answer::Accepted {
+            if answer == Feedback::Accepted {
                 key.worked(grant.sent.at);
             }
             if let Some(lane) = key.lanes.get_mut(&grant.model) {
                 lane.announced.hear(readings, &grant.charge, grant.sent.at, now);
-                if answer == Answer::Accepted {
+                if answer == Feedback::Accepted {
                     lane.controller.accepted(grant.sent);
                     lane.note_size(size);
                 }
             }
         }
-        if answer == Answer::Accepted {
+        if answer == Feedback::Accepted {
             self.records.forget(ticket);
         }
         self.dispatch_key(grant.key, now);
@@ -75,25 +75,25 @@ impl Scheduler {
     fn throttled(&mut self, Attempt { grant, ticket, choice, size }: Attempt<'_>, retry_after: Seconds, now: Seconds) {
         let line = self.line(choice, Arc::clone(&grant.model), now);
         let waiting = self.rooms.get(&owner(choice)).map_or(0, |room| room.queue.waiting_in(&line));
-        let backoff = Backoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
+        let backoff = ProbeBackoff::new(self.keyring.limits.base_delay, self.keyring.limits.max_delay);
         let mut record = self.records.get(ticket).unwrap_or_default();
         let refusal =
             Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
+        // In a pool the hold is what sends the call to another key. The last open key is left to the smaller calls.
+        let has_other_key = line.pinned.is_none() && self.keyring.has_other_open_key(grant.key, &grant.model, now);
         let Some(lane) = self.keyring.lane(grant.key, &grant.model, now) else { return };
-        // In a pool the hold is what sends the call to another key.
-        let waits_alone = line.pinned.is_some()
-            && may_be_too_large(size, Duration::from_secs_f64(retry_after))
-            && lane.is_outsized(size);
+        let waits_alone =
+            !has_other_key && may_be_too_large(size, Duration::from_secs_f64(retry_after)) && lane.is_outsized(size);
         let controller = &mut lane.controller;
         record.singled_out |= record.refusals >= 2 && controller.passed_since(record.refused_at);
         // Chance then picks some calls again and again, and every refusal must count for a limit to be noticed.
         record.singled_out &= !controller.refuses_at_random();
         record.singled_out |= waits_alone;
-        let is_stray = !record.singled_out && controller.excuses(grant.sent, refusal);
+        let is_sporadic = !record.singled_out && controller.excuses(grant.sent, refusal);
         let delay = backoff.delay(record.refusals, &mut self.random).max(retry_after);
-        let lane_waits = is_stray && waiting > 0 && controller.wait_for_stray(delay, now);
+        let lane_waits = is_sporadic && waiting > 0 && controller.wait_out_sporadic(delay, now);
 
-        let is_dismissed = is_stray || record.singled_out;
+        let is_dismissed = is_sporadic || record.singled_out;
         self.end_unserved(grant, if is_dismissed { Fate::Dismissed } else { Fate::Refused(refusal) }, now);
         record.not_before = if lane_waits {
             now

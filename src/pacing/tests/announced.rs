@@ -47,7 +47,7 @@ async fn volley(upstream: Upstream, calls: usize, tokens: (u64, u64), reply: Sec
                 let at = began.elapsed().as_secs_f64();
                 let (passes, headers) = upstream.lock()(at);
                 sleep(secs(if passes { reply } else { 0.01 })).await;
-                permit.answered(if passes { Answer::Accepted } else { throttled(0.0) }, &headers);
+                permit.answered(if passes { Feedback::Accepted } else { throttled(0.0) }, &headers);
                 if passes {
                     permit.settle(Usage { input: tokens.0, output: tokens.1, ..Usage::default() });
                     return (refusals, at);
@@ -106,7 +106,7 @@ async fn anthropic_does_not_reserve_the_limit_on_output_nor_count_cached_input()
     let mut announced = anthropic("output-tokens", 8000.0, 8000.0, 0.0);
     announced.extend(anthropic("input-tokens", 30_000.0, 30_000.0, 0.0));
     let mut permit = ask().go(&gate);
-    permit.answered(Answer::Accepted, &announced);
+    permit.answered(Feedback::Accepted, &announced);
     permit.settle(Usage { input: 200, cached_input: 19_800, output: 100, ..Usage::default() });
     drop(permit);
     let in_flight: Vec<_> = (0..100).filter_map(|_| ask().tokens(20_000, 64_000).at_once(&gate)).collect();
@@ -139,7 +139,7 @@ async fn azures_minus_one_limits_nothing() {
 #[tokio::test(start_paused = true)]
 async fn groq_counts_requests_by_the_day() {
     let gate = gate(unlimited());
-    ask().go(&gate).answered(Answer::Accepted, &openai("requests", 1000.0, 10.0, "23h45m36s"));
+    ask().go(&gate).answered(Feedback::Accepted, &openai("requests", 1000.0, 10.0, "23h45m36s"));
     assert!(matches!(gate.snapshot().lanes[0].learned_per_second, Some(0.011..0.012)));
     let in_flight: Vec<_> = (0..20).filter_map(|_| ask().at_once(&gate)).collect();
     assert!((9..=10).contains(&in_flight.len()));
@@ -162,7 +162,7 @@ async fn calls_in_flight_are_taken_off_what_remains() {
     let gate = gate(unlimited());
     let mut first = ask().go(&gate);
     let _in_flight: Vec<_> = (0..30).map(|_| ask().go(&gate)).collect();
-    first.answered(Answer::Accepted, &openai("requests", 60.0, 40.0, "20s"));
+    first.answered(Feedback::Accepted, &openai("requests", 60.0, 40.0, "20s"));
     let more: Vec<_> = (0..40).filter_map(|_| ask().at_once(&gate)).collect();
     assert!((9..=10).contains(&more.len()), "{}", more.len());
 }
@@ -170,7 +170,7 @@ async fn calls_in_flight_are_taken_off_what_remains() {
 #[tokio::test(start_paused = true)]
 async fn a_refused_call_is_not_counted_back_twice() {
     let gate = gate(unlimited());
-    ask().go(&gate).answered(Answer::Accepted, &openai("tokens", 6000.0, 6000.0, "0s"));
+    ask().go(&gate).answered(Feedback::Accepted, &openai("tokens", 6000.0, 6000.0, "0s"));
     let mut refused = ask().tokens(2000, 0).go(&gate);
     sleep(secs(2.0)).await;
     let _in_flight = ask().tokens(2000, 0).go(&gate);
@@ -186,7 +186,7 @@ async fn calls_that_already_wait_obey_a_limit_on_tokens_that_comes_to_light() {
     let (mut first, mut crowd) = (ask().go(&gate), Crowd::new(&gate));
     (0..2).for_each(|n| crowd.join(n, ask().tokens(1000, 0)));
     settle().await;
-    first.answered(Answer::Accepted, &openai("tokens", 6000.0, 0.0, "1m0s"));
+    first.answered(Feedback::Accepted, &openai("tokens", 6000.0, 0.0, "1m0s"));
     assert_eq!(gate.snapshot().lanes[0].learned_tpm, Some(6000));
     settle().await;
     drop(first);
@@ -196,7 +196,7 @@ async fn calls_that_already_wait_obey_a_limit_on_tokens_that_comes_to_light() {
 #[tokio::test(start_paused = true)]
 async fn an_announcement_binds_one_model_and_lapses() {
     let gate = gate(unlimited());
-    ask().go(&gate).answered(Answer::Accepted, &openai("requests", 10.0, 0.0, "24h"));
+    ask().go(&gate).answered(Feedback::Accepted, &openai("requests", 10.0, 0.0, "24h"));
     ask().model("small").go(&gate);
     assert_near(ask().wait(&gate).await, 301.0);
     assert!(gate.snapshot().lanes.is_empty());

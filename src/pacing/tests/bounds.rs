@@ -72,7 +72,7 @@ async fn work_per_call(queued: usize, agents: usize) -> (f64, f64) {
                 polls.fetch_add(1, Relaxed);
                 admission.as_mut().poll(context)
             });
-            answer(counted.await.unwrap(), Answer::Accepted);
+            answer(counted.await.unwrap(), Feedback::Accepted);
         })
     };
     futures_util::future::try_join_all((0..queued).map(call)).await.unwrap();

@@ -64,11 +64,11 @@ fn assert_near(actual: Seconds, expected: Seconds) {
     assert!((actual - expected).abs() < 0.02, "{actual} s instead of {expected} s");
 }
 
-fn throttled(retry_after: Seconds) -> Answer {
-    Answer::Throttled { retry_after: Some(secs(retry_after)) }
+fn throttled(retry_after: Seconds) -> Feedback {
+    Feedback::Throttled { retry_after: Some(secs(retry_after)) }
 }
 
-fn answer(mut permit: Permit, answer: Answer) -> KeyAdvice {
+fn answer(mut permit: Permit, answer: Feedback) -> KeyAdvice {
     permit.answered(answer, &HeaderMap::new())
 }
 
@@ -88,7 +88,7 @@ struct Ask {
     priority: Priority,
     via: Via,
     tokens: Estimate,
-    patience: Seconds,
+    max_wait: Seconds,
 }
 
 fn ask() -> Ask {
@@ -99,7 +99,7 @@ fn ask() -> Ask {
         priority: Priority::Normal,
         via: Via::Conversation(0),
         tokens: Estimate::default(),
-        patience: 600.0,
+        max_wait: 600.0,
     }
 }
 
@@ -124,8 +124,8 @@ impl Ask {
         Self { tokens: Estimate { input, output }, ..self }
     }
 
-    fn patience(self, patience: Seconds) -> Self {
-        Self { patience, ..self }
+    fn max_wait(self, max_wait: Seconds) -> Self {
+        Self { max_wait, ..self }
     }
 
     async fn admit(&self, gate: &Arc<Gate>) -> Result<Permit, Refusal> {
@@ -141,7 +141,7 @@ impl Ask {
             },
             tokens: &|| self.tokens,
             size: self.tokens.input,
-            deadline: Instant::now() + secs(self.patience),
+            deadline: Instant::now() + secs(self.max_wait),
         };
         gate.admit(&request).await
     }
@@ -187,7 +187,7 @@ impl Crowd {
         self.tasks.push(tokio::spawn(async move {
             let permit = ask.admit(&gate).await.unwrap();
             served.lock().push((name, began.elapsed().as_secs_f64()));
-            answer(permit, Answer::Accepted);
+            answer(permit, Feedback::Accepted);
         }));
     }
 

@@ -28,7 +28,7 @@ async fn the_burst_is_one_seconds_worth_and_at_least_one_call() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refused_call_keeps_its_place() {
-    for refusal in [throttled(0.0), throttled(2.0), Answer::Throttled { retry_after: None }] {
+    for refusal in [throttled(0.0), throttled(2.0), Feedback::Throttled { retry_after: None }] {
         let gate = gate(one_at_a_time());
         let (mut crowd, first) = (Crowd::new(&gate), ask().agent("a"));
         let permit = first.go(&gate);

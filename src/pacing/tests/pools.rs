@@ -62,7 +62,7 @@ async fn a_pinned_call_waits_for_its_own_key_and_holds_up_no_other() {
 
 #[tokio::test(start_paused = true)]
 async fn a_pinned_call_keeps_to_one_other_key_while_its_own_is_dead() {
-    for said in [Answer::KeyRevoked, Answer::KeyExhausted] {
+    for said in [Feedback::KeyRevoked, Feedback::KeyExhausted] {
         let gate = pool(one_at_a_time(), 3);
         let pinned = || ask().via(Via::Pinned(5));
         let (permit, queued) = (pinned().go(&gate), pinned().spawn(&gate));
@@ -78,7 +78,7 @@ async fn a_pinned_call_keeps_to_one_other_key_while_its_own_is_dead() {
         sleep(secs(31.0)).await;
         let trial = pinned().go(&gate);
         assert_eq!((trial.key(), pinned().go(&gate).key()), (home, stand_in));
-        answer(trial, Answer::Accepted);
+        answer(trial, Feedback::Accepted);
         assert_eq!(pinned().go(&gate).key(), home);
     }
 }
@@ -88,7 +88,7 @@ async fn with_every_key_dead_a_pinned_call_hears_the_upstreams_error() {
     let gate = pool(unlimited(), 2);
     let call = ask().via(Via::Pinned(5));
     for next in [KeyAdvice::AnotherKey, KeyAdvice::Done, KeyAdvice::Done] {
-        assert_eq!(answer(call.go(&gate), Answer::KeyRevoked), next);
+        assert_eq!(answer(call.go(&gate), Feedback::KeyRevoked), next);
     }
 }
 
@@ -104,13 +104,13 @@ async fn reordering_the_pool_moves_nobody_and_a_new_key_takes_only_its_share() {
 
 #[tokio::test(start_paused = true)]
 async fn a_dead_key_is_rested_reported_and_tried_by_one_call_ever_more_rarely() {
-    for (said, state) in [(Answer::KeyRevoked, "revoked"), (Answer::KeyExhausted, "exhausted")] {
+    for (said, state) in [(Feedback::KeyRevoked, "revoked"), (Feedback::KeyExhausted, "exhausted")] {
         let gate = pool(unlimited(), 2);
         let (mut permit, slow) = (talk(1).go(&gate), talk(1).go(&gate));
         let dead = permit.key();
         settle().await;
         permit.answered(said, &HeaderMap::new());
-        answer(slow, Answer::Accepted);
+        answer(slow, Feedback::Accepted);
         assert_eq!(states(&gate)[usize::from(dead[0])], state);
 
         for rest in [30.0, 60.0, 120.0, 240.0, 480.0, 600.0, 600.0] {
@@ -123,7 +123,7 @@ async fn a_dead_key_is_rested_reported_and_tried_by_one_call_ever_more_rarely() 
             assert_eq!(answer(trial, said), KeyAdvice::AnotherKey);
         }
         sleep(secs(601.0)).await;
-        answer(talk(1).go(&gate), Answer::Accepted);
+        answer(talk(1).go(&gate), Feedback::Accepted);
         assert_eq!(states(&gate), ["ok", "ok"]);
         assert_eq!(talk(1).go(&gate).key(), dead);
     }
@@ -133,18 +133,30 @@ async fn a_dead_key_is_rested_reported_and_tried_by_one_call_ever_more_rarely() 
 async fn with_every_key_dead_calls_try_them_in_turn_and_hear_the_upstreams_error() {
     let gate = pool(unlimited(), 2);
     let call = talk(1);
-    assert_eq!(answer(call.go(&gate), Answer::KeyExhausted), KeyAdvice::AnotherKey);
-    assert_eq!(answer(call.go(&gate), Answer::KeyExhausted), KeyAdvice::Done);
+    assert_eq!(answer(call.go(&gate), Feedback::KeyExhausted), KeyAdvice::AnotherKey);
+    assert_eq!(answer(call.go(&gate), Feedback::KeyExhausted), KeyAdvice::Done);
     let (first, second) = (talk(1).go(&gate), talk(1).go(&gate));
     assert_ne!(first.key(), second.key());
     let topped_up = second.key();
-    answer(second, Answer::Accepted);
+    answer(second, Feedback::Accepted);
     assert!((0..10).all(|conversation| talk(conversation).go(&gate).key() == topped_up));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_callers_own_bad_key_rests_nothing() {
     let gate = pool(unlimited(), 2);
-    assert_eq!(answer(ask().via(Via::Own(0)).go(&gate), Answer::KeyRevoked), KeyAdvice::Done);
+    assert_eq!(answer(ask().via(Via::Own(0)).go(&gate), Feedback::KeyRevoked), KeyAdvice::Done);
     assert_eq!(states(&gate), ["ok", "ok"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outsized_call_tries_every_key_and_leaves_one_open() {
+    let (gate, large) = (pool(unlimited(), 3), talk(0).tokens(30_000, 0));
+    let began = Instant::now();
+    for _ in 0..3 {
+        answer(large.admit(&gate).await.unwrap(), throttled(40.0));
+    }
+    assert!(began.elapsed() < secs(5.0));
+    assert!(large.at_once(&gate).is_none());
+    assert!(matches!(talk(0).tokens(100, 0).at_once(&gate), Some(Ok(_))));
 }

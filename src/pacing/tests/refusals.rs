@@ -23,7 +23,7 @@ async fn retry_after_holds_everyone_on_that_key_and_model_and_no_one_else() {
 async fn a_shorter_hint_or_a_late_success_does_not_cut_a_hold_short() {
     let gate = gate(unlimited());
     let permits = [(); 3].map(|()| ask().go(&gate));
-    for (permit, said) in permits.into_iter().zip([throttled(10.0), throttled(1.0), Answer::Accepted]) {
+    for (permit, said) in permits.into_iter().zip([throttled(10.0), throttled(1.0), Feedback::Accepted]) {
         answer(permit, said);
     }
     assert_near(ask().wait(&gate).await, 10.0);
@@ -50,11 +50,11 @@ async fn no_hint_or_a_hint_of_zero_makes_no_hot_loop() {
             let gate = gate(unlimited());
             let attempts = (0..callers).map(|_| async {
                 let (ask, until, mut attempts) = (ask(), Instant::now() + secs(60.0), 0);
-                let patience = || until.saturating_duration_since(Instant::now()).as_secs_f64();
-                while let Ok(permit) = ask.clone().patience(patience()).admit(&gate).await {
+                let max_wait = || until.saturating_duration_since(Instant::now()).as_secs_f64();
+                while let Ok(permit) = ask.clone().max_wait(max_wait()).admit(&gate).await {
                     attempts += 1;
                     sleep(secs(0.01)).await;
-                    answer(permit, Answer::Throttled { retry_after });
+                    answer(permit, Feedback::Throttled { retry_after });
                 }
                 attempts
             });
@@ -70,7 +70,7 @@ async fn a_hint_beyond_their_deadlines_turns_waiters_away_at_once() {
         let gate = gate(one_at_a_time());
         let (permit, waiting, began) = (ask().go(&gate), ask().spawn(&gate), Instant::now());
         settle().await;
-        answer(permit, Answer::Throttled { retry_after: Some(hint) });
+        answer(permit, Feedback::Throttled { retry_after: Some(hint) });
         let Err(Refusal::Timeout { retry_after }) = waiting.await.unwrap() else { panic!() };
         assert!(retry_after > secs(3599.0) && began.elapsed() < secs(0.01));
     }
@@ -83,7 +83,7 @@ async fn a_long_hold_turns_no_new_call_away_untried() {
     answer(refused.go(&gate), throttled(3600.0));
     assert!(matches!(refused.at_once(&gate), Some(Err(_))));
     (0..20).for_each(|_| _ = answer(ask().go(&gate), throttled(3500.0)));
-    answer(ask().go(&gate), Answer::Accepted);
+    answer(ask().go(&gate), Feedback::Accepted);
     ask().go(&gate);
 }
 
@@ -91,7 +91,7 @@ async fn a_long_hold_turns_no_new_call_away_untried() {
 async fn an_outsized_call_waits_alone_and_one_of_the_usual_size_holds_the_lane() {
     for (usual, holds_others) in [(100, false), (30_000, true)] {
         let (gate, large) = (gate(unlimited()), ask().tokens(30_000, 0));
-        answer(ask().tokens(usual, 0).go(&gate), Answer::Accepted);
+        answer(ask().tokens(usual, 0).go(&gate), Feedback::Accepted);
         answer(large.go(&gate), throttled(40.0));
         assert_eq!(ask().tokens(usual, 0).at_once(&gate).is_none(), holds_others);
         assert!(large.at_once(&gate).is_none());
@@ -113,7 +113,7 @@ async fn one_call_that_is_always_refused_backs_off_alone() {
         for _ in 0..600 {
             sleep(secs(0.05)).await;
             let began = Instant::now();
-            answer(ask().admit(&gate).await.unwrap(), Answer::Accepted);
+            answer(ask().admit(&gate).await.unwrap(), Feedback::Accepted);
             waited += began.elapsed().as_secs_f64();
         }
         waited
@@ -130,7 +130,7 @@ async fn a_learned_rate_binds_one_key_and_model_and_is_forgotten_when_idle() {
     let gate = gate(unlimited());
     let permits: Vec<_> = (0..40).map(|_| ask().go(&gate)).collect();
     for (n, permit) in permits.into_iter().enumerate() {
-        answer(permit, if n < 10 { Answer::Accepted } else { throttled(0.0) });
+        answer(permit, if n < 10 { Feedback::Accepted } else { throttled(0.0) });
     }
     sleep(secs(1.0)).await;
     assert!(matches!(gate.snapshot().lanes[..], [LaneState { learned_per_second: Some(5.0..=10.0), .. }]));
@@ -140,6 +140,6 @@ async fn a_learned_rate_binds_one_key_and_model_and_is_forgotten_when_idle() {
     assert_eq!(go_at_once(&|| ask().via(Via::Own(7))), 20);
     sleep(secs(125.0)).await;
     assert!(gate.snapshot().lanes.is_empty());
-    answer(ask().go(&gate), Answer::Accepted);
+    answer(ask().go(&gate), Feedback::Accepted);
     assert_eq!(go_at_once(&ask), 20);
 }

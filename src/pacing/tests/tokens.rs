@@ -10,7 +10,7 @@ fn metered() -> Arc<Gate> {
 #[tokio::test(start_paused = true)]
 async fn input_and_output_are_reserved_and_stay_spent_if_no_usage_is_reported() {
     let gate = metered();
-    answer(ask().tokens(4000, 2000).go(&gate), Answer::Accepted);
+    answer(ask().tokens(4000, 2000).go(&gate), Feedback::Accepted);
     assert_near(ask().tokens(300, 200).wait(&gate).await, 5.0);
 }
 
@@ -18,7 +18,7 @@ async fn input_and_output_are_reserved_and_stay_spent_if_no_usage_is_reported() 
 async fn what_a_call_did_not_use_goes_to_the_next_at_once() {
     let gate = metered();
     let mut first = ask().tokens(1000, 5000).go(&gate);
-    let (next, began) = (ask().tokens(4000, 0).patience(5.0).spawn(&gate), Instant::now());
+    let (next, began) = (ask().tokens(4000, 0).max_wait(5.0).spawn(&gate), Instant::now());
     sleep(secs(1.0)).await;
     assert!(!next.is_finished());
     first.settle(Usage { input: 1000, output: 10, ..Usage::default() });
@@ -38,7 +38,7 @@ async fn use_above_the_estimate_is_a_debt_of_at_most_two_minutes() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_was_not_served_costs_no_tokens() {
-    for failure in [Answer::Failed, throttled(0.0), Answer::KeyRevoked] {
+    for failure in [Feedback::Failed, throttled(0.0), Feedback::KeyRevoked] {
         let gate = metered();
         answer(ask().tokens(6000, 0).go(&gate), failure);
         ask().model("small").tokens(6000, 0).go(&gate);
@@ -56,7 +56,7 @@ async fn a_request_above_the_whole_allowance_goes_when_the_bucket_is_full() {
 async fn a_wait_for_tokens_that_no_refund_could_shorten_enough_is_refused_at_once() {
     let gate = metered();
     ask().tokens(6000, 0).go(&gate);
-    let Some(Err(Refusal::Timeout { retry_after })) = ask().tokens(3000, 0).patience(10.0).at_once(&gate) else {
+    let Some(Err(Refusal::Timeout { retry_after })) = ask().tokens(3000, 0).max_wait(10.0).at_once(&gate) else {
         panic!()
     };
     assert_near(retry_after.as_secs_f64(), 30.0);

@@ -11,7 +11,7 @@ fn counts(gate: &Gate) -> (usize, usize) {
 async fn a_wait_of_unknown_length_ends_at_the_deadline() {
     let gate = gate(one_at_a_time());
     let (_blocker, began) = (ask().go(&gate), Instant::now());
-    let refusal = ask().patience(5.0).admit(&gate).await.unwrap_err();
+    let refusal = ask().max_wait(5.0).admit(&gate).await.unwrap_err();
     assert_eq!(refusal, Refusal::Timeout { retry_after: secs(1.0) });
     assert_near(began.elapsed().as_secs_f64(), 5.0);
     assert_eq!(counts(&gate), (0, 1));
@@ -20,12 +20,12 @@ async fn a_wait_of_unknown_length_ends_at_the_deadline() {
 #[tokio::test(start_paused = true)]
 async fn a_hopeless_wait_is_refused_at_once_with_its_length() {
     let gate = gate(spaced(0.1));
-    ask().patience(0.0).go(&gate);
+    ask().max_wait(0.0).go(&gate);
     let _ahead = [ask().spawn(&gate), ask().spawn(&gate)];
     settle().await;
-    let Some(Err(Refusal::Timeout { retry_after })) = ask().patience(25.0).at_once(&gate) else { panic!() };
+    let Some(Err(Refusal::Timeout { retry_after })) = ask().max_wait(25.0).at_once(&gate) else { panic!() };
     assert_near(retry_after.as_secs_f64(), 30.0);
-    assert_near(ask().patience(31.0).wait(&gate).await, 30.0);
+    assert_near(ask().max_wait(31.0).wait(&gate).await, 30.0);
 }
 
 #[tokio::test(start_paused = true)]
@@ -54,10 +54,10 @@ async fn a_full_queue_does_not_stop_a_call_that_need_not_wait() {
 async fn an_accepted_call_holds_its_slot_until_dropped_and_any_other_frees_it_once() {
     let gate = gate(one_at_a_time());
     let mut streaming = ask().go(&gate);
-    streaming.answered(Answer::Accepted, &HeaderMap::new());
+    streaming.answered(Feedback::Accepted, &HeaderMap::new());
     assert!(ask().at_once(&gate).is_none());
     drop(streaming);
-    for failure in [Answer::Failed, Answer::KeyRevoked, Answer::KeyExhausted] {
+    for failure in [Feedback::Failed, Feedback::KeyRevoked, Feedback::KeyExhausted] {
         let mut failed = ask().go(&gate);
         failed.answered(failure, &HeaderMap::new());
         failed.answered(failure, &HeaderMap::new());
@@ -140,11 +140,11 @@ async fn behave_at_random(gate: Arc<Gate>) {
         .priority(any([Priority::High, Priority::Normal, Priority::Low]))
         .via(any([Via::Own(9), Via::Own(1), Via::Conversation(fastrand::u64(..)), Via::Pinned(fastrand::u64(..))]))
         .tokens(any([0, 100, 5000, u64::MAX]), 100)
-        .patience(any([0.0, 1.0, 10.0]));
+        .max_wait(any([0.0, 1.0, 10.0]));
     for _ in 0..4 {
         let Ok(Ok(mut permit)) = tokio::time::timeout(secs(any([0.1, 99.0])), ask.admit(&gate)).await else { return };
         sleep(secs(0.2 * fastrand::f64())).await;
-        let said = any([Answer::Accepted, Answer::Failed, Answer::KeyRevoked, throttled(0.0), throttled(1.0)]);
+        let said = any([Feedback::Accepted, Feedback::Failed, Feedback::KeyRevoked, throttled(0.0), throttled(1.0)]);
         if fastrand::u8(..10) > 0 {
             permit.answered(said, &HeaderMap::new());
         }

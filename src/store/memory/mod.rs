@@ -1,16 +1,16 @@
 //! The store that keeps nothing past the process.
 
-mod books;
+mod ledger;
 mod replies;
 
 use std::future::ready;
 
 use parking_lot::Mutex;
 
-use self::books::Ledger;
+use self::ledger::Ledger;
 use self::replies::Keys;
 use super::Clock;
-use super::backend::Answer;
+use super::backend::StoreFuture;
 
 pub struct Memory {
     clock: Clock,
@@ -24,6 +24,6 @@ impl Memory {
     }
 }
 
-fn done<'a, T: Send + 'a>(value: T) -> Answer<'a, T> {
+fn done<'a, T: Send + 'a>(value: T) -> StoreFuture<'a, T> {
     Box::pin(ready(Ok(value)))
 }

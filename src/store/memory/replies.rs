@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::{Memory, done};
 use crate::store::Digest;
-use crate::store::backend::{Answer, Found, LEASE_MILLIS, Replies, Ticket};
+use crate::store::backend::{Found, LEASE_MILLIS, Replies, StoreFuture, Ticket};
 use crate::store::record::Record;
 
 const PURGE_BATCH: usize = 1_000;
@@ -86,11 +86,11 @@ impl Keys {
 }
 
 impl Replies for Memory {
-    fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found> {
+    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found> {
         done(self.keys.lock().claim(ticket, limit, self.clock.millis()))
     }
 
-    fn renew(&self, tickets: Arc<[Ticket]>) -> Answer<'_, ()> {
+    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()> {
         let (mut keys, now) = (self.keys.lock(), self.clock.millis());
         for ticket in tickets.iter() {
             if keys.rival(ticket, now).is_none() {
@@ -100,16 +100,16 @@ impl Replies for Memory {
         done(())
     }
 
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> Answer<'_, bool> {
+    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
         done(self.keys.lock().commit(ticket, record, ttl_millis, self.clock.millis()))
     }
 
-    fn release(&self, ticket: Ticket) -> Answer<'_, ()> {
+    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()> {
         self.keys.lock().release(&ticket);
         done(())
     }
 
-    fn purge(&self) -> Answer<'_, bool> {
+    fn purge(&self) -> StoreFuture<'_, bool> {
         let now = self.clock.millis();
         self.ledger.lock().purge(now);
         let mut keys = self.keys.lock();

@@ -13,7 +13,7 @@ macro_rules! script {
     }};
 }
 
-mod books;
+mod ledger;
 mod link;
 mod pace;
 mod replies;
@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use redis::io::tcp::TcpSettings;
 use redis::{Client, IntoConnectionInfo};
 
-use self::books::Totals;
+use self::ledger::Totals;
 use self::link::Link;
 pub use self::pace::{Pace, Paced};
 use super::StoreError;

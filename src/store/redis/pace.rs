@@ -26,7 +26,7 @@ pub enum Paced {
     Go {
         after: Duration,
     },
-    /// Nothing was booked.
+    /// Nothing was reserved.
     TooLong {
         wait: Duration,
     },
@@ -40,9 +40,9 @@ impl Redis {
         script.key(limits_name(ask.key)).key(pause_name(ask.key, &ask.model));
         script.arg(micros_per_call.min(micros(LONGEST_WAIT) as f64)).arg(ask.burst.max(1));
         script.arg(micros_per_token).arg(ask.tokens).arg(micros(ask.max_wait));
-        let (is_booked, wait): (bool, u64) = self.control.try_run(&script, PACE_TIMEOUT).await?;
+        let (is_reserved, wait): (bool, u64) = self.control.try_run(&script, PACE_TIMEOUT).await?;
         let wait = Duration::from_micros(wait);
-        Some(if is_booked { Paced::Go { after: wait } } else { Paced::TooLong { wait } })
+        Some(if is_reserved { Paced::Go { after: wait } } else { Paced::TooLong { wait } })
     }
 
     pub async fn settle_tokens(&self, key: [u8; 16], reserved: u64, used: u64) {

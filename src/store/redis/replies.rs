@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::{Redis, hex, name};
 use crate::store::StoreError;
-use crate::store::backend::{Answer, Found, LEASE_MILLIS, Replies, Ticket};
+use crate::store::backend::{Found, LEASE_MILLIS, Replies, StoreFuture, Ticket};
 use crate::store::record::Record;
 
 /// Redis serves nobody else while a script runs.
@@ -33,7 +33,7 @@ impl Redis {
 }
 
 impl Replies for Redis {
-    fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found> {
+    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found> {
         Box::pin(async move {
             let mut script = script!("claim");
             script.key(&names(&ticket)).key(name("recovering")).arg(lease_value(&ticket)).arg(LEASE_MILLIS).arg(limit);
@@ -48,7 +48,7 @@ impl Replies for Redis {
         })
     }
 
-    fn renew(&self, tickets: Arc<[Ticket]>) -> Answer<'_, ()> {
+    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()> {
         Box::pin(async move {
             for tickets in tickets.chunks(RENEWALS_PER_SCRIPT) {
                 let mut script = script!("renew");
@@ -61,7 +61,7 @@ impl Replies for Redis {
         })
     }
 
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> Answer<'_, bool> {
+    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
         Box::pin(async move {
             let mut script = script!("commit");
             script
@@ -74,14 +74,14 @@ impl Replies for Redis {
         })
     }
 
-    fn release(&self, ticket: Ticket) -> Answer<'_, ()> {
+    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()> {
         // On the connection of the claim, so that it cannot overtake one that was cancelled.
         Box::pin(
             async move { self.bulk.run(script!("release").key(lease_name(&ticket)).arg(lease_value(&ticket))).await },
         )
     }
 
-    fn purge(&self) -> Answer<'_, bool> {
+    fn purge(&self) -> StoreFuture<'_, bool> {
         Box::pin(async { self.bulk.run(script!("purge").key(&weight_names())).await })
     }
 }

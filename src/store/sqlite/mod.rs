@@ -1,7 +1,7 @@
 //! The default store: one SQLite file in the data directory, which several processes may share.
 
-mod books;
 mod file;
+mod ledger;
 mod log;
 mod replies;
 mod worker;

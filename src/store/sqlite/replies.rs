@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::Sqlite;
 use crate::store::Digest;
-use crate::store::backend::{Answer, Found, LEASE_MILLIS, Replies, Ticket, signed};
+use crate::store::backend::{Found, LEASE_MILLIS, Replies, StoreFuture, Ticket, signed};
 use crate::store::record::Record;
 
 /// One purge removes this much at most, so that keyed calls queued behind it wait only milliseconds.
@@ -16,11 +16,11 @@ const SPARE_PAGES: i64 = 4_096;
 const VACUUM_PAGES: i64 = 512;
 
 impl Replies for Sqlite {
-    fn claim(&self, ticket: Ticket, limit: u64) -> Answer<'_, Found> {
+    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found> {
         self.writer.call(move |connection, now| claim(connection, &ticket, signed(limit), now))
     }
 
-    fn renew(&self, tickets: Arc<[Ticket]>) -> Answer<'_, ()> {
+    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()> {
         self.writer.call(move |connection, now| {
             for ticket in tickets.iter() {
                 if rival(connection, ticket, now)?.is_none() {
@@ -31,7 +31,7 @@ impl Replies for Sqlite {
         })
     }
 
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> Answer<'_, bool> {
+    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
         self.writer.call(move |connection, now| {
             release(connection, &ticket)?;
             match stored(connection, &ticket, now)? {
@@ -46,11 +46,11 @@ impl Replies for Sqlite {
         })
     }
 
-    fn release(&self, ticket: Ticket) -> Answer<'_, ()> {
+    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()> {
         self.writer.call(move |connection, _| release(connection, &ticket))
     }
 
-    fn purge(&self) -> Answer<'_, bool> {
+    fn purge(&self) -> StoreFuture<'_, bool> {
         self.writer.call(purge)
     }
 }

@@ -7,7 +7,7 @@ use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 
 use super::file;
-use crate::store::backend::Answer;
+use crate::store::backend::StoreFuture;
 use crate::store::{Clock, StoreError};
 
 const MAX_QUEUE: usize = 100_000;
@@ -66,7 +66,7 @@ impl Worker {
     pub fn call<T: Send + 'static>(
         &self,
         work: impl Fn(&Connection, i64) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Answer<'static, T> {
+    ) -> StoreFuture<'static, T> {
         let (answer, answered) = oneshot::channel();
         let queued = self.queue.try_send(Box::new(Call { work, value: None, answer })).map_err(|error| match error {
             TrySendError::Full(_) => StoreError::Busy {

@@ -78,7 +78,7 @@ impl Site {
         let first = open_at(&self.settings, &self.time).await;
         let mut second = Inner::open(&self.settings, first.clock().clone()).await.unwrap();
         if self.settings.location == Location::Memory {
-            (second.replies, second.books) = (first.0.replies.clone(), first.0.books.clone());
+            (second.replies, second.ledger) = (first.0.replies.clone(), first.0.ledger.clone());
         }
         [first, Store::start(second)]
     }
@@ -163,8 +163,8 @@ async fn leases_and_holds_lapse_unless_renewed(site: Site) {
     store.exchange(posting("dead", 1, Vec::new(), 0, 10), watch("")).await.unwrap();
     site.pass(5).await;
     replies.renew([slow].into()).await.unwrap();
-    let standings = store.exchange(posting("slow", 1, Vec::new(), 0, 1), watch("")).await.unwrap();
-    assert_eq!(standings[0].held_by_others, 11);
+    let balances = store.exchange(posting("slow", 1, Vec::new(), 0, 1), watch("")).await.unwrap();
+    assert_eq!(balances[0].held_by_others, 11);
     assert!(matches!(replies.claim(ticket(0), u64::MAX).await, Ok(Found::Held)));
 
     site.pass(4).await;
@@ -217,8 +217,8 @@ async fn a_posting_counts_once(site: Site) {
     for (sequence, held) in [(1, 5), (1, 5), (2, 7), (1, 5)] {
         first.exchange(posting("first", sequence, rows(), 100, held), watch("first")).await.unwrap();
     }
-    let standings = second.exchange(posting("second", 1, rows(), 100, 1), watch("second")).await.unwrap();
-    assert_eq!(standings, [Standing { spent: [300, 0], held_by_others: 7, others_wait_since: None }]);
+    let balances = second.exchange(posting("second", 1, rows(), 100, 1), watch("second")).await.unwrap();
+    assert_eq!(balances, [Balance { spent: [300, 0], held_by_others: 7, others_wait_since: None }]);
     let mut expected = rows();
     expected[0].counts += counts;
     expected[0].counts += counts;
@@ -249,8 +249,8 @@ async fn counts_saturate(site: Site) {
             .await
             .unwrap();
     }
-    let standing = store.exchange(None, watch("")).await.unwrap()[0];
-    for count in [standing.spent[0], standing.held_by_others, store.usage(0..1).await.unwrap()[0].counts.requests] {
+    let balance = store.exchange(None, watch("")).await.unwrap()[0];
+    for count in [balance.spent[0], balance.held_by_others, store.usage(0..1).await.unwrap()[0].counts.requests] {
         assert!(count >= i64::MAX.unsigned_abs());
     }
 }
@@ -273,6 +273,6 @@ async fn the_longest_wait_in_another_process_is_seen(site: Site) {
         store.exchange(Some(Arc::new(posting)), Arc::default()).await.unwrap();
     }
     let watch = Watch { writer: "own".into(), accounts: vec!["agent:a".into()], ..Watch::default() };
-    let standings = store.exchange(None, Arc::new(watch)).await.unwrap();
-    assert_eq!(standings, [Standing { others_wait_since: Some(2), ..Standing::default() }]);
+    let balances = store.exchange(None, Arc::new(watch)).await.unwrap();
+    assert_eq!(balances, [Balance { others_wait_since: Some(2), ..Balance::default() }]);
 }

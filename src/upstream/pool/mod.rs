@@ -7,6 +7,7 @@ mod body;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -32,6 +33,10 @@ const STREAMS_PER_CONNECTION: usize = 100;
 const STREAM_WINDOW: u32 = 1 << 20;
 /// Of a request that HTTP/2 turns away unread.
 const MAX_RESENDS: usize = 4;
+/// hyper would let the buffer of each fast stream grow to 400 KiB. It also bounds a reply's headers.
+const MAX_READ_BUFFER: usize = 64 << 10;
+/// How long a call waits for another call's new connection, which it may be able to share.
+const SHARED_DIAL_WAIT: Duration = Duration::from_secs(2);
 /// Nothing tells when a descriptor is freed elsewhere in the process.
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(500);
 
@@ -61,6 +66,9 @@ pub struct Pool {
     /// The latest used is last.
     idle: Mutex<Vec<Idle>>,
     returned: Notify,
+    /// Held while opening a connection that may turn out to be HTTP/2.
+    dialing: tokio::sync::Mutex<()>,
+    was_http1: AtomicBool,
 }
 
 impl Pool {
@@ -131,12 +139,22 @@ impl Pool {
         None
     }
 
-    /// With no descriptor left, waits for one or for a connection to come back. Tells whether it was the latter.
+    /// Opens a connection, unless one becomes usable meanwhile. Tells whether it was the latter.
+    ///
+    /// With no descriptor left, it waits for one or for a connection to come back.
     async fn open(&self, connector: &Connector, url: &Uri) -> Result<(Connection, bool), BoxError> {
+        let may_share = || connector.offers_http2() && !self.was_http1.load(Relaxed);
+        let mut turn = None;
+        if may_share() {
+            turn = timeout(SHARED_DIAL_WAIT, self.dialing.lock()).await.ok().filter(|_| may_share());
+            if let Some(connection) = self.take() {
+                return Ok((connection, true));
+            }
+        }
         let deadline = Instant::now() + connector.max_wait;
         loop {
             match connector.connect(url.clone()).await {
-                Err(error) if lacks_descriptors(&*error) && Instant::now() < deadline => {}
+                Err(error) if lacks_descriptors(&*error) && Instant::now() < deadline => drop(turn.take()),
                 link => return Ok((self.handshake(link?).await?, false)),
             }
             let _ = timeout(DESCRIPTOR_PAUSE, self.returned.notified()).await;
@@ -147,8 +165,10 @@ impl Pool {
     }
 
     async fn handshake(&self, link: Link) -> Result<Connection, BoxError> {
+        self.was_http1.store(!link.is_http2, Relaxed);
         if !link.is_http2 {
-            let (sender, driver) = http1::handshake(ReadsEarlyReply(link.io)).await?;
+            let (sender, driver) =
+                http1::Builder::new().max_buf_size(MAX_READ_BUFFER).handshake(ReadsEarlyReply(link.io)).await?;
             tokio::spawn(driver);
             return Ok(Connection::Http1 { sender, is_forwarded: link.is_forwarded });
         }

@@ -19,7 +19,7 @@ pub use provider::{Disrupt, Habit, Latch, Provider, Seen, calling, events, plain
 pub use received::Received;
 pub use server::{Reply, Step};
 pub use wire::Dialect::{self, Anthropic, Chat, Responses};
-pub use wire::{Answer, Usage, items, message_events, response_events, with};
+pub use wire::{Completion, Usage, items, message_events, response_events, with};
 
 /// Only a test that has already failed waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::server::{self, Reply, Step};
-use super::wire::{Answer, Dialect, ToolCall, Usage};
+use super::wire::{Completion, Dialect, ToolCall, Usage};
 use super::{eventually, patiently};
 
 pub type Habit = fn(&Seen) -> Reply;
@@ -30,7 +30,7 @@ struct State {
 pub enum Turn {
     Fixed(Reply),
     /// In the form that the request asks for.
-    Answer(Answer),
+    Completion(Completion),
 }
 
 impl From<Reply> for Turn {
@@ -39,9 +39,9 @@ impl From<Reply> for Turn {
     }
 }
 
-impl From<Answer> for Turn {
-    fn from(answer: Answer) -> Self {
-        Self::Answer(answer)
+impl From<Completion> for Turn {
+    fn from(answer: Completion) -> Self {
+        Self::Completion(answer)
     }
 }
 
@@ -111,7 +111,7 @@ impl State {
         self.seen.push(seen.clone());
         match self.script.pop_front() {
             Some(Turn::Fixed(reply)) => reply,
-            Some(Turn::Answer(answer)) => seen.reply(&answer),
+            Some(Turn::Completion(answer)) => seen.reply(&answer),
             None => (self.habit)(&seen),
         }
     }
@@ -139,7 +139,7 @@ impl Seen {
         str::from_utf8(&self.body).unwrap()
     }
 
-    pub fn reply(&self, answer: &Answer) -> Reply {
+    pub fn reply(&self, answer: &Completion) -> Reply {
         if self.json["stream"] == true {
             stream(self.dialect.frame(&answer.events(self.dialect, &self.json)))
         } else {
@@ -149,24 +149,24 @@ impl Seen {
 
     /// An answer that no other request gets.
     pub fn usual_reply(&self) -> Reply {
-        self.reply(&saying(&format!("Answer {}.", self.number)))
+        self.reply(&saying(&format!("Completion {}.", self.number)))
     }
 }
 
 /// It uses 100 tokens of input and 20 of output.
-pub fn saying(text: &str) -> Answer {
+pub fn saying(text: &str) -> Completion {
     let usage = Usage { input: 100, cached: 0, output: 20 };
-    Answer { model: "m".into(), text: text.into(), usage, ..Answer::default() }
+    Completion { model: "m".into(), text: text.into(), usage, ..Completion::default() }
 }
 
 /// Each call is a name and its arguments.
-pub fn calling(calls: &[(&str, &str)]) -> Answer {
+pub fn calling(calls: &[(&str, &str)]) -> Completion {
     let calls = calls.iter().map(|&(name, arguments)| ToolCall { name: name.into(), arguments: arguments.into() });
-    Answer { calls: calls.collect(), ..saying("") }
+    Completion { calls: calls.collect(), ..saying("") }
 }
 
 /// With usage, also in Chat Completions.
-pub fn events(dialect: Dialect, answer: &Answer) -> Vec<String> {
+pub fn events(dialect: Dialect, answer: &Completion) -> Vec<String> {
     dialect.frame(&answer.events(dialect, &json!({"stream_options": {"include_usage": true}})))
 }
 

@@ -47,7 +47,8 @@ async function serve(request, response) {
   const body = await json(request);
   const step = script.length > 1 ? script.shift() : script[0];
   const { headers, httpVersion: version, socket } = request;
-  seen.push({ path, headers, body, version, tls: !!socket.encrypted, proxied: tunnels.has(socket.remotePort) });
+  const port = socket.remotePort;
+  seen.push({ path, headers, body, version, port, tls: !!socket.encrypted, proxied: tunnels.has(port) });
   if (step.status) {
     const type = step.status === 429 ? "rate_limit_error" : "api_error";
     const error = { type: "error", error: { type, message: "refused by the script" } };

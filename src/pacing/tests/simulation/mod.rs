@@ -39,7 +39,7 @@ fn steady(limit: Limit, reply: Seconds) -> Scenario {
         stall: 0.0,
         rival: 0.0,
         noise: 0.0,
-        stray_at: NEVER,
+        sporadic_at: NEVER,
         measured: (0.0, 60.0),
     }
 }
@@ -175,17 +175,17 @@ fn a_volley_draws_few_refusals_after_its_first_wave() {
 }
 
 #[test]
-fn one_stray_refusal_delays_only_its_own_call() {
+fn one_sporadic_refusal_delays_only_its_own_call() {
     for demand in [2.0, 500.0] {
-        let tally = Scenario { stray_at: 2.0, ..noisy(demand, 0.0, 6.0) }.run(0);
+        let tally = Scenario { sporadic_at: 2.0, ..noisy(demand, 0.0, 6.0) }.run(0);
         assert_eq!((tally.refused, tally.learned), (1.0, (None, None)));
         assert!(tally.waited < 0.11, "{tally:?}");
     }
 }
 
 #[test]
-fn one_stray_refusal_with_a_hint_costs_the_hint_and_teaches_nothing() {
-    let tally = honest(Scenario { stray_at: 2.0, ..noisy(500.0, 0.0, 6.0) }).run(0);
+fn one_sporadic_refusal_with_a_hint_costs_the_hint_and_teaches_nothing() {
+    let tally = honest(Scenario { sporadic_at: 2.0, ..noisy(500.0, 0.0, 6.0) }).run(0);
     assert_eq!((tally.refused, tally.learned), (1.0, (None, None)));
     assert!((1.0..1.2).contains(&tally.longest_wait) && tally.accepted > 0.99 * tally.arrived, "{tally:?}");
 }

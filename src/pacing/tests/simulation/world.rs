@@ -12,7 +12,7 @@ use crate::pacing::key::Grant;
 use crate::pacing::keyring::Choice;
 use crate::pacing::scheduler::{Attempt, Call, Entry, Place, Scheduler};
 use crate::pacing::tests::unlimited;
-use crate::pacing::{Answer, Estimate, NEVER, Priority, Seconds, Ticket};
+use crate::pacing::{Estimate, Feedback, NEVER, Priority, Seconds, Ticket};
 
 const CHOICE: Choice = Choice::Own([1; 16]);
 const STALL_EVERY: Seconds = 0.37;
@@ -41,7 +41,7 @@ pub struct Scenario {
     /// The share of calls refused for no reason.
     pub noise: f64,
     /// The first call after this moment is refused for no reason.
-    pub stray_at: Seconds,
+    pub sporadic_at: Seconds,
     /// The run ends with the period that is measured.
     pub measured: (Seconds, Seconds),
 }
@@ -66,7 +66,7 @@ enum Event {
     Return(Ticket),
     Alarm(Ticket),
     Reach(Ticket, Box<Grant>),
-    Hear(Ticket, Box<Grant>, Answer),
+    Hear(Ticket, Box<Grant>, Feedback),
     RivalArrives,
     ProviderFinishes,
 }
@@ -185,8 +185,8 @@ impl World {
             Event::Hear(ticket, mut grant, answer) => {
                 let attempt = Attempt { grant: &mut grant, ticket, choice: CHOICE, size: 0 };
                 self.scheduler.answered(attempt, answer, &[None; 4], self.now);
-                self.scheduler.release(&mut grant, answer == Answer::Accepted, self.now);
-                if answer != Answer::Accepted {
+                self.scheduler.release(&mut grant, answer == Feedback::Accepted, self.now);
+                if answer != Feedback::Accepted {
                     self.enter(ticket);
                 }
             }
@@ -248,22 +248,22 @@ impl World {
     }
 
     fn reach(&mut self, ticket: Ticket, grant: Box<Grant>) {
-        let is_stray = self.now >= self.scenario.stray_at;
-        if is_stray {
-            self.scenario.stray_at = NEVER;
+        let is_sporadic = self.now >= self.scenario.sporadic_at;
+        if is_sporadic {
+            self.scenario.sporadic_at = NEVER;
         }
-        let served = if is_stray || self.random.f64() < self.scenario.noise { Err(0.0) } else { self.serve() };
+        let served = if is_sporadic || self.random.f64() < self.scenario.noise { Err(0.0) } else { self.serve() };
         let (ends_at, answer) = match served {
             Ok(ends_at) => {
                 let waited = grant.sent.at - self.callers.remove(&ticket).unwrap().arrived_at;
                 self.tally.accepted += 1.0;
                 self.tally.waited += waited;
                 self.tally.longest_wait = self.tally.longest_wait.max(waited);
-                (ends_at, Answer::Accepted)
+                (ends_at, Feedback::Accepted)
             }
             Err(wait) => {
                 self.tally.refused += 1.0;
-                (self.now, Answer::Throttled { retry_after: Some(self.scenario.hint.for_wait(wait)) })
+                (self.now, Feedback::Throttled { retry_after: Some(self.scenario.hint.for_wait(wait)) })
             }
         };
         let at = ends_at + self.one_way();

@@ -1,4 +1,4 @@
--- Books one call by the generic cell rate algorithm. Times are microseconds; an interval of 0 means no limit.
+-- LedgerBackend one call by the generic cell rate algorithm. Times are microseconds; an interval of 0 means no limit.
 local limits, pause = unpack(KEYS)
 local per_call, burst, per_token = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local tokens, max_wait = tonumber(ARGV[4]), tonumber(ARGV[5])

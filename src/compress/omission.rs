@@ -1,0 +1,36 @@
+//! The marks that tell a model what was left out.
+
+/// About the length of a mark.
+pub const MARK_BYTES: usize = 24;
+
+/// `[3 lines omitted]`, for a `unit` of `line`.
+pub fn mark(count: usize, unit: &str) -> String {
+    mark_with(count, unit, "")
+}
+
+/// As [`mark`], with `details` before the closing bracket.
+pub fn mark_with(count: usize, unit: &str, details: &str) -> String {
+    format!("[{count} {unit}{} omitted{details}]", if count == 1 { "" } else { "s" })
+}
+
+/// The mark that stands for all of `text`.
+pub fn omitted(text: &str) -> String {
+    mark(text.chars().count(), "character")
+}
+
+/// Tells the model that it sees `shown` bytes of a text of `whole`.
+pub fn share_note(shown: usize, whole: usize) -> String {
+    match shown * 100 / whole.max(1) {
+        0 => "[Only excerpts are shown: under 1% of this text]".to_owned(),
+        percent => format!("[Only excerpts are shown: about {}% of this text]", percent.min(99)),
+    }
+}
+
+/// The length of excerpts without their markers.
+pub fn shown_bytes(excerpts: &str) -> usize {
+    let marker = |(at, end): (usize, &str)| {
+        let before = &excerpts.as_bytes()[at.saturating_sub(MARK_BYTES)..at];
+        memchr::memrchr(b'[', before).map_or(0, |start| before.len() - start + end.len())
+    };
+    excerpts.len().saturating_sub(excerpts.match_indices(" omitted]").map(marker).sum())
+}

@@ -1,0 +1,26 @@
+//! What a caller of [`fit`](super::fit()) passes in.
+
+use std::sync::Arc;
+
+use super::shrink::Indexes;
+
+pub type PieceId = [u8; 32];
+
+/// Looks up the summary of a piece of history.
+pub type SummaryOf<'a> = &'a dyn Fn(&PieceId) -> Option<Arc<str>>;
+
+pub struct Options<'a> {
+    pub budget: usize,
+    /// How many of the latest turns are the last to be shrunk.
+    pub keep_recent: usize,
+    pub indexes: &'a Indexes,
+    pub summaries: Option<SummaryOf<'a>>,
+}
+
+/// Omitted history, rendered for a summariser.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub id: PieceId,
+    pub text: String,
+    pub max_summary_tokens: usize,
+}

@@ -1,0 +1,16 @@
+//! Lends the compressor to the dialects, which do not import it.
+
+use crate::compress;
+use crate::dialect::{Chunking, Cutter};
+
+pub struct Compressor;
+
+impl Cutter for Compressor {
+    fn split<'a>(&self, text: &'a str, chunking: Chunking) -> Vec<&'a str> {
+        compress::split(text, chunking.max_tokens, chunking.overlap)
+    }
+
+    fn shrink(&self, text: &str, max_tokens: usize, question: &str) -> Option<String> {
+        compress::shrink(text, max_tokens, question)
+    }
+}

@@ -1,0 +1,179 @@
+//! The limits learned from an upstream's refusals, and for which calls and how long they hold.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use tokio::time::Instant;
+
+use super::scope::{self, Key};
+use crate::call::Call;
+use crate::dialect::Thinking;
+
+const LIFETIME: Duration = Duration::from_secs(3600);
+const MAX_ROUTES: u64 = 10_000;
+/// A fitted call cannot show that its limit is false. So after this many, or this long, one is sent as it came.
+const TRUSTED_CALLS: usize = 8;
+const TRUSTED_TIME: Duration = Duration::from_secs(300);
+/// A higher scale says more about one text than about the provider's tokenizer.
+const MAX_KEPT_SCALE: f64 = 2.0;
+
+/// A request in the gateway's tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct Size {
+    pub tokens: usize,
+    /// Without the guesses for media and encoded data.
+    pub counted: usize,
+    pub longest_message: usize,
+    pub has_uncountable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LearnedLimits {
+    pub window: Option<Window>,
+    /// The provider's tokens for each of the gateway's.
+    pub scale: f64,
+    pub guess: Option<Guess>,
+    pub message_limit: Option<MessageLimit>,
+    pub thinking: Thinking,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Window {
+    pub tokens: usize,
+    /// It leaves out the output.
+    pub input_only: bool,
+}
+
+/// From refusals that gave no figures.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Guess {
+    /// The smallest input that was refused, and its output limit.
+    pub refused: usize,
+    pub max_tokens: Option<usize>,
+    pub budget: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct MessageLimit {
+    /// The shortest message that is known to be too long.
+    pub refused: usize,
+    pub chunk: usize,
+}
+
+impl Default for LearnedLimits {
+    fn default() -> Self {
+        Self { window: None, scale: 1.0, guess: None, message_limit: None, thinking: Thinking::LetProviderDrop }
+    }
+}
+
+impl LearnedLimits {
+    pub fn limits_size(&self) -> bool {
+        self.window.is_some() || self.guess.is_some() || self.message_limit.is_some()
+    }
+
+    /// Counting past this many tokens tells nothing more.
+    pub fn horizon(&self) -> usize {
+        let limits = [self.window.map(|window| 2 * window.tokens), self.guess.map(|guess| 2 * guess.refused)];
+        limits.into_iter().flatten().max().unwrap_or(usize::MAX)
+    }
+
+    /// The part of it that holds for other requests than the one that taught it, on top of what was `known`.
+    pub fn generalised(self, known: Self, has_uncountable: bool) -> Self {
+        let is_measured = self.window.is_some() && !has_uncountable;
+        Self {
+            window: self.window.or(known.window),
+            scale: if is_measured { self.scale.min(MAX_KEPT_SCALE) } else { known.scale },
+            guess: self.guess.filter(|_| !has_uncountable).or(known.guess),
+            message_limit: self.message_limit.or(known.message_limit),
+            thinking: self.thinking,
+        }
+    }
+
+    /// A body whose bytes and output limit add up to less is not affected.
+    fn floor(&self) -> usize {
+        let limits = [
+            self.window.map(|window| window.tokens),
+            self.guess.map(|guess| guess.refused),
+            self.message_limit.map(|limit| limit.refused),
+            (self.thinking == Thinking::Remove).then_some(0),
+        ];
+        limits.into_iter().flatten().min().unwrap_or(usize::MAX)
+    }
+}
+
+/// A learned limit since it was last proved.
+pub struct Kept {
+    pub learned: LearnedLimits,
+    proved: Instant,
+    uses: AtomicUsize,
+}
+
+impl Kept {
+    fn new(learned: LearnedLimits) -> Self {
+        Self { learned, proved: Instant::now(), uses: AtomicUsize::new(0) }
+    }
+
+    /// Whether one more call may be fitted by it before it is sent.
+    pub fn take_use(&self) -> bool {
+        self.uses.fetch_add(1, Relaxed) < TRUSTED_CALLS && self.proved.elapsed() < TRUSTED_TIME
+    }
+}
+
+pub struct LimitCache {
+    /// Read without touching the caches, which most gateways never fill.
+    has_any: AtomicBool,
+    /// For each model, the lowest floor of its learned limits, which spares short calls the scan for their route.
+    floors: Cache<Key, usize>,
+    by_route: Cache<Key, Arc<Kept>>,
+}
+
+impl Default for LimitCache {
+    fn default() -> Self {
+        Self { has_any: AtomicBool::new(false), floors: cache(), by_route: cache() }
+    }
+}
+
+pub fn cache<V: Clone + Send + Sync + 'static>() -> Cache<Key, V> {
+    Cache::builder().max_capacity(MAX_ROUTES).eviction_policy(EvictionPolicy::lru()).time_to_live(LIFETIME).build()
+}
+
+impl LimitCache {
+    pub fn may_bind(&self, call: &Call) -> bool {
+        let size = (call.payload.bytes.len() as u64).saturating_add(call.payload.max_tokens.unwrap_or(0));
+        self.has_any.load(Relaxed) && self.floors.get(&scope::of_model(call)).is_some_and(|floor| size >= floor as u64)
+    }
+
+    pub fn recall(&self, route: &Key) -> Option<Arc<Kept>> {
+        self.by_route.get(route)
+    }
+
+    /// Only for a learned limit that a call has just succeeded by.
+    pub fn keep(&self, call: &Call, route: Key, learned: LearnedLimits) {
+        self.by_route.insert(route, Arc::new(Kept::new(learned)));
+        let lowest =
+            |old: Option<moka::Entry<Key, usize>>| old.map_or(usize::MAX, |old| *old.value()).min(learned.floor());
+        self.floors.entry(scope::of_model(call)).and_upsert_with(lowest);
+        self.has_any.store(true, Relaxed);
+    }
+
+    pub fn forget(&self, route: &Key) {
+        self.by_route.invalidate(route);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_learned_limit_is_trusted_for_a_few_calls_and_a_few_minutes() {
+        let (busy, idle) = (Kept::new(LearnedLimits::default()), Kept::new(LearnedLimits::default()));
+        assert_eq!((0..20).filter(|_| busy.take_use()).count(), TRUSTED_CALLS);
+        assert!(idle.take_use());
+        tokio::time::advance(TRUSTED_TIME).await;
+        assert!(!idle.take_use());
+    }
+}

@@ -1,0 +1,135 @@
+//! The connections to one configured server: one for each client, since a server may keep state for a connection.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, broadcast};
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use super::server::Server;
+use super::watchlist::Watchlist;
+use crate::config::mcp::{Settings, Transport};
+use crate::mcp::client::ClientName;
+use crate::mcp::notices::{Announcer, Notice};
+
+const MAX_CHILDREN: usize = 64;
+const MAX_REMOTE_CONNECTIONS: usize = 1024;
+/// At the limit, a connection that has been unused this long makes room.
+const MIN_IDLE: Duration = Duration::from_secs(3600);
+
+/// What it takes to start a connection.
+#[derive(Clone)]
+pub struct Launcher {
+    pub runtime: Handle,
+    pub supervisors: TaskTracker,
+    pub notices: broadcast::Sender<Notice>,
+}
+
+pub struct Pool {
+    pub settings: Settings,
+    /// `concurrency` holds for all clients together.
+    slots: Arc<Semaphore>,
+    launcher: Launcher,
+    members: Mutex<Members>,
+}
+
+#[derive(Default)]
+struct Members {
+    /// With the time of the last use.
+    taken: HashMap<ClientName, (Arc<Server>, Instant)>,
+    /// Started ahead for the first client, which also shows a wrong setting at once.
+    spare: Option<Arc<Server>>,
+    is_retired: bool,
+}
+
+impl Pool {
+    /// Clients that watch resources at the pool that this one `replaces` are connected at once, and keep watching.
+    pub fn start(settings: Settings, launcher: Launcher, replaces: Option<&Self>) -> Self {
+        let slots = Arc::new(Semaphore::new(settings.concurrency.clamp(1, Semaphore::MAX_PERMITS)));
+        let mut pool = Self { settings, slots, launcher, members: Mutex::default() };
+        let mut members = Members::default();
+        if let Some(replaced) = replaces.filter(|replaced| replaced.settings.shared == pool.settings.shared) {
+            let previous = replaced.members.lock();
+            let watching = previous.taken.iter().filter(|(_, (server, _))| !server.watchlist.is_empty());
+            for (client, (server, _)) in watching.take(pool.limit()) {
+                pool.assign(&mut members, client, pool.launch(server.watchlist.clone()));
+            }
+        }
+        if members.taken.is_empty() {
+            members.spare = Some(pool.launch(Watchlist::default()));
+        }
+        *pool.members.get_mut() = members;
+        pool
+    }
+
+    /// The client's connection, which is started on first use.
+    pub fn server(&self, client: &ClientName) -> Arc<Server> {
+        let client = if self.settings.shared { &None } else { client };
+        let mut members = self.members.lock();
+        if let Some((server, used)) = members.taken.get_mut(client) {
+            *used = Instant::now();
+            return server.clone();
+        }
+        if members.is_retired {
+            return self.refuse("has been stopped".into());
+        }
+        if members.taken.len() >= self.limit() && members.stop_longest_unused().is_none() {
+            let hint = "set `shared = true` if they may share its state";
+            return self.refuse(format!("is in use by {} clients, which is the limit; {hint}", self.limit()));
+        }
+        let server = members.spare.take().unwrap_or_else(|| self.launch(Watchlist::default()));
+        self.assign(&mut members, client, server.clone());
+        server
+    }
+
+    /// Stops each connection once its running requests have finished.
+    pub fn retire(&self) {
+        let mut members = self.members.lock();
+        members.is_retired = true;
+        let spare = members.spare.take();
+        members.taken.values().map(|(server, _)| server).chain(&spare).for_each(|server| server.retire());
+    }
+
+    pub fn announcer(&self) -> Announcer {
+        Announcer::new(&self.settings.name, self.launcher.notices.clone())
+    }
+
+    fn limit(&self) -> usize {
+        match self.settings.transport {
+            Transport::Command { .. } => MAX_CHILDREN,
+            Transport::Http { .. } => MAX_REMOTE_CONNECTIONS,
+        }
+    }
+
+    fn assign(&self, members: &mut Members, client: &ClientName, server: Arc<Server>) {
+        if !self.settings.shared {
+            server.announcer.restrict_to(client.clone());
+        }
+        members.taken.insert(client.clone(), (server, Instant::now()));
+    }
+
+    fn launch(&self, watchlist: Watchlist) -> Arc<Server> {
+        let server = Server::new(self.settings.clone(), self.slots.clone(), watchlist, self.announcer());
+        self.launcher.supervisors.spawn_on(server.clone().supervise(), &self.launcher.runtime);
+        server
+    }
+
+    /// A connection that never starts, and tells each request why.
+    fn refuse(&self, why: String) -> Arc<Server> {
+        let server = Server::new(self.settings.clone(), self.slots.clone(), Watchlist::default(), self.announcer());
+        server.never_start(why);
+        server
+    }
+}
+
+impl Members {
+    fn stop_longest_unused(&mut self) -> Option<()> {
+        let idle = self.taken.iter().filter(|(_, (server, used))| used.elapsed() >= MIN_IDLE && server.is_idle());
+        let client = idle.min_by_key(|(_, (_, used))| *used)?.0.clone();
+        self.taken.remove(&client).map(|(server, _)| server.retire())
+    }
+}
