@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures how much of the evidence for an answer survives `outrigger fit`, and how much of the prefix repeats.
 
-Needs no model. docs/context.md gives the method and the format of the corpus folder.
+Needs no model. benches/corpus.md describes the corpus folder.
 """
 
 import argparse
@@ -90,7 +90,7 @@ def main() -> None:
     if absent := [path.name for name, path in paths.items() if name not in corpus]:
         print(f"not in {arguments.corpus}: {', '.join(absent)}", file=sys.stderr)
     if not corpus:
-        sys.exit("error: there is nothing to measure\nhint: docs/context.md describes the files")
+        sys.exit("error: there is nothing to measure\nhint: benches/corpus.md describes the files")
     build_outrigger(release=True)
 
     print("| Data | Size | Cases | Keep the tail | Outrigger |\n|---|---|---|---|---|")
