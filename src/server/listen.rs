@@ -145,6 +145,8 @@ fn http(gateway: &Gateway) -> http1::Builder {
     let mut builder = http1::Builder::new();
     let read_timeout = gateway.stack.load().config.server.read_timeout;
     builder.timer(TokioTimer::new()).header_read_timeout(read_timeout).max_header_size(MAX_HEADER_BYTES);
+    // By default hyper would queue 400 KiB for each caller who reads slowly.
+    builder.max_buf_size(MAX_HEADER_BYTES + (8 << 10));
     builder
 }
 

@@ -15,7 +15,7 @@ use crate::store::Location;
 
 /// The least that is worth a write to the file.
 const SMALLEST_WRITE: usize = 16 << 10;
-const LARGEST_READ: usize = 64 << 10;
+const LARGEST_READ: usize = 32 << 10;
 
 /// When and where streams leave memory.
 pub struct Spill {
