@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use crate::compress::{self, Fit, Indexes, Options};
 use crate::conversation::tokens;
+use crate::dialect::codec::testing::{profile, translate_reply, translate_request};
 use crate::dialect::{
-    self, ANTHROPIC, CHAT, Chunking, Dialect, Endpoint, Pattern, Payload, Progress, RESPONSES, Thinking,
+    self, ANTHROPIC, Api, CHAT, Chunking, Dialect, Endpoint, Pattern, Payload, Progress, RESPONSES, Thinking, codec,
 };
 use crate::dialect::{Signal, fault, sse, tools};
 use crate::headers::{CREDENTIALS, bare_key};
@@ -21,10 +22,48 @@ use crate::schema::{self, Schema, Verdict};
 pub type Target = fn(&[u8]);
 
 /// Each has a folder of its name in `fuzz/seeds`.
-pub const TARGETS: [(&str, Target); 5] =
-    [("sse", sse), ("json", json), ("repair", repair), ("headers", headers), ("context", context)];
+pub const TARGETS: [(&str, Target); 7] = [
+    ("sse", sse),
+    ("json", json),
+    ("repair", repair),
+    ("headers", headers),
+    ("context", context),
+    ("request", request),
+    ("reply", reply),
+];
 
 const DIALECTS: [&dyn Dialect; 3] = [CHAT, RESPONSES, ANTHROPIC];
+
+/// A request is refused, or becomes JSON that its new dialect's reader takes.
+fn request(input: &[u8]) {
+    let is_valid = json::is_valid(input);
+    assert!(json::is_valid(&codec::without_seals(input)) || !is_valid);
+    for (caller, upstream) in Api::ALL.into_iter().flat_map(|caller| Api::ALL.map(|upstream| (caller, upstream))) {
+        if let Ok((translated, ..)) = translate_request(caller, &profile(upstream, "claude-4"), input)
+            && is_valid
+        {
+            assert!(json::is_valid(&translated));
+            assert!(translate_request(upstream, &profile(Api::Responses, "m"), &translated).is_ok());
+        }
+    }
+}
+
+/// A reply is refused, or becomes a whole one in the caller's dialect.
+fn reply(input: &[u8]) {
+    let (_, plan, _) =
+        translate_request(Api::Messages, &profile(Api::Chat, "m"), br#"{"tools":[{"name":"f"}]}"#).unwrap();
+    let is_valid = json::is_valid(input)
+        || (!Node::new(input).is_object()
+            && sse::events(input)
+                .all(|event| json::is_valid(&event.data) || event.data.ends_with(b" [DONE]") && event.data.len() == 7));
+    for (caller, upstream) in Api::ALL.into_iter().flat_map(|caller| Api::ALL.map(|upstream| (caller, upstream))) {
+        if let Ok(stream) = translate_reply(upstream, caller, plan.clone(), true, input)
+            && is_valid
+        {
+            assert!(json::is_valid(&translate_reply(caller, caller, plan.clone(), false, &stream).unwrap()));
+        }
+    }
+}
 
 /// However a stream is cut, no byte is lost and the events are the same. Its tool calls can be rewritten.
 fn sse(input: &[u8]) {

@@ -20,6 +20,7 @@ use crate::layers::observe::Observe;
 use crate::layers::retry::Retry;
 use crate::layers::route::{Route, Routes, Spellings};
 use crate::layers::tool_guard::ToolGuard;
+use crate::layers::translate::{self, Translate};
 use crate::store::{Owners, Store};
 use crate::telemetry::Telemetry;
 
@@ -33,6 +34,7 @@ pub struct Shared {
     pub calls: Arc<idempotency::Calls>,
     pub spellings: Arc<Spellings>,
     pub context: Arc<context::Memory>,
+    pub translation: Arc<translate::Memory>,
 }
 
 /// The layers for one configuration. A request keeps the stack that it began in.
@@ -45,7 +47,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(config: Config, shared: &Shared, previous: Option<&Stack>) -> Self {
-        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context } = shared;
+        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context, translation } = shared;
         let policy = Arc::new(Policy::new(&config, buffers.clone()));
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
         let prices = Arc::new(Prices::new(config.prices.clone()));
@@ -68,6 +70,8 @@ impl Stack {
             .layer_fn(|inner| subrequests.enter_at(Next::new(inner)))
             // Windows and prices depend on the model.
             .layer(layer(|next| Route::new(&routes, spellings, telemetry, next), Route::call))
+            // Each fallback has its own dialect, and the layers below work in the one that is sent.
+            .layer(layer(|next| Translate::new(translation, &prices, telemetry, next), Translate::call))
             // Its second call is fitted and limited like any other.
             .layer(layer(|next| ToolGuard::new(config.tool_guard, telemetry.clone(), next), ToolGuard::call))
             // Runs once, not for each attempt.

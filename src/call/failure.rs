@@ -19,6 +19,8 @@ impl Code {
     pub const INVALID_HEADER: Self = Self("invalid_header", StatusCode::BAD_REQUEST);
     pub const INVALID_REQUEST: Self = Self("invalid_request", StatusCode::BAD_REQUEST);
     pub const CONTEXT_LENGTH_EXCEEDED: Self = Self("context_length_exceeded", StatusCode::BAD_REQUEST);
+    pub const UNTRANSLATABLE: Self = Self("untranslatable", StatusCode::BAD_REQUEST);
+    pub const PREVIOUS_RESPONSE_NOT_FOUND: Self = Self("previous_response_not_found", StatusCode::BAD_REQUEST);
     pub const INVALID_API_KEY: Self = Self("invalid_api_key", StatusCode::UNAUTHORIZED);
     pub const BUDGET_EXCEEDED: Self = Self("budget_exceeded", StatusCode::PAYMENT_REQUIRED);
     pub const PRICE_UNKNOWN: Self = Self("price_unknown", StatusCode::PAYMENT_REQUIRED);

@@ -13,7 +13,7 @@ use super::terminal::{print, printable, progress_bar};
 use crate::config::{self, Config, Sources};
 use crate::cost::{By, Ledger, Query};
 use crate::dialect::fault::{self, Fault};
-use crate::dialect::{Endpoint, models};
+use crate::dialect::{Api, Endpoint, models};
 use crate::layers::route::Routes;
 use crate::store::{Location, Store};
 use crate::upstream::Upstream;
@@ -93,6 +93,7 @@ fn wanted_models<'a>(
     };
     configured
         .chain(&config.context.summary_model)
+        .chain(&config.only_model)
         .chain(extra)
         .filter(is_served_here)
         .map(|name| routes.real_name(name))
@@ -123,6 +124,10 @@ async fn check_upstream(
         let subject = format!("upstream `{}` ({}){which}", upstream.name, upstream.settings.url);
         findings.push(Finding { subject, result });
     }
+    if findings.iter().any(|finding| finding.result.is_ok()) {
+        let subject = format!("APIs of `{}`", upstream.name);
+        findings.push(Finding { subject, result: check_apis(upstream, keys[0]).await });
+    }
     // Ollama lists `name:latest` and Gemini `models/name`, and both take the name alone.
     let bare = |name: &String| name.trim_start_matches("models/").trim_end_matches(":latest").to_owned();
     offered.extend(offered.iter().map(bare).collect::<Vec<_>>());
@@ -131,6 +136,24 @@ async fn check_upstream(
         findings.push(Finding { subject: format!("model `{name}`"), result: look_up(name, &offered, &upstream.name) });
     }
     findings
+}
+
+async fn check_apis(upstream: &Upstream, key: Option<&str>) -> Result<String, String> {
+    let answers =
+        join_all(Api::ALL.map(|api| Direct { upstream, key, anthropic: api == Api::Messages }.has_api(api))).await;
+    let those =
+        |answer| Api::ALL.into_iter().zip(&answers).filter(move |(_, given)| **given == answer).map(|(api, _)| api);
+    if let Some(api) = those(Some(false)).find(|api| upstream.settings.apis.contains(api)) {
+        return Err(format!(
+            "`api` names `{}`, but there is no such route\nhint: remove `api`, to have it learned",
+            api.name()
+        ));
+    }
+    let groups = [(Some(true), "has"), (Some(false), "lacks"), (None, "cannot tell about")].map(|(answer, verb)| {
+        let names: Vec<_> = those(answer).map(Api::name).collect();
+        (!names.is_empty()).then(|| format!("{verb} {}", names.join(", ")))
+    });
+    Ok(Vec::from_iter(groups.into_iter().flatten()).join("; "))
 }
 
 fn look_up(model: &str, offered: &BTreeSet<String>, upstream: &str) -> Result<String, String> {

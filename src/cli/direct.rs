@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use super::Stop;
 use super::terminal::printable;
 use crate::config::{self, Auth};
+use crate::dialect::{Api, fault};
 use crate::layers::forward::{causes, unreachable};
 use crate::upstream::{ReplyBody, Upstream};
 
@@ -80,9 +81,23 @@ impl Direct<'_> {
             .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}; check the URL and any proxy")))
     }
 
+    /// Asks with an empty request, which no upstream can bill. `None` if the refusal does not tell.
+    pub async fn has_api(self, api: Api) -> Option<bool> {
+        let ask = async {
+            let response = self.send(api.route(), None, Some("{}".into())).await.ok()?;
+            Some((response.status(), whole(response).await.ok()?))
+        };
+        let (status, body) = timeout(TIMEOUT, ask).await.ok()??;
+        match status.as_u16() {
+            _ if fault::is_missing_route(status, &body, "") || body.trim_ascii_start().starts_with(b"<") => Some(false),
+            200 | 400 | 404 | 422 => Some(true),
+            _ => None,
+        }
+    }
+
     /// An error's words, fit to print.
     pub fn quote(self, body: &[u8]) -> String {
-        let message = crate::dialect::fault::message(body);
+        let message = fault::message(body);
         match self.key {
             // The message has been put in lower case.
             Some(key) => printable(&message.replace(&key.to_lowercase(), "[redacted]")),

@@ -6,7 +6,9 @@ use super::Serving;
 
 pub fn tailor(command: Command) -> Command {
     let serving = Serving::augment_args(Command::new("serving"));
-    let flags: Vec<_> = serving.get_arguments().map(|flag| tailored(command.get_name(), flag.clone())).collect();
+    // `--model` means something else to some commands, so each declares its own.
+    let flags = serving.get_arguments().filter(|flag| flag.is_global_set());
+    let flags: Vec<_> = flags.map(|flag| tailored(command.get_name(), flag.clone())).collect();
     command.args(flags)
 }
 

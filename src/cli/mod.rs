@@ -1,5 +1,6 @@
 //! The command line. Each command has a file of its own.
 
+mod agents;
 mod bench;
 mod check;
 mod demo;
@@ -57,6 +58,9 @@ struct Serving {
     /// The base_url that your app had before [env: OUTRIGGER_UPSTREAM] [default: OpenAI and Anthropic]
     #[arg(long, global = true, value_name = "URL")]
     upstream: Option<String>,
+    /// Send every conversation to this model, whatever name it asks for [env: OUTRIGGER_MODEL]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
     /// Where keyed replies and the ledger are kept [env: OUTRIGGER_DATA_DIR] [default: ~/.local/share/outrigger]
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -132,9 +136,9 @@ pub fn main() -> ExitCode {
     }
     let environment =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let Serving { config, listen, upstream, data_dir, .. } = serving;
+    let Serving { config, listen, upstream, model, data_dir, .. } = serving;
     let sources =
-        Sources { config, listen, upstream, data_dir, environment: environment.collect(), wraps_program: false };
+        Sources { config, listen, upstream, model, data_dir, environment: environment.collect(), wraps_program: false };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let exit = runtime.map_err(Stop::failed).and_then(|runtime| {
         let exit = runtime.block_on(dispatch(command, sources));

@@ -19,7 +19,8 @@ use crate::telemetry::Metrics;
 const EXAMPLES: &str = "\
 Examples:
   outrigger run -- python agent.py
-  outrigger run --upstream https://relay.example/v1 -- npm start";
+  outrigger run --upstream https://relay.example/v1 -- npm start
+  outrigger run --upstream https://api.deepseek.com --model deepseek-chat -- claude";
 const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
 
 /// Run a program through the gateway, unchanged, and end with a summary
@@ -29,6 +30,9 @@ const PASSED_ON: [Signal; 6] = [Signal::INT, Signal::QUIT, Signal::TERM, Signal:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
+    /// Send every conversation to this model, whatever name it asks for [env: OUTRIGGER_MODEL]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
@@ -37,11 +41,15 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
     sources.wraps_program = true;
     sources.listen.get_or_insert_with(|| "127.0.0.1:0".into());
-    let server = Server::start(config::load(&sources)?).await.map_err(Stop::failed)?;
+    sources.model = arguments.model.or(sources.model);
+    let config = config::load(&sources)?;
+    let server = Server::start(config.clone()).await.map_err(Stop::failed)?;
     let mut signals = catch_signals()?;
     let (program, rest) =
         arguments.command.split_first().ok_or_else(|| Stop::Misused("name a program to run".into()))?;
-    let child = Command::new(program).args(rest).envs(environment(&server.url(), &sources)).spawn();
+    let agent = super::agents::setup(program.as_ref(), &server.url(), &config, &sources);
+    let variables = environment(&server.url(), &sources).into_iter().chain(agent.variables);
+    let child = Command::new(program).args(agent.arguments).args(rest).envs(variables).spawn();
     let code = match child {
         Ok(child) => exit_code(wait(child, &mut signals).await.map_err(Stop::failed)?),
         Err(error) => {

@@ -72,6 +72,8 @@ pub struct Config {
     pub context: Context,
     pub tool_guard: GuardMode,
     pub models: Vec<Model>,
+    /// Every conversation goes to this model.
+    pub only_model: Option<String>,
     pub prices: Vec<(String, cost::Price)>,
     pub spending: cost::Rules,
     pub mcp: Vec<mcp::Settings>,

@@ -17,6 +17,7 @@ pub struct Sources {
     pub config: Option<PathBuf>,
     pub listen: Option<String>,
     pub upstream: Option<String>,
+    pub model: Option<String>,
     pub data_dir: Option<PathBuf>,
     pub environment: HashMap<String, String>,
     /// Set by `outrigger run`: ignore `./outrigger.toml`, and take the program's base URLs as the upstreams.
@@ -51,6 +52,10 @@ impl Sources {
             Some(text) => parse("--upstream", text).map(Some),
             None => self.parsed_variable("OUTRIGGER_UPSTREAM"),
         }
+    }
+
+    pub(super) fn model(&self) -> Option<&str> {
+        self.model.as_deref().map(str::trim).filter(|name| !name.is_empty()).or(self.variable("OUTRIGGER_MODEL"))
     }
 
     pub(super) fn file(&self) -> Option<PathBuf> {

@@ -18,7 +18,7 @@ const UNKNOWN_MAX_TOKENS: u64 = 65_536;
 #[derive(Clone, Copy, Default, serde::Deserialize)]
 #[serde(default)]
 pub struct Output {
-    max_tokens: Option<u64>,
+    pub max_tokens: Option<u64>,
     pub reasons: bool,
 }
 

@@ -18,11 +18,14 @@ pub fn retry_count(headers: &HeaderMap) -> Option<u32> {
     headers.get("x-stainless-retry-count")?.to_str().ok()?.parse().ok()
 }
 
+pub fn is_codex(headers: &HeaderMap) -> bool {
+    let names_codex = |value: &[u8]| value.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"codex"));
+    headers
+        .iter()
+        .any(|(name, value)| matches!(name.as_str(), "user-agent" | "originator") && names_codex(value.as_bytes()))
+}
+
 /// Claude Code and Codex shorten their own history when they see an overflow, and know it better than the gateway.
 pub fn compacts_by_itself(headers: &HeaderMap) -> bool {
-    let is_codex = |value: &[u8]| value.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"codex"));
-    is_claude_code(headers)
-        || headers
-            .iter()
-            .any(|(name, value)| matches!(name.as_str(), "user-agent" | "originator") && is_codex(value.as_bytes()))
+    is_claude_code(headers) || is_codex(headers)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use http::{HeaderMap, Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::{ANTHROPIC, CHAT, Dialect, RESPONSES};
+use super::{ANTHROPIC, Api, CHAT, Dialect, RESPONSES};
 
 const NOT_IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':').remove(b'@');
 
@@ -76,6 +76,14 @@ impl Kind {
     }
 }
 
+/// What a call does with a conversation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Converse,
+    CountTokens,
+    Compact,
+}
+
 #[derive(Clone)]
 pub struct Endpoint {
     pub kind: Kind,
@@ -114,6 +122,33 @@ impl Endpoint {
             _ => CHAT,
         };
         Some(Self { kind, method: method.clone(), dialect, anthropic, uri: uri.clone(), start, deployment })
+    }
+
+    /// `None` for a call that holds no conversation.
+    pub fn operation(&self) -> Option<(Api, Operation)> {
+        let is = |route: &str| self.path().trim_end_matches('/').eq_ignore_ascii_case(route);
+        match self.kind {
+            Kind::Chat => Some((Api::Chat, Operation::Converse)),
+            Kind::Responses => Some((Api::Responses, Operation::Converse)),
+            Kind::Messages => Some((Api::Messages, Operation::Converse)),
+            Kind::Stateless if is("/messages/count_tokens") => Some((Api::Messages, Operation::CountTokens)),
+            Kind::Stateless if is("/responses/input_tokens") => Some((Api::Responses, Operation::CountTokens)),
+            Kind::Completions if is("/responses/compact") => Some((Api::Responses, Operation::Compact)),
+            _ => None,
+        }
+    }
+
+    /// The conversation route of `api`, with this endpoint's query less Anthropic's `beta`.
+    pub fn in_api(&self, api: Api) -> Self {
+        let pairs = self.query().into_iter().flat_map(|query| query.split('&'));
+        let query: Vec<_> = pairs.filter(|pair| !pair.starts_with("beta=")).collect();
+        let kind = match api {
+            Api::Chat => Kind::Chat,
+            Api::Responses => Kind::Responses,
+            Api::Messages => Kind::Messages,
+        };
+        let (uri, anthropic) = (Uri::from_static(api.route()), api == Api::Messages);
+        Self { kind, dialect: api.dialect(), anthropic, uri, ..Self::chat() }.with_query(&query.join("&"))
     }
 
     /// The model list, in the conventions of this endpoint.

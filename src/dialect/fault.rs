@@ -40,6 +40,34 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 /// Parts of the codes that stand for trouble on the provider's side.
 const TROUBLE_CODES: [&str; 9] =
     ["server", "internal", "api_error", "timeout", "unavailable", "upstream", "gateway", "network", "busy"];
+/// A server says in these ways, under any status, that a model or the server itself lacks an API.
+const NO_API_WORDS: [&str; 8] = [
+    "not implemented",
+    "only supported in v1/",
+    "not supported in the v1/",
+    "not a chat model",
+    "not accessible via the /",
+    "does not support responses api",
+    "does not support the responses api",
+    "unsupported_api_for_model",
+];
+/// With one of these, a 404 is about something that the request names, and not about its path.
+const RESOURCE_WORDS: [&str; 14] = [
+    "model",
+    "模型",
+    "deployment",
+    "endpoints found",
+    "previous",
+    " id ",
+    "_id",
+    "file-",
+    "file_",
+    "conversation",
+    "container",
+    "thread",
+    "vector",
+    "prompt",
+];
 /// MiniMax's codes, which come in a 200, and the statuses that they stand for.
 const MINIMAX_CODES: [(u64, u16); 9] = [
     (1002, 429),
@@ -109,6 +137,8 @@ impl Fault {
 /// The parts of an error body, in lower case.
 struct Said<'a> {
     error: Node<'a>,
+    /// The message as it was written.
+    words: Node<'a>,
     codes: String,
     message: String,
     /// The message is a structure, such as a validation report, and may hold the request's own words.
@@ -135,6 +165,7 @@ impl<'a> Said<'a> {
         let message = [words, metadata.get("raw")].map(lower).join(" ");
         Self {
             error,
+            words,
             codes,
             message,
             may_echo: words.is_array() || words.is_object(),
@@ -203,6 +234,7 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
         429 => Fault::Throttled,
         529 => Fault::Overloaded,
         501 | 505 | 508 => Fault::Rejected,
+        500 if said.coded(&["convert_request_failed"]) && said.says(&NO_API_WORDS) => Fault::Rejected,
         408 | 500.. => Fault::ServerError,
         _ if advice == Some(b"true") => Fault::ServerError,
         _ => Fault::Rejected,
@@ -217,6 +249,43 @@ pub fn implied_status(body: &[u8]) -> StatusCode {
 /// An error's own words, in lower case.
 pub fn message(body: &[u8]) -> String {
     Said::read(body).message.trim().to_owned()
+}
+
+/// An error's code and message as they were written. A web page has neither.
+pub fn quote(body: &[u8]) -> (Option<String>, Option<String>) {
+    let said = Said::read(body);
+    let text = |node: Node| {
+        let text = node.text().unwrap_or_else(|| String::from_utf8_lossy(node.raw()));
+        Some(text[..text.floor_char_boundary(READ_BYTES)].to_owned())
+            .filter(|text| !(text.is_empty() || text.starts_with('<')))
+    };
+    let [code, kind, metadata] = said.error.pick(["code", "type", "metadata"]);
+    let code = [code, kind].into_iter().find(|code| code.is_string() && code.has_content()).and_then(text);
+    let message = [said.words, metadata.get("raw")]
+        .into_iter()
+        .filter_map(text)
+        .reduce(|outer, inner| format!("{outer}: {inner}"));
+    (code, message)
+}
+
+/// Whether an error says that the upstream has no such API for `model`, rather than that it has no such model.
+pub fn is_missing_route(status: StatusCode, body: &[u8], model: &str) -> bool {
+    let said = Said::read(body);
+    let is_page = body.trim_ascii_start().starts_with(b"<");
+    // A name as short as `m` stands in any message, and one such as `chat` in the path that it quotes.
+    let names_model = || {
+        said.message.split([' ', '\'', '"', '`', ',']).any(|word| !word.is_empty() && word.eq_ignore_ascii_case(model))
+    };
+    match status.as_u16() {
+        400 | 404 | 500 if !said.may_echo && (said.says(&NO_API_WORDS) || said.coded(&NO_API_WORDS)) => true,
+        404 => is_page || !(said.says(&RESOURCE_WORDS) || said.coded(&RESOURCE_WORDS) || names_model()),
+        405 | 501 => true,
+        _ => false,
+    }
+}
+
+pub fn has_anthropic_envelope(body: &[u8]) -> bool {
+    Node::new(body).get("type").is("error")
 }
 
 /// Whether a refusal may be about the `stream_options` that the gateway added.

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
+use super::codec::Stop;
 use crate::json::Node;
 
 /// Providers have dozens of words for a normal end, so it is the abnormal ones that are listed, by their stems.
@@ -29,6 +30,17 @@ pub fn is_abnormal(reason: Node) -> bool {
     let reason = reason.text().unwrap_or_default().to_ascii_lowercase();
     // The model did finish, with an answer that missed its schema.
     reason != "schema_enforcement_failed" && ABNORMAL.iter().any(|stem| reason.contains(stem))
+}
+
+/// What a normal finish reason means, in any dialect. Whether there are calls is told by the content.
+pub fn stop_of(reason: Node) -> Stop {
+    let reason = reason.text().unwrap_or_default().to_ascii_lowercase();
+    let has = |stems: &[&str]| stems.iter().any(|stem| reason.contains(stem));
+    match () {
+        () if has(&["length", "max_", "context_window", "limit"]) => Stop::Length,
+        () if has(&["filter", "refusal", "safety", "sensitive", "recitation", "prohibited", "block"]) => Stop::Blocked,
+        () => Stop::Done,
+    }
 }
 
 /// Finds the reasons without walking the choices' text. Inside a string the quotes would be escaped.

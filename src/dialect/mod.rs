@@ -4,6 +4,7 @@ mod anthropic;
 pub mod charges;
 mod chat;
 pub mod clients;
+pub mod codec;
 mod endpoint;
 pub mod fault;
 mod finish;
@@ -20,11 +21,12 @@ mod transcript;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-pub use endpoint::{Endpoint, Kind};
+pub use endpoint::{Endpoint, Kind, Operation};
 pub use finish::abnormal_reason;
 pub use overflow::{Origin, Overflow};
 pub use pattern::Pattern;
 pub use payload::{Payload, Reference, stored_ids};
+pub use responses::stored_items;
 pub use transcript::{Chunking, Cutter, Thinking, Transcript};
 
 use crate::json::{Node, Splice};
@@ -35,11 +37,50 @@ pub const RESPONSES: &dyn Dialect = &responses::Responses;
 pub const ANTHROPIC: &dyn Dialect = &anthropic::Anthropic;
 
 /// The name of a wire format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Api {
     Chat,
     Responses,
     Messages,
+}
+
+impl Api {
+    /// The most widely served is first.
+    pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Messages];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Chat => "chat",
+            Self::Responses => "responses",
+            Self::Messages => "messages",
+        }
+    }
+
+    /// The path after `/v1`.
+    pub fn route(self) -> &'static str {
+        match self {
+            Self::Chat => "/chat/completions",
+            Self::Responses => "/responses",
+            Self::Messages => "/messages",
+        }
+    }
+
+    pub fn dialect(self) -> &'static dyn Dialect {
+        match self {
+            Self::Chat => CHAT,
+            Self::Responses => RESPONSES,
+            Self::Messages => ANTHROPIC,
+        }
+    }
+
+    pub fn codec(self) -> &'static dyn codec::Codec {
+        match self {
+            Self::Chat => &chat::Chat,
+            Self::Responses => &responses::Responses,
+            Self::Messages => &anthropic::Anthropic,
+        }
+    }
 }
 
 /// One wire format. A "document" is a whole reply or the data of one stream event.

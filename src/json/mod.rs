@@ -1,13 +1,17 @@
 //! JSON read in place and edited by splicing, so that every byte left alone survives.
 
+mod escaped;
 mod escapes;
 mod fingerprint;
 mod node;
 mod splice;
+mod writer;
 
+pub use escaped::Escaped;
 pub use fingerprint::fingerprint;
 pub use node::{Node, string_end};
 pub use splice::Splice;
+pub use writer::{NULL, Value, Writer};
 
 /// `text` as a JSON string.
 pub fn quote(text: &str) -> Vec<u8> {

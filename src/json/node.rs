@@ -33,6 +33,10 @@ impl<'a> Node<'a> {
         !self.0.is_empty() && self.0 != b"null"
     }
 
+    pub fn if_set(self) -> Option<Self> {
+        self.is_set().then_some(self)
+    }
+
     pub fn is_true(self) -> bool {
         self.0 == b"true"
     }
@@ -126,6 +130,11 @@ pub struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
+    /// Whether every item has been read, rather than those before a malformed one.
+    pub fn is_at_end(&self) -> bool {
+        self.rest == b"]"
+    }
+
     #[inline(always)]
     fn value_before(&mut self, separator: u8) -> Option<&'a [u8]> {
         self.rest = skip_space(self.rest);

@@ -46,7 +46,7 @@ impl Budget {
 
     async fn reserve(&self, call: &Call) -> Result<Reservation, Failure> {
         let estimate = self.estimate(call).await?;
-        let model = self.routes.model(call.payload.model()).map(Arc::as_ref);
+        let model = self.routes.model(self.routes.asked(call)).map(Arc::as_ref);
         let began = Instant::now();
         let deadline = began + self.routes.upstream(model, call.endpoint()).settings.max_wait;
         // The refusal says what to change, so it has to arrive before the caller's own timeout.
@@ -74,7 +74,7 @@ impl Budget {
 
     /// The most that the call can cost. In an outage it goes to a fallback, which may be the dearer model.
     async fn estimate(&self, call: &Call) -> Result<Money, Failure> {
-        let model = self.routes.real_name(call.payload.model());
+        let model = self.routes.real_name(self.routes.asked(call));
         let fallbacks = self.routes.model(model).into_iter().flat_map(|model| &model.fallbacks);
         let models = fallbacks.map(|name| self.routes.real_name(name)).chain([model]);
         if models.clone().all(|name| self.prices.of(name).is_some_and(|price| price.is_free())) {

@@ -15,3 +15,4 @@ pub mod route;
 #[cfg(test)]
 mod testing;
 pub mod tool_guard;
+pub mod translate;

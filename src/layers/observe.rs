@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::call::{Body, Call, End, Outcome, Request};
 use crate::headers::header_text;
 use crate::layers::adapter::Next;
-use crate::telemetry::Record;
-use crate::telemetry::{Finished, RequestId, Telemetry};
+use crate::layers::translate::failure_reply;
+use crate::telemetry::{Finished, Record, RequestId, Telemetry};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-outrigger-request-id");
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-outrigger-attempts");
@@ -41,7 +41,7 @@ impl Observe {
         let outcome = self.next.run(call).await;
         watch.error = outcome.as_ref().err().map(|failure| failure.label());
         watch.cause = outcome.as_ref().err().and_then(|failure| Some(failure.own.as_ref()?.1.clone()));
-        let mut reply = outcome.unwrap_or_else(|failure| failure.into_reply(watch.request.endpoint.dialect));
+        let mut reply = outcome.unwrap_or_else(|failure| failure_reply(failure, &watch.request, watch.stream));
         watch.status = reply.status.as_u16();
         let upstream_id = reply.headers.iter().find(|(name, _)| UPSTREAM_IDS.contains(&name.as_str()));
         let upstream_id = upstream_id.and_then(|(_, id)| id.to_str().ok());

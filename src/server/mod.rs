@@ -109,6 +109,7 @@ impl Server {
             calls,
             spellings: Arc::default(),
             context: Arc::default(),
+            translation: Arc::default(),
         };
         let stack = ArcSwap::from_pointee(Stack::new(config, &shared, None));
         let gateway = Arc::new(Gateway {

@@ -78,7 +78,8 @@ impl Finished {
             line.literal("estimated", self.usage.filter(|usage| usage.estimated).map(|_| true));
             line.literal("cost_usd", self.cost_usd);
             let last = |pick: fn(&Step) -> bool| self.steps.iter().rev().map(|(_, step)| step).find(|step| pick(step));
-            let kinds: [fn(&Step) -> bool; 5] = [
+            let kinds: [fn(&Step) -> bool; 6] = [
+                |step| matches!(step, Step::Adapted { .. }),
                 |step| matches!(step, Step::Attempt { error: Some(_), .. }),
                 |step| matches!(step, Step::Fallback { .. }),
                 |step| matches!(step, Step::Compressed { .. }),
@@ -88,6 +89,7 @@ impl Finished {
             for step in kinds.into_iter().filter_map(last) {
                 match step {
                     Step::Attempt { error, .. } => line.text("retried_after", error.filter(|_| self.attempts > 1)),
+                    Step::Adapted { notes } => line.text("adapted", &**notes),
                     Step::Fallback { model, .. } => line.text("fallback", &**model),
                     Step::Compressed { tokens_before, tokens_after } => {
                         line.number("tokens_before", *tokens_before as u64);

@@ -64,6 +64,10 @@ pub enum Step {
         model: Arc<str>,
         reason: &'static str,
     },
+    /// What was translated, lowered or left out.
+    Adapted {
+        notes: Box<str>,
+    },
     Compressed {
         tokens_before: usize,
         tokens_after: usize,

@@ -92,7 +92,7 @@ async fn check_finds_a_wrong_key_url_or_model_and_says_what_to_do() {
         _ => refusal(401, "invalid_api_key"),
     });
     assert_has(&home.run(&["check"]).await.exits(1).out, &["api_keys[0]: the key was refused"]);
-    assert!(provider.seen().iter().all(|seen| seen.line.starts_with("GET ")));
+    assert!(provider.seen().iter().all(|seen| seen.line.starts_with("GET ") || seen.text() == "{}"));
 }
 
 #[tokio::test]

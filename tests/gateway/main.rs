@@ -20,3 +20,4 @@ mod streams;
 mod telemetry;
 mod tls;
 mod tool_guard;
+mod translate;

@@ -168,7 +168,7 @@ async fn an_upstreams_error_is_the_callers_to_read() {
         (400, "application/json", r#"[{"error":{"code":400,"status":"INVALID_ARGUMENT"}}]"#),
         (401, "application/json", "{\"error\": tru"),
         (403, "text/html", "<html>Blocked</html>"),
-        (404, "application/json", ""),
+        (410, "application/json", ""),
         (422, "application/json", r#"{"detail":[{"loc":["body"]}]}"#),
     ];
     for (status, content_type, body) in cases {

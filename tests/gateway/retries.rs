@@ -76,7 +76,7 @@ async fn what_waiting_cannot_cure_is_handed_over_at_once() {
         (429, json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}})),
         (429, json!({"code": "rate_limit_exceeded", "message": "Request too large for m: Limit 9, Requested 10."})),
         (500, json!({"message": "用户额度不足"})),
-        (501, json!({"message": "Not implemented"})),
+        (505, json!({"message": "Version not supported"})),
     ];
     for (status, error) in cases {
         let body = json!({"error": error});

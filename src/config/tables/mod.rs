@@ -53,6 +53,7 @@ impl File {
             context: self.context.build(&self.agents),
             tool_guard: self.tools.build(),
             models: models::build(&self.models, &upstreams)?,
+            only_model: sources.model().map(String::from),
             prices: models::prices(&self.models),
             spending: self.cost.build(&self.agents, &self.clients)?,
             mcp: mcp::build(self.mcp)?,

@@ -24,6 +24,7 @@ const PROVIDERS: [(&str, &str, &str, &[Api]); 2] = [
 pub struct UpstreamTable {
     default: Option<Spanned<bool>>,
     url: Option<Spanned<Overridable<BaseUrl>>>,
+    api: Vec<Api>,
     api_keys: Vec<Secret>,
     forward_key: Option<Spanned<bool>>,
     auth: Option<Auth>,
@@ -52,7 +53,7 @@ impl UpstreamTable {
         Ok(Upstream {
             name,
             url,
-            apis: Vec::new(),
+            apis: self.api,
             api_keys: without_duplicates(self.api_keys),
             forward_key: self.forward_key.map_or(is_default, Spanned::into_inner),
             auth: self.auth,

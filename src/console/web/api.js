@@ -69,6 +69,7 @@
  *      duration_ms: number, errand: boolean}
  *   | {step: "backoff", reason: string, duration_ms: number}
  *   | {step: "fallback", model: string, reason: string}
+ *   | {step: "adapted", notes: string}
  *   | {step: "compressed", tokens_before: number, tokens_after: number}
  *   | {step: "tool_guard", result: string}
  *   | {step: "replayed", how: string}

@@ -1,11 +1,16 @@
 //! Anthropic Messages.
 
+mod read_reply;
+mod read_request;
 mod tool_calls;
 mod transcript;
+mod write_reply;
+mod write_request;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::codec::{self, Adaptations, Codec, Profile, ReplyHead, ReplyReader, ReplyWriter, Request};
 use super::tools::Calls;
 use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, finish, joined_text};
@@ -18,6 +23,24 @@ const USAGE_NAMES: [&str; 4] =
 
 pub struct Anthropic;
 
+impl Codec for Anthropic {
+    fn read_request<'a>(&self, body: Node<'a>, notes: &mut Adaptations) -> codec::Result<Request<'a>> {
+        read_request::read(body, notes)
+    }
+
+    fn write_request(&self, request: &Request, profile: &Profile, notes: &mut Adaptations) -> codec::Result<Vec<u8>> {
+        Ok(write_request::write(request, profile, notes))
+    }
+
+    fn reply_reader(&self, _tools: Vec<String>) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::Reader::default())
+    }
+
+    fn reply_writer(&self, head: ReplyHead, _request: Node) -> Box<dyn ReplyWriter> {
+        Box::new(write_reply::MessagesWriter::new(head))
+    }
+}
+
 impl Dialect for Anthropic {
     fn error_body(&self, status: StatusCode, code: &str, message: &str) -> Value {
         let kind = match status.as_u16() {
@@ -28,6 +51,7 @@ impl Dialect for Anthropic {
             413 => "request_too_large",
             429 => "rate_limit_error",
             504 => "timeout_error",
+            529 => "overloaded_error",
             500.. => "api_error",
             _ => "invalid_request_error",
         };

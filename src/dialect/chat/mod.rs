@@ -1,11 +1,17 @@
 //! OpenAI Chat Completions.
 
+mod markup;
+mod read_reply;
+mod read_request;
 mod tool_calls;
 mod transcript;
+mod write_reply;
+mod write_request;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::codec::{self, Adaptations, Codec, Profile, ReplyHead, ReplyReader, ReplyWriter, Request};
 use super::tools::Calls;
 use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
@@ -13,6 +19,24 @@ use crate::json::{Node, Splice};
 use crate::units::Usage;
 
 pub struct Chat;
+
+impl Codec for Chat {
+    fn read_request<'a>(&self, body: Node<'a>, notes: &mut Adaptations) -> codec::Result<Request<'a>> {
+        read_request::read(body, notes)
+    }
+
+    fn write_request(&self, request: &Request, profile: &Profile, notes: &mut Adaptations) -> codec::Result<Vec<u8>> {
+        write_request::write(request, profile, notes)
+    }
+
+    fn reply_reader(&self, tools: Vec<String>) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::Reader::new(tools))
+    }
+
+    fn reply_writer(&self, head: ReplyHead, request: Node) -> Box<dyn ReplyWriter> {
+        Box::new(write_reply::ChatWriter::new(head, request))
+    }
+}
 
 impl Dialect for Chat {
     fn error_event(&self, status: StatusCode, code: &str, message: &str) -> String {

@@ -1,11 +1,18 @@
 //! OpenAI Responses.
 
+mod echo;
+mod read_reply;
+mod read_request;
+pub mod stored_items;
 mod tool_calls;
 mod transcript;
+mod write_reply;
+mod write_request;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::codec::{self, Adaptations, Codec, Profile, ReplyHead, ReplyReader, ReplyWriter, Request};
 use super::tools::Calls;
 use super::transcript::Transcript;
 use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
@@ -14,6 +21,24 @@ use crate::units::Usage;
 use tool_calls::is_hosted;
 
 pub struct Responses;
+
+impl Codec for Responses {
+    fn read_request<'a>(&self, body: Node<'a>, notes: &mut Adaptations) -> codec::Result<Request<'a>> {
+        read_request::read(body, notes)
+    }
+
+    fn write_request(&self, request: &Request, profile: &Profile, notes: &mut Adaptations) -> codec::Result<Vec<u8>> {
+        Ok(write_request::write(request, profile, notes))
+    }
+
+    fn reply_reader(&self, _tools: Vec<String>) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::Reader::default())
+    }
+
+    fn reply_writer(&self, head: ReplyHead, request: Node) -> Box<dyn ReplyWriter> {
+        Box::new(write_reply::ResponsesWriter::new(head, request))
+    }
+}
 
 impl Dialect for Responses {
     /// Flat, as the dialect has it, and nested too, which is what makes the Python SDK raise.

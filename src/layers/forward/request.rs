@@ -50,6 +50,9 @@ pub fn build(
     let query = endpoint.query().map(|text| {
         if text.split('&').any(is_withheld) { query::without(text, is_withheld).into() } else { Cow::from(text) }
     });
+    if changes_vendor(call) {
+        swap_vendor_headers(endpoint.anthropic, &mut headers);
+    }
     authorise(call, &mut headers);
 
     let body = call.payload.as_sent.clone().unwrap_or_else(|| {
@@ -93,6 +96,20 @@ fn check_issuer(host: &str, credentials: &[(HeaderName, HeaderValue)]) -> Result
     Err(Failure::own(Code::INVALID_API_KEY, message))
 }
 
+/// Whether the call follows Anthropic's conventions for headers and the caller OpenAI's, or the reverse.
+fn changes_vendor(call: &Call) -> bool {
+    call.endpoint().anthropic != call.request.endpoint.anthropic
+}
+
+fn swap_vendor_headers(is_for_anthropic: bool, headers: &mut HeaderMap) {
+    let other = if is_for_anthropic { "openai-" } else { "anthropic-" };
+    let foreign: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with(other)).cloned().collect();
+    foreign.into_iter().for_each(|name| drop(headers.remove(name)));
+    if is_for_anthropic {
+        headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+    }
+}
+
 fn authorise(call: &Call, headers: &mut HeaderMap) {
     let (settings, credentials) = (&call.target.upstream.settings, &call.request.caller.credentials);
     // The access layer has emptied a header that held the admin key.
@@ -103,7 +120,7 @@ fn authorise(call: &Call, headers: &mut HeaderMap) {
             Some(key) => key.expose().as_bytes(),
             None if !call.forwards_credentials() => return,
             None => match (settings.auth, given().next()) {
-                (Some(_), Some((_, value))) => bare_key(value),
+                (auth, Some((_, value))) if auth.is_some() || changes_vendor(call) => bare_key(value),
                 _ => return headers.extend(given().cloned()),
             },
         };
@@ -114,8 +131,7 @@ fn authorise(call: &Call, headers: &mut HeaderMap) {
             headers.insert(name, value);
         }
     };
-    // A subrequest in another dialect cannot go by the header that the caller used.
-    let follows_caller = !credentials.is_empty() && call.endpoint().anthropic == call.request.endpoint.anthropic;
+    let follows_caller = !credentials.is_empty() && !changes_vendor(call);
     match settings.auth {
         None if follows_caller => credentials.iter().for_each(|(name, _)| set(name.clone())),
         None if !call.endpoint().anthropic => set(header::AUTHORIZATION),

@@ -37,6 +37,7 @@ impl Refusal {
         match failure.fault {
             _ if failure.own.is_some() || failure.status == StatusCode::TOO_MANY_REQUESTS => None,
             _ if fault::refuses_stream_options(&failure.body) => Some(Self::Named),
+            _ if fault::is_missing_route(failure.status, &failure.body, "") => None,
             Fault::Rejected if !blames_something_else(&failure.body) => Some(Self::Possible),
             _ => None,
         }

@@ -39,14 +39,14 @@ impl Route {
         if let Some(lookup) = self.model_lookup(&call) {
             return self.next.run(lookup).await;
         }
-        let asked = call.payload.model();
+        let asked = self.routes.asked(&call);
         let fallbacks = self.routes.model(asked).map_or(&[][..], |model| &model.fallbacks);
         let (mut outcome, name) = if fallbacks.is_empty() {
             self.ask(&call, asked, false).await
         } else {
             Box::pin(self.ask_in_turn(&call, fallbacks)).await
         };
-        if *name != *asked {
+        if *name != *call.payload.model() {
             let headers = match &mut outcome {
                 Ok(reply) => &mut reply.headers,
                 Err(failure) => &mut failure.headers,
@@ -109,7 +109,7 @@ impl Route {
 
     /// Asks the caller's model, then its fallbacks.
     async fn ask_in_turn(&self, call: &Call, fallbacks: &[String]) -> (Outcome, Arc<str>) {
-        let asked = call.payload.model();
+        let asked = self.routes.asked(call);
         let mut first = None;
         if !call.is_hedge() {
             match self.ask(call, asked, true).await {

@@ -57,6 +57,8 @@ export function describe(step, attempt = 0) {
       return { tone: "plain", title: words.backoff, detail: word(t.faults, step.reason) };
     case "fallback":
       return { tone: "warn", title: words.fallback, detail: `${step.model} · ${word(t.faults, step.reason)}` };
+    case "adapted":
+      return { tone: "violet", title: words.adapted, detail: step.notes };
     case "compressed": {
       const detail = words.tokens(count(step.tokens_before), count(step.tokens_after));
       return { tone: "violet", title: words.compressed, detail };

@@ -1,0 +1,85 @@
+//! Gives tool calls ids that their reader accepts. An id maps the same way on every turn, and a valid one stays.
+
+use std::collections::HashSet;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+
+use super::{Part, Profile, Request};
+use crate::dialect::Api;
+
+/// Starts an id that holds another: `call_o1_COUNT_BASE64`.
+const PREFIX: &str = "call_o1_";
+const MISTRAL_LENGTH: usize = 9;
+
+/// The ids that the caller has seen in this conversation.
+#[derive(Clone, Default)]
+pub struct CallIds(HashSet<String>);
+
+impl CallIds {
+    /// The upstream's id as the caller gets it: unique, and in a form that Claude would take back.
+    pub fn issue(&mut self, id: &str, caller: Api) -> String {
+        let is_valid = caller != Api::Messages || is_plain(id);
+        let mut issued = id.to_owned();
+        if !is_valid || self.0.contains(id) || id.starts_with(PREFIX) {
+            let encoded = BASE64_URL_SAFE_NO_PAD.encode(id);
+            let mut candidates = (self.0.len()..).map(|count| format!("{PREFIX}{count}_{encoded}"));
+            issued = candidates.find(|candidate| !self.0.contains(candidate)).unwrap_or_default();
+        }
+        self.0.insert(issued.clone());
+        issued
+    }
+}
+
+/// Rewrites the ids of a conversation, whose calls and results are paired, for the upstream.
+pub fn assign(request: &mut Request, profile: &Profile) -> CallIds {
+    let (mut seen, mut sent, mut waiting) = (CallIds::default(), HashSet::new(), Vec::new());
+    for (at, turn) in request.turns.iter_mut().enumerate() {
+        let mut of_calls = std::mem::take(&mut waiting).into_iter();
+        // A Chat upstream that repeats its ids from turn to turn gets them back as they came.
+        if profile.api == Api::Chat && !profile.wants_short_ids() {
+            sent.clear();
+        }
+        for (index, part) in turn.parts.iter_mut().enumerate() {
+            match part {
+                Part::Call(call) => {
+                    let mut id = original(&call.id).unwrap_or_else(|| call.id.clone());
+                    if !is_accepted(&id, profile) || sent.contains(&id) {
+                        id = hashed(&format!("{at} {index} {id}"), profile);
+                    }
+                    sent.insert(id.clone());
+                    waiting.push(id.clone());
+                    seen.0.insert(std::mem::replace(&mut call.id, id));
+                }
+                Part::Result(result) => result.call_id = of_calls.next().unwrap_or_default(),
+                _ => {}
+            }
+        }
+    }
+    seen
+}
+
+fn original(id: &str) -> Option<String> {
+    let (_, encoded) = id.strip_prefix(PREFIX)?.split_once('_')?;
+    String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
+}
+
+fn is_accepted(id: &str, profile: &Profile) -> bool {
+    match profile.api {
+        _ if profile.wants_short_ids() => {
+            id.len() == MISTRAL_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        }
+        // Kimi's ids hold the tool's name, and it is confused by any other.
+        Api::Chat => (1..=40).contains(&id.len()) || (id.starts_with("functions.") && !profile.is_openai_model()),
+        Api::Responses => (1..=64).contains(&id.len()),
+        Api::Messages => is_plain(id),
+    }
+}
+
+fn hashed(id: &str, profile: &Profile) -> String {
+    let digits = blake3::hash(id.as_bytes()).to_hex();
+    if profile.wants_short_ids() { digits[..MISTRAL_LENGTH].into() } else { format!("call_{}", &digits[..24]) }
+}
+
+pub fn is_plain(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+}

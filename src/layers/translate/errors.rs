@@ -1,0 +1,130 @@
+//! Errors in the caller's shape, with the upstream's words.
+
+use http::{HeaderMap, StatusCode, header};
+
+use super::reply;
+use crate::call::{Call, Code, Failure, Reply, Request};
+use crate::dialect::codec::{ReplyError, Untranslatable};
+use crate::dialect::fault::{self, Fault};
+use crate::dialect::stored_items::UnknownId;
+use crate::dialect::{Api, Kind, Overflow, clients, sse};
+use crate::json::{Node, Writer};
+
+/// Anthropic's status for what others call 503.
+const OVERLOADED: u16 = 529;
+const OVERFLOW_CODE: &str = Code::CONTEXT_LENGTH_EXCEEDED.0;
+/// Claude Code compacts on these words.
+const PROMPT_TOO_LONG: &str = "prompt is too long";
+
+pub fn untranslatable(what: &Untranslatable, call: &Call, api: Api) -> Failure {
+    let (upstream, api) = (&call.target.upstream.name, api.name());
+    let message = format!(
+        "the request has {what}, which cannot be translated to the `{api}` API of upstream `{upstream}`; leave that out, \
+         or use an upstream that speaks the caller's API"
+    );
+    Failure::own(Code::UNTRANSLATABLE, message)
+}
+
+pub fn forgotten(UnknownId(field): UnknownId) -> Failure {
+    let message = format!(
+        "{field} names something that this gateway does not remember, and the upstream stores no responses; they are \
+         kept in one gateway's memory, for one key, so send the whole conversation in `input`"
+    );
+    Failure::own(Code::PREVIOUS_RESPONSE_NOT_FOUND, message)
+}
+
+pub fn is_untranslatable(failure: &Failure) -> bool {
+    matches!(failure.own, Some((Code::UNTRANSLATABLE | Code::PREVIOUS_RESPONSE_NOT_FOUND, _)))
+}
+
+pub fn of_reply(error: ReplyError, call: &Call) -> Failure {
+    match error {
+        ReplyError::Upstream(error) => {
+            Failure::upstream(fault::implied_status(&error), HeaderMap::new(), error.clone().into(), &error)
+        }
+        ReplyError::Unusable(what) => {
+            Failure::own(Code::UPSTREAM_BAD_RESPONSE, format!("upstream `{}` {what}", call.target.upstream.name))
+        }
+    }
+}
+
+/// The status, code and message that a caller of `api` is to see.
+pub fn describe(failure: &Failure, api: Api) -> (StatusCode, String, String) {
+    let last_event = sse::starts_a_stream(&failure.body)
+        .then(|| sse::events(&failure.body).filter(|event| Node::new(&event.data).is_object()).last())
+        .flatten();
+    let error = last_event.as_ref().map_or(&failure.body[..], |event| &event.data);
+    let status = if failure.status.is_success() { fault::implied_status(error) } else { failure.status };
+    let (code, message) = match &failure.own {
+        Some((code, message)) => (Some(code.0.to_owned()), Some(format!("Outrigger: {message}"))),
+        None => fault::quote(error),
+    };
+    let message = message.unwrap_or_else(|| format!("Outrigger: the upstream answered {status}"));
+    match (overflow_of(failure), status.as_u16(), api) {
+        (Some(overflow), _, Api::Messages) if !message.starts_with(PROMPT_TOO_LONG) => {
+            let figures =
+                overflow.input.zip(overflow.limit).map(|(input, limit)| format!(": {input} tokens > {limit} maximum"));
+            (
+                StatusCode::BAD_REQUEST,
+                OVERFLOW_CODE.into(),
+                format!("{PROMPT_TOO_LONG}{} ({message})", figures.unwrap_or_default()),
+            )
+        }
+        (Some(_), ..) => (StatusCode::BAD_REQUEST, OVERFLOW_CODE.into(), message),
+        (None, OVERLOADED, Api::Chat | Api::Responses) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "server_is_overloaded".into(), message)
+        }
+        (None, ..) => (status, code.unwrap_or_else(|| failure.label().into()), message),
+    }
+}
+
+fn overflow_of(failure: &Failure) -> Option<Overflow> {
+    match (failure.fault, &failure.own) {
+        (Fault::Overflow(overflow), _) => Some(overflow),
+        (_, Some((Code::CONTEXT_LENGTH_EXCEEDED, _))) => Some(Overflow::default()),
+        _ => None,
+    }
+}
+
+/// The gateway's own errors get their shape later.
+pub fn in_dialect(failure: Failure, api: Api) -> Failure {
+    if failure.own.is_some() { failure } else { rebuilt(failure, api) }
+}
+
+fn rebuilt(mut failure: Failure, api: Api) -> Failure {
+    let (status, code, message) = describe(&failure, api);
+    failure.body = api.dialect().error_body(status, &code, &message).to_string().into();
+    (failure.status, failure.own) = (status, None);
+    failure.headers.remove(header::CONTENT_ENCODING);
+    reply::label(&mut failure.headers, false);
+    failure
+}
+
+/// A failure as its caller gets it, translated or not. An agent sees an overflow in the form that makes it compact.
+pub fn failure_reply(failure: Failure, request: &Request, is_streamed: bool) -> Reply {
+    let is_overflow = overflow_of(&failure).is_some() && !failure.status.is_success();
+    match request.endpoint.kind {
+        Kind::Messages
+            if is_overflow && clients::is_claude_code(&request.headers) && !is_anthropics_overflow(&failure) =>
+        {
+            rebuilt(failure, Api::Messages).into_reply(Api::Messages.dialect())
+        }
+        // Codex takes any 400 for a bad request.
+        Kind::Responses if is_overflow && is_streamed && clients::is_codex(&request.headers) => {
+            let (status, code, message) = describe(&failure, Api::Responses);
+            let (mut events, mut headers) = (Writer::default(), failure.headers.clone());
+            let mut writer = Api::Responses.codec().reply_writer(reply::head("", true, 0), Node::default());
+            writer.start(&mut events);
+            writer.fail(status, &code, &message, &mut events);
+            reply::label(&mut headers, true);
+            Reply::whole(StatusCode::OK, headers, events.finish().into())
+        }
+        _ => failure.into_reply(request.endpoint.dialect),
+    }
+}
+
+/// Claude Code knows each of these, and lowers its own output limit on the second.
+fn is_anthropics_overflow(failure: &Failure) -> bool {
+    let message = fault::message(&failure.body);
+    message.contains(PROMPT_TOO_LONG) || message.contains("exceed context limit")
+}

@@ -1,0 +1,92 @@
+//! What a caller cannot carry itself, kept in memory under its scope: a Chat caller's reasoning, and stored responses.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+
+use crate::dialect::codec::{Origin, Part, Reasoning, ReplyCall, Request};
+use crate::json::{self, Node};
+
+const REASONING_BYTES: u64 = 64 << 20;
+const RESPONSE_BYTES: u64 = 128 << 20;
+const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+/// What the cache itself holds for an entry.
+const ENTRY_BYTES: usize = 256;
+
+type Key = [u8; 32];
+type Entries<T> = LazyLock<Cache<Key, Arc<[T]>>>;
+
+pub struct Conversations {
+    /// By the calls that it led to.
+    reasoning: Entries<Reasoning<'static>>,
+    /// JSON lists of items: for a response's id the whole conversation up to its end, and for an item's id that item.
+    items: Entries<u8>,
+}
+
+impl Default for Conversations {
+    fn default() -> Self {
+        Self {
+            reasoning: LazyLock::new(|| cache(REASONING_BYTES, reasoning_bytes)),
+            items: LazyLock::new(|| cache(RESPONSE_BYTES, <[u8]>::len)),
+        }
+    }
+}
+
+fn reasoning_bytes(all: &[Reasoning]) -> usize {
+    all.iter().map(|reasoning| reasoning.text.bytes().len() + reasoning.seal.data.bytes().len()).sum()
+}
+
+fn cache<T: Send + Sync + 'static>(max_bytes: u64, size: fn(&[T]) -> usize) -> Cache<Key, Arc<[T]>> {
+    let weight = move |_: &Key, value: &Arc<[T]>| u32::try_from(ENTRY_BYTES + size(value)).unwrap_or(u32::MAX);
+    Cache::builder()
+        .max_capacity(max_bytes)
+        .weigher(weight)
+        .time_to_idle(IDLE_LIFETIME)
+        .eviction_policy(EvictionPolicy::lru())
+        .build()
+}
+
+impl Conversations {
+    pub fn keep_reasoning(&self, scope: &Key, calls: &[ReplyCall], reasoning: &[Reasoning<'static>]) {
+        if let (Some(call), Some(first)) = (calls.first(), reasoning.first()) {
+            self.reasoning.insert(call_key(scope, first.origin, &call.id, call.arguments.as_bytes()), reasoning.into());
+        }
+    }
+
+    /// Puts the reasoning back before the calls that it led to.
+    pub fn restore_reasoning(&self, scope: &Key, origin: Origin, request: &mut Request) {
+        for turn in &mut request.turns {
+            let key = turn.calls().next().map(|call| call_key(scope, origin, &call.id, &call.arguments.object()));
+            if let Some(reasoning) = key.and_then(|key| self.reasoning.get(&key)) {
+                turn.parts.splice(..0, reasoning.iter().cloned().map(Part::Reasoning));
+            }
+        }
+    }
+
+    /// `input` and `output` are JSON lists.
+    pub fn keep_response(&self, scope: &Key, id: &str, input: &[u8], output: &[u8]) {
+        let lists =
+            [input, output].map(|list| list.get(1..list.len().saturating_sub(1)).unwrap_or_default().trim_ascii());
+        self.items.insert(id_key(scope, id), json::array(lists.into_iter().filter(|items| !items.is_empty())).into());
+        for item in Node::new(output).items() {
+            self.items
+                .insert(id_key(scope, &item.get("id").text().unwrap_or_default()), json::array([item.raw()]).into());
+        }
+    }
+
+    pub fn items(&self, scope: &Key, id: &str) -> Option<Arc<[u8]>> {
+        self.items.get(&id_key(scope, id))
+    }
+}
+
+/// Some upstreams use the same ids in every conversation, so the arguments count too.
+fn call_key(scope: &Key, origin: Origin, id: &str, arguments: &[u8]) -> Key {
+    let mut hasher = blake3::Hasher::new_keyed(scope);
+    hasher.update(&origin.0.to_le_bytes()).update(&json::fingerprint(arguments)).update(id.as_bytes()).finalize().into()
+}
+
+fn id_key(scope: &Key, id: &str) -> Key {
+    blake3::keyed_hash(scope, id.as_bytes()).into()
+}

@@ -1,0 +1,116 @@
+//! Sends a call in the dialect that its upstream speaks, and learns which that is. The layers below see only what is sent.
+
+mod attempt;
+mod errors;
+mod learned;
+mod memory;
+mod reply;
+mod token_count;
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+pub use errors::failure_reply;
+use learned::Learned;
+
+use crate::call::{Call, Failure, Outcome};
+use crate::cost::Prices;
+use crate::dialect::codec::{self, Quirks};
+use crate::dialect::{Api, Operation, fault};
+use crate::layers::adapter::Next;
+use crate::telemetry::Telemetry;
+
+/// What the layer remembers, across reloads too.
+#[derive(Default)]
+pub struct Memory {
+    apis: Learned<Api>,
+    quirks: Learned<Quirks>,
+    conversations: memory::Conversations,
+}
+
+pub struct Translate {
+    memory: Arc<Memory>,
+    prices: Arc<Prices>,
+    telemetry: Arc<Telemetry>,
+    next: Next,
+}
+
+impl Translate {
+    pub fn new(memory: &Arc<Memory>, prices: &Arc<Prices>, telemetry: &Arc<Telemetry>, next: Next) -> Self {
+        Self { memory: memory.clone(), prices: prices.clone(), telemetry: telemetry.clone(), next }
+    }
+
+    pub async fn call(&self, call: Call) -> Outcome {
+        let Some((own, operation)) = call.endpoint().operation() else { return self.next.run(call).await };
+        let configured = &call.target.upstream.settings.apis;
+        let known = match configured.first() {
+            None => self.memory.apis.recall(&call, own),
+            Some(first) => Some(*first).filter(|_| !configured.contains(&own)),
+        };
+        if let Some(api) = known {
+            match Box::pin(self.send_as(&call, api)).await {
+                Err(failure) if configured.is_empty() && lacks_route(&failure, &call) => {
+                    self.memory.apis.forget(&call, own)
+                }
+                outcome => return outcome.map_err(|failure| errors::in_dialect(failure, own)),
+            }
+        }
+        let native = match own != Api::Chat && codec::holds_seal(&call.payload.bytes) {
+            true => call.with_payload(
+                call.on_payload(|payload| payload.with_bytes(codec::without_seals(&payload.bytes).into())).await,
+            ),
+            false => call.clone(),
+        };
+        match self.next.run(native).await {
+            Err(failure) if operation == Operation::CountTokens && may_lack_api(&failure, &call, own) => {
+                Box::pin(token_count::answer(&call, own)).await
+            }
+            Err(failure) if configured.is_empty() && may_lack_api(&failure, &call, own) => {
+                Box::pin(self.try_other_apis(&call, own, operation, failure)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// An API is remembered only once a call to it has worked.
+    async fn try_other_apis(&self, call: &Call, own: Api, operation: Operation, mut refusal: Failure) -> Outcome {
+        if !call.payload.readable {
+            return Err(refusal);
+        }
+        let was_unauthorised = refusal.status == StatusCode::UNAUTHORIZED;
+        for api in Api::ALL.into_iter().filter(|api| *api != own) {
+            match self.send_as(call, api).await {
+                Ok(reply) => {
+                    if operation == Operation::Converse {
+                        self.memory.apis.keep(call, own, api);
+                    }
+                    return Ok(reply);
+                }
+                Err(failure) if was_unauthorised && failure.fault == refusal.fault => break,
+                Err(failure) if lacks_route(&failure, call) => {}
+                // Another API may be able to say it.
+                Err(failure) if errors::is_untranslatable(&failure) => {
+                    refusal = if was_unauthorised { refusal } else { failure }
+                }
+                Err(failure) => return Err(errors::in_dialect(failure, own)),
+            }
+        }
+        Err(refusal)
+    }
+}
+
+fn lacks_route(failure: &Failure, call: &Call) -> bool {
+    failure.own.is_none() && fault::is_missing_route(failure.status, &failure.body, call.payload.model())
+}
+
+/// A server with no Messages API may look for a bearer token before it looks at the path, as DeepSeek's does.
+fn may_lack_api(failure: &Failure, call: &Call, own: Api) -> bool {
+    let sent_bearer = || call.request.caller.credentials.iter().any(|(name, _)| name == http::header::AUTHORIZATION);
+    let wants_bearer = || {
+        (own, failure.status) == (Api::Messages, StatusCode::UNAUTHORIZED)
+            && call.target.upstream.settings.auth.is_none()
+            && !(failure.own.is_some() || sent_bearer() || fault::has_anthropic_envelope(&failure.body))
+    };
+    lacks_route(failure, call) || wants_bearer()
+}
