@@ -10,8 +10,8 @@ from stresses.trial import FITTING, Trial, was_fitted
 
 CHARACTERS, SECTIONS = 680_000, 680
 LANES = 4
-# "Little more than reading its bytes", in multiples of the CPU that forwarding it untouched takes.
-MOST_COST = 3
+# In multiples of the CPU that forwarding it untouched takes. It is hashed and searched, but not read or counted again.
+MOST_COST = 10
 
 
 def fact(section: int) -> str:

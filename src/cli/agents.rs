@@ -26,15 +26,15 @@ pub fn setup(program: &Path, url: &str, config: &Config, sources: &Sources) -> S
         }
         Some("codex") => match first_set(["OPENAI_API_KEY", "CODEX_API_KEY"]) {
             None if !replaces_login && config.upstream_by_route => Setup::default(),
-            key_variable => codex(url, key_variable, config.only_model.as_deref()),
+            key_variable => codex(url, key_variable, config),
         },
         _ => Setup::default(),
     }
 }
 
 /// Codex takes its provider from its settings, not from `OPENAI_BASE_URL`.
-fn codex(url: &str, key_variable: Option<&str>, model: Option<&str>) -> Setup {
-    let base_url = format!("{url}/v1");
+fn codex(url: &str, key_variable: Option<&str>, config: &Config) -> Setup {
+    let (base_url, model) = (format!("{url}/v1"), config.only_model.as_deref());
     let settings = [
         ("model_provider", Some("outrigger_run")),
         ("model_providers.outrigger_run.name", Some("Outrigger")),
@@ -43,6 +43,12 @@ fn codex(url: &str, key_variable: Option<&str>, model: Option<&str>) -> Setup {
         // Under the name of a GPT model it would offer tools that only those are trained on.
         ("model", model),
     ];
-    let settings = settings.into_iter().filter_map(|(key, value)| Some(format!("{key}={}", toml::Value::from(value?))));
+    // It compacts before it reaches the window, which it would take to be a GPT model's.
+    let listed = config.models.iter().find(|listed| model.is_some_and(|name| listed.name.eq_ignore_ascii_case(name)));
+    let window = listed.and_then(|model| Some(format!("model_context_window={}", model.context_window?)));
+    let settings = settings
+        .into_iter()
+        .filter_map(|(key, value)| Some(format!("{key}={}", toml::Value::from(value?))))
+        .chain(window);
     Setup { arguments: settings.flat_map(|setting| ["-c".into(), setting.into()]).collect(), ..Setup::default() }
 }

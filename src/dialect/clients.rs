@@ -25,7 +25,8 @@ pub fn is_codex(headers: &HeaderMap) -> bool {
         .any(|(name, value)| matches!(name.as_str(), "user-agent" | "originator") && names_codex(value.as_bytes()))
 }
 
-/// Claude Code and Codex shorten their own history when they see an overflow, and know it better than the gateway.
+/// Claude Code shortens its own history when it sees an overflow, and knows it better than the gateway. Codex does so
+/// too, but only after it has ended the turn with an error.
 pub fn compacts_by_itself(headers: &HeaderMap) -> bool {
-    is_claude_code(headers) || is_codex(headers)
+    is_claude_code(headers)
 }

@@ -21,20 +21,25 @@ pub struct FinishReasons {
 
 impl FinishReasons {
     /// Takes in a stream that reached its end marker, and tells whether it is whole. Streams of one `scope` share a habit.
-    pub fn is_whole(&self, scope: impl Hash, has_reason: bool) -> bool {
-        let key = self.hasher.hash_one(scope);
+    ///
+    /// Some relays give a reason after text and none after a tool call, so each has a score of its own. Until the second
+    /// says otherwise, the first stands for it.
+    pub fn is_whole(&self, scope: impl Hash, calls_tool: bool, has_reason: bool) -> bool {
+        let after_text = self.hasher.hash_one(scope);
         let mut scores = self.scores.lock();
         if scores.len() >= MAX_MODELS {
             scores.clear();
         }
-        let score = scores.entry(key).or_default();
+        let is_usual_after_text = calls_tool && scores.get(&after_text).is_some_and(|score| *score >= BELIEVED_FROM);
+        let score = scores.entry(after_text ^ u64::from(calls_tool)).or_default();
         let is_expected = *score >= BELIEVED_FROM;
+        let is_whole = has_reason || !(is_expected || (is_usual_after_text && *score >= 0));
         *score = match (has_reason, is_expected) {
             (true, _) => HIGHEST_SCORE.min(*score + 1),
             (false, true) => *score - 1,
             (false, false) => DOUBTED_SCORE,
         };
-        has_reason || !is_expected
+        is_whole
     }
 }
 
@@ -45,7 +50,10 @@ mod tests {
     /// `+` is a stream with a reason and `-` one without; `!` marks those taken for cut.
     fn verdicts(streams: &str) -> String {
         let reasons = FinishReasons::default();
-        streams.chars().map(|stream| if reasons.is_whole(("m", 0), stream == '+') { stream } else { '!' }).collect()
+        streams
+            .chars()
+            .map(|stream| if reasons.is_whole(("m", 0), false, stream == '+') { stream } else { '!' })
+            .collect()
     }
 
     #[test]
@@ -59,7 +67,15 @@ mod tests {
     #[test]
     fn one_models_habit_says_nothing_of_another() {
         let reasons = FinishReasons::default();
-        (0..5).for_each(|_| assert!(reasons.is_whole(("m", 0), true)));
-        assert!(reasons.is_whole(("other", 0), false) && reasons.is_whole(("m", 1), false));
+        (0..5).for_each(|_| assert!(reasons.is_whole(("m", 0), false, true)));
+        assert!(reasons.is_whole(("other", 0), false, false) && reasons.is_whole(("m", 1), false, false));
+    }
+
+    #[test]
+    fn the_habit_after_text_stands_in_once_for_that_after_calls() {
+        let reasons = FinishReasons::default();
+        (0..5).for_each(|_| assert!(reasons.is_whole("m", false, true)));
+        assert_eq!([(); 3].map(|()| reasons.is_whole("m", true, false)), [false, true, true]);
+        assert!(!reasons.is_whole("m", false, false));
     }
 }

@@ -159,9 +159,7 @@ impl Events {
         let has_reason = !self.progress.lacks_finish_reason;
         // With neither content nor a reason it is a failure anyway, and says nothing of the model's habit.
         let is_empty = !has_reason && !self.has_content;
-        // Some relays give a reason after text, and none after a tool call.
-        let scope = (model, self.credential, self.progress.calls_tool);
-        (has_ended && (is_empty || !habits.is_whole(scope, has_reason)))
+        (has_ended && (is_empty || !habits.is_whole((model, self.credential), self.progress.calls_tool, has_reason)))
             .then(|| "ended its stream with no finish reason".into())
     }
 
