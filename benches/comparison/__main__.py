@@ -6,11 +6,11 @@ import sys
 
 import uvloop
 
-from comparison import behaviour, floor, speed
+from comparison import behaviour, floor, speed, translation
 from comparison.peers import GATEWAY_CORE, PEERS
 from harness import report
 
-PARTS = {"speed": speed, "floor": floor, "behaviour": behaviour}
+PARTS = {"speed": speed, "floor": floor, "translation": translation, "behaviour": behaviour}
 
 
 def arguments() -> argparse.Namespace:
@@ -28,7 +28,7 @@ def arguments() -> argparse.Namespace:
         parser.error(f"there is no part or peer named {min(unknown)}; choose from {', '.join([*PARTS, *PEERS])}")
     parts = [name for name in PARTS if name in names] or list(PARTS)
     peers = [name for name in PEERS if name in names] or list(PEERS)
-    return argparse.Namespace(parts=parts, peers=["outrigger", "nginx"] if parts == ["floor"] else peers)
+    return argparse.Namespace(parts=parts, peers=["outrigger", "nginx"] if set(parts) <= {"floor", "translation"} else peers)
 
 
 def main() -> None:

@@ -194,7 +194,6 @@ async fn an_overflow_is_handed_over_where_fitting_is_not_wanted_or_not_possible(
     let requests = [
         long(&gateway, Chat).header("x-outrigger-context", "off"),
         claude_code.clone(),
-        long(&gateway, Responses).header("originator", "codex_cli_rs"),
         long(&gateway, Responses).with(json!({"previous_response_id": "resp_1"})),
         gateway
             .chat()

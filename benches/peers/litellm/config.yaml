@@ -10,6 +10,8 @@ router_settings:
   disable_cooldowns: true
 litellm_settings:
   telemetry: false
+  # Otherwise it would translate Messages to Responses, which the mock lacks.
+  use_chat_completions_url_for_anthropic_messages: true
   cache: @CACHE@
   cache_params:
     type: local

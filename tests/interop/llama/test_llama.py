@@ -1,9 +1,12 @@
 """A real model with a small window, behind llama.cpp's server. The gateway is not told the window."""
 
+import subprocess
+from pathlib import Path
+
 import openai
 import pytest
 
-from processes import TOOLS, fetch, free_port, running, serving, wait_until_up
+from processes import TOOLS, bare_environment, fetch, free_port, running, serving, serving_config, wait_until_up
 
 WINDOW = 1024
 pytestmark = pytest.mark.timeout(600)
@@ -12,7 +15,7 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="module")
 def server():
     port = free_port()
-    options = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --parallel 1 --threads 1 --log-disable".split()
+    options = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --parallel 1 --threads 1 --temp 0 --predict 64 --log-disable".split()
     with running(["llama-server", "--model", TOOLS / "model/model.gguf", *options]) as process:
         wait_until_up(process, lambda: fetch(f"http://127.0.0.1:{port}/health"), seconds=120)
         yield f"http://127.0.0.1:{port}"
@@ -57,3 +60,15 @@ def test_a_conversation_that_the_server_refuses_is_answered(server, gateway, str
         assert "Paris" in answer
         assert after < WINDOW < before
     assert attempts[0] > attempts[1] == 1, "the window was not remembered"
+
+
+def test_the_agents_sdk_works_on_the_chat_api_alone(server, tmp_path):
+    with serving_config({"upstreams": {"llama": {"url": f"{server}/v1", "api": "chat"}}}, tmp_path) as gateway:
+        # Its traces would go to OpenAI.
+        variables = bare_environment(OPENAI_BASE_URL=f"{gateway.url}/v1", OPENAI_API_KEY="none", OPENAI_AGENTS_DISABLE_TRACING=1)
+        command = [TOOLS / "python-agents-sdk/bin/python", Path(__file__).with_name("agents_sdk.py")]
+        first, second = subprocess.check_output(command, env=variables, text=True).splitlines()
+        print(first, second)
+        assert "Paris" in first
+        assert "Rome" in second
+        assert gateway.metric("outrigger_requests_total", route="/v1/responses", status=200) == 2
