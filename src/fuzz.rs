@@ -11,9 +11,9 @@ use crate::compress::{self, Fit, Indexes, Options};
 use crate::conversation::tokens;
 use crate::dialect::codec::testing::{profile, translate_reply, translate_request};
 use crate::dialect::{
-    self, ANTHROPIC, Api, CHAT, Chunking, Dialect, Endpoint, Pattern, Payload, Progress, RESPONSES, Thinking, codec,
+    self, ANTHROPIC, Api, CHAT, Chunking, Dialect, Endpoint, Pattern, Payload, Progress, RESPONSES, Signal, Thinking,
+    codec, fault, sse, tools,
 };
-use crate::dialect::{Signal, fault, sse, tools};
 use crate::headers::{CREDENTIALS, bare_key};
 use crate::json::{self, Node, Splice};
 use crate::layers::access::options;

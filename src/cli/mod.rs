@@ -21,8 +21,7 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{ConfigError, Sources};
-use crate::telemetry::log;
-use crate::telemetry::spans;
+use crate::telemetry::{log, spans};
 
 const EXAMPLES: &str = "\
 Examples:

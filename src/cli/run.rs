@@ -14,7 +14,7 @@ use super::terminal::{BOLD, paint, printable, tell, tell_error};
 use super::{Exit, Stop};
 use crate::config::{self, Sources};
 use crate::server::Server;
-use crate::telemetry::Metrics;
+use crate::telemetry::{Finished, Metrics, Step};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,7 +47,7 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
     let mut signals = catch_signals()?;
     let (program, rest) =
         arguments.command.split_first().ok_or_else(|| Stop::Misused("name a program to run".into()))?;
-    let agent = super::agents::setup(program.as_ref(), &server.url(), &config, &sources);
+    let agent = super::agents::setup(&arguments.command, &server.url(), &config, &sources).map_err(Stop::Misused)?;
     let variables = environment(&server.url(), &sources).into_iter().chain(agent.variables);
     let child = Command::new(program).args(agent.arguments).args(rest).envs(variables).spawn();
     let code = match child {
@@ -61,7 +61,8 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
     };
     let telemetry = server.gateway.shared.telemetry.clone();
     server.shut_down(async { _ = signals.recv().await }).await;
-    tell(&summary(&telemetry.metrics));
+    let recent = telemetry.recent(None, usize::MAX);
+    tell(&(summary(&telemetry.metrics) + &recent.iter().find_map(explain_failure).unwrap_or_default()));
     Ok(ExitCode::from(code))
 }
 
@@ -110,6 +111,22 @@ fn is_in_foreground() -> bool {
 
 fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+/// The program may blame the model that it asked for, or say nothing.
+fn explain_failure(request: &Finished) -> Option<String> {
+    let error = request.error.filter(|_| (400..499).contains(&request.status) || request.status >= 500)?;
+    let sent_model = request.steps.iter().rev().find_map(|(_, step)| match step {
+        Step::Attempt { model, .. } => model.as_deref(),
+        _ => None,
+    });
+    let model = sent_model.map(|model| format!(" for `{}`", printable(model))).unwrap_or_default();
+    let hint = match error {
+        "bad_key" => "\nhint: set `OUTRIGGER_UPSTREAM_KEY` to the upstream's key",
+        "model_not_found" => "\nhint: `outrigger check --model NAME` looks for it in the upstream's list",
+        _ => "",
+    };
+    Some(format!("\n  The last failure was {} {error}{model}{hint}", request.status))
 }
 
 fn summary(metrics: &Metrics) -> String {

@@ -3,11 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::fit::{Fit, fit};
-use super::lookup;
 use super::options::Options;
 use super::question::{self, MAX_PLAIN_BYTES};
 use super::reading::MIN_DOCUMENT_BYTES;
-use super::shrink;
+use super::{lookup, shrink};
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Item, Role, Text, Turn};
 

@@ -70,6 +70,7 @@ pub fn for_unknown_key(path: &[&str], value: &DeValue, valid: Keys) -> String {
     }
     let owners = tables.iter().filter(|(_, keys)| keys.contains(&key.as_str())).map(|(table, _)| table.as_str());
     let lead = match (owners.collect::<Vec<_>>().as_slice(), path) {
+        _ if key == "model" => "to send every conversation to one model, use `--model` or a model's `aliases`; ".into(),
         ([""], _) => format!("`[{key}]` is a table of its own; "),
         (owners @ [_, ..], _) => format!("`{key}` is a key of `[{}]`; ", owners.join("]` and `[")),
         // The dot in `[models.gpt-4.1]` opens a table named `1`.

@@ -116,6 +116,12 @@ impl TryFrom<String> for Secret {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         match text.trim() {
             "" => Err("is empty; give it a value or remove it"),
+            key if key
+                .strip_prefix('$')
+                .is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')) =>
+            {
+                Err("looks like the name of a variable; write it with braces, as `${NAME}`")
+            }
             key if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Self(key.to_owned())),
             _ => Err("has a space or a character outside ASCII in it; paste the value alone"),
         }

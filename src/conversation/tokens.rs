@@ -2,7 +2,8 @@
 
 use std::hash::BuildHasher;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::quality::RandomState;
 

@@ -9,8 +9,7 @@ use jiff::civil::Date;
 use super::Rules;
 use super::calendar::Hour;
 use crate::store::{Counts, Names, UsageRow};
-use crate::units::Money;
-use crate::units::Usage;
+use crate::units::{Money, Usage};
 
 /// Stands for the names that are past a limit.
 pub const OTHER: &str = "(other)";

@@ -41,8 +41,7 @@ const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 const TROUBLE_CODES: [&str; 9] =
     ["server", "internal", "api_error", "timeout", "unavailable", "upstream", "gateway", "network", "busy"];
 /// A server says in these ways, under any status, that a model or the server itself lacks an API.
-const NO_API_WORDS: [&str; 8] = [
-    "not implemented",
+const NO_API_WORDS: [&str; 7] = [
     "only supported in v1/",
     "not supported in the v1/",
     "not a chat model",
@@ -181,6 +180,11 @@ impl<'a> Said<'a> {
         phrases.iter().any(|phrase| self.message.contains(phrase))
     }
 
+    /// The new-api relays, where a model's channel cannot serve the route.
+    fn lacks_conversion(&self) -> bool {
+        self.coded(&["convert_request_failed"]) && self.message.starts_with("not implemented")
+    }
+
     /// `None` if the error has a code, and not a known one.
     fn implied_status(&self) -> Option<u16> {
         if let Some(code) = self.minimax_code.filter(|code| *code != 0) {
@@ -234,7 +238,7 @@ pub fn classify(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Fault {
         429 => Fault::Throttled,
         529 => Fault::Overloaded,
         501 | 505 | 508 => Fault::Rejected,
-        500 if said.coded(&["convert_request_failed"]) && said.says(&NO_API_WORDS) => Fault::Rejected,
+        500 if said.lacks_conversion() => Fault::Rejected,
         408 | 500.. => Fault::ServerError,
         _ if advice == Some(b"true") => Fault::ServerError,
         _ => Fault::Rejected,
@@ -279,7 +283,10 @@ pub fn is_missing_route(status: StatusCode, body: &[u8], model: &str) -> bool {
     match status.as_u16() {
         400 | 404 | 500 if !said.may_echo && (said.says(&NO_API_WORDS) || said.coded(&NO_API_WORDS)) => true,
         404 => is_page || !(said.says(&RESOURCE_WORDS) || said.coded(&RESOURCE_WORDS) || names_model()),
-        405 | 501 => true,
+        500 => said.lacks_conversion(),
+        405 => true,
+        // llama.cpp answers 501 for a feature that it was started without.
+        501 => is_page || !said.coded(&["not_supported"]),
         _ => false,
     }
 }

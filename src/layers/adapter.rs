@@ -83,7 +83,9 @@ where
 
     fn call(&mut self, request: Request) -> OutcomeFuture {
         let this = self.0.clone();
-        Box::pin(async move { (this.1)(&this.0, request).await })
+        // Allocating first lets the future be built in place, rather than copied.
+        let future = Box::write(Box::new_uninit(), async move { (this.1)(&this.0, request).await });
+        Box::into_pin(future) as _
     }
 }
 

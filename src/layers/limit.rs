@@ -11,8 +11,7 @@ use crate::dialect::fault::Fault;
 use crate::layers::adapter::Next;
 use crate::pacing::{self, Choice, Estimate, Feedback, KeyAdvice, KeyId, LONGEST_TRUSTED_HOLD, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
-use crate::telemetry::Step;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Step, Telemetry};
 
 /// Reserved for the answer when a request sets no limit on it.
 const USUAL_OUTPUT_TOKENS: u64 = 500;

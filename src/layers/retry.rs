@@ -16,8 +16,7 @@ use crate::dialect::fault::Fault;
 use crate::layers::adapter::Next;
 use crate::layers::limit::Admission;
 use crate::runtime::backoff::Backoff;
-use crate::telemetry::Step;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Step, Telemetry};
 use crate::upstream::{Attempt, AttemptKind, Identity, Symptom};
 
 /// What the official SDKs make by default.

@@ -10,8 +10,7 @@ use prometheus::{
 };
 
 use super::Finished;
-use crate::units::Money;
-use crate::units::Usage;
+use crate::units::{Money, Usage};
 use crate::upstream::Upstream;
 
 const MAX_LABEL_VALUES: usize = 200;

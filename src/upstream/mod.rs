@@ -7,6 +7,7 @@ mod finish_reasons;
 mod pool;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use http::HeaderValue;
@@ -43,6 +44,8 @@ pub struct State {
     pub gate: Arc<Gate>,
     pub breaker: Breaker,
     pub finish_reasons: FinishReasons,
+    /// For each `Api`, whether a call that was not translated has ever worked.
+    pub has_served: [AtomicBool; 3],
     /// Retries may add a fifth to the calls of the last ten seconds, and ten a second besides.
     pub retry_budget: TpsBudget,
 }
@@ -65,6 +68,7 @@ impl Upstream {
                 gate: Gate::new(settings.limits.clone(), key_ids.clone()),
                 breaker: Breaker::default(),
                 finish_reasons: FinishReasons::default(),
+                has_served: Default::default(),
                 retry_budget: TpsBudget::default(),
             }),
         };

@@ -143,7 +143,7 @@ async fn an_old_image_becomes_a_placeholder_and_a_new_one_is_refused() {
         .turns([image.clone(), json!({"role": "assistant", "content": "A dot."}), user("And?")])
         .await
         .ok();
-    assert_has(provider.last().text(), &["An image is omitted"]);
+    assert_has(provider.last().text(), &["1 image omitted"]);
     assert_eq!(gateway.ask(Responses).turns([image]).await.status, 400);
 }
 
@@ -182,6 +182,13 @@ async fn a_chat_caller_gets_its_reasoning_sent_back() {
     ]);
     next.clone().await.ok();
     assert_eq!(provider.last().json["messages"][1]["content"], blocks);
+    let other = [
+        user("Another question"),
+        json!({"role": "assistant", "tool_calls": calls}),
+        json!({"role": "tool", "tool_call_id": "a"}),
+    ];
+    gateway.chat().turns(other).await.ok();
+    assert_lacks(provider.last().text(), &["signed"]);
     next.bearer("another-key").await.ok();
     assert_lacks(provider.last().text(), &["signed"]);
 }
@@ -241,4 +248,31 @@ async fn a_wildcard_or_one_variable_catches_any_name() {
     assert_eq!(pinned.ask(Anthropic).await.ok().header("x-outrigger-model"), "only");
     pinned.post("/v1/embeddings", r#"{"model":"embedder"}"#).await.ok();
     assert_eq!(provider.last().json["model"], "embedder");
+}
+
+#[tokio::test]
+async fn a_passing_404_does_not_keep_calls_from_an_api_that_works() {
+    let (gateway, provider) = start("").await;
+    provider.then(plain(404, "text/html", "<html>Not Found</html>"));
+    let translated = gateway.ask(Responses).await.json();
+    let hosted = gateway
+        .ask(Responses)
+        .with(json!({"tool_choice": {"type": "web_search"}, "previous_response_id": translated["id"]}));
+    assert_eq!(hosted.await.ok().header("x-outrigger-adapted"), "");
+    assert_has(provider.last().text(), &["Completion 2.", r#""previous_response_id":null"#]);
+
+    provider.then(plain(404, "text/html", "<html>Not Found</html>"));
+    for is_translated in [true, false] {
+        assert_eq!(gateway.ask(Responses).await.ok().header("x-outrigger-adapted").is_empty(), !is_translated);
+    }
+}
+
+#[tokio::test]
+async fn a_schema_that_the_upstream_lacks_moves_to_the_instructions() {
+    let (gateway, provider) = start("api = 'chat'").await;
+    provider.then(refusing("This response_format type is unavailable now"));
+    let format = json!({"type": "json_schema", "name": "n", "schema": {"required": ["tide"]}});
+    let received = gateway.ask(Responses).with(json!({"text": {"format": format}})).await.ok();
+    assert_has(received.header("x-outrigger-adapted"), &["moved the output schema"]);
+    assert_has(provider.last().text(), &["tide", r#"{"type":"json_object"}"#]);
 }

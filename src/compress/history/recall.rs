@@ -7,13 +7,12 @@ use rustc_hash::FxHashSet;
 
 use super::quoting::{defused, speaker};
 use super::steps::Step;
-use crate::compress::budget;
 use crate::compress::draft::{Draft, Part};
 use crate::compress::omission::{share_note, shown_bytes};
 use crate::compress::rank::{Hits, Query, normalise, spread};
 use crate::compress::reading::MIN_DOCUMENT_BYTES;
-use crate::compress::segments;
 use crate::compress::shrink::{Focus, Shrinker, counted};
+use crate::compress::{budget, segments};
 
 /// A text up to this long is recalled whole or not at all.
 const WHOLE_BYTES: usize = 700;

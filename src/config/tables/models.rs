@@ -27,6 +27,12 @@ pub struct ModelTable {
 pub fn build(tables: &Named<ModelTable>, upstreams: &[Upstream]) -> Result<Vec<Model>> {
     let mut models_by_name = HashMap::new();
     for (model, table) in &tables.0 {
+        if model.contains('*') {
+            return Err(SettingError::invalid(
+                table,
+                "must be the name of one model\nhint: put a pattern in that model's `aliases`",
+            ));
+        }
         for name in table.get_ref().aliases.iter().chain([model]) {
             if let Some(other) = models_by_name.insert(name.to_lowercase(), model).filter(|other| *other != model) {
                 let message = format!("clashes with model `{other}`: `{name}` would mean both; check their `aliases`");

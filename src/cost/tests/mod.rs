@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::{By, Entry, Event, Ledger, Query, Report, Rules};
 use crate::store::testing::{SimulatedTime, open_at, settings};
 use crate::store::{Location, Store};
-use crate::units::Money;
-use crate::units::Usage;
+use crate::units::{Money, Usage};
 
 struct LedgerBackend {
     ledger: Arc<Ledger>,

@@ -4,8 +4,7 @@ use jiff::civil::{Date, date};
 use serde_json::json;
 
 use super::{LedgerBackend, call, half_hour_zone, report, start, usd};
-use crate::cost::{By, Currency, Entry, Event, Rules};
-use crate::cost::{Ledger, Query};
+use crate::cost::{By, Currency, Entry, Event, Ledger, Query, Rules};
 use crate::units::Usage;
 
 async fn sample() -> LedgerBackend {

@@ -96,7 +96,7 @@ impl ReplyReader for Reader {
             "message_delta" if delta.get("stop_reason").has_content() => {
                 summary.stop = Some(finish::stop_of(delta.get("stop_reason")))
             }
-            "message_stop" => _ = summary.stop.get_or_insert_default(),
+            "message_stop" => summary.note_end_marker(),
             kind if kind == "error" || error.has_content() => summary.error = Some(document.raw().into()),
             _ if content.is_array() => {
                 self.read_blocks(content, emit);

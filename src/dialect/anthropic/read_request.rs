@@ -1,6 +1,6 @@
 //! Reads a Messages request into the shared model.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::dialect::codec::*;
 use crate::json::{Escaped, Node};
@@ -42,8 +42,9 @@ pub fn read<'a>(body: Node<'a>, notes: &mut Adaptations) -> Result<Request<'a>> 
         },
         ..Request::default()
     };
-    let mut reader = Reader { request, notes, found: HashSet::new(), has_hosted_search: false };
-    list(tools)?.into_iter().for_each(|tool| reader.add_tool(tool));
+    let mut reader =
+        Reader { request, notes, found: HashSet::new(), withdrawn: HashMap::new(), has_hosted_search: false };
+    list(tools)?.into_iter().try_for_each(|tool| reader.add_tool(tool))?;
     let instructions = reader.content(system, false)?.into_iter().filter_map(without_attribution).collect();
     reader.request.push(Role::System, instructions);
     for message in list(messages)? {
@@ -57,6 +58,8 @@ pub fn read<'a>(body: Node<'a>, notes: &mut Adaptations) -> Result<Request<'a>> 
         let parts = reader.content(content, false)?;
         reader.request.push(role, parts);
     }
+    let mut places = 0..;
+    reader.request.tools.retain(|tool| places.next() >= reader.withdrawn.get(&tool.name.name).copied());
     for tool in &mut reader.request.tools {
         tool.is_deferred &= !(reader.has_hosted_search || reader.found.contains(&tool.name.name));
     }
@@ -88,27 +91,31 @@ struct Reader<'a, 'n> {
     notes: &'n mut Adaptations,
     /// The deferred tools that the conversation has brought in.
     found: HashSet<String>,
+    /// A tool that was removed or redefined, and how many of the tools came before that.
+    withdrawn: HashMap<String, usize>,
     /// Without the provider's search, deferred tools could never be found.
     has_hosted_search: bool,
 }
 
 impl<'a> Reader<'a, '_> {
-    fn add_tool(&mut self, tool: Node<'a>) {
-        let [kind, name, description, schema, deferred] =
-            tool.pick(["type", "name", "description", "input_schema", "defer_loading"]);
+    fn add_tool(&mut self, tool: Node<'a>) -> Result<()> {
+        let [kind, name, description, schema, deferred, strict] =
+            tool.pick(["type", "name", "description", "input_schema", "defer_loading", "strict"]);
         match &*text(kind) {
             "" | "custom" => self.request.tools.push(Tool {
                 name: ToolName::of(name),
                 description: Escaped::of(description),
                 schema: schema.raw().into(),
+                is_strict: strict.is_true() && schema::is_strict(schema),
                 is_deferred: deferred.is_true(),
                 ..Tool::default()
             }),
             kind => {
                 self.has_hosted_search |= kind.starts_with("tool_search");
-                self.request.leave_out_hosted_tool(kind, self.notes);
+                self.request.leave_out_hosted_tool(kind, self.notes)?;
             }
         }
+        Ok(())
     }
 
     fn content(&mut self, content: Node<'a>, is_nested: bool) -> Result<Vec<Part<'a>>> {
@@ -152,12 +159,12 @@ impl<'a> Reader<'a, '_> {
             "tool_addition" => {
                 let [name, definition] = block.get("tool").pick(["name", "definition"]);
                 if definition.is_set() {
-                    self.request.tools.retain(|tool| !definition.get("name").is(&tool.name.name));
-                    self.add_tool(definition);
+                    self.withdraw(definition);
+                    self.add_tool(definition)?;
                 }
                 parts.push(self.find(definition.get("name").or(name)));
             }
-            "tool_removal" => self.request.tools.retain(|tool| !block.get("tool").get("name").is(&tool.name.name)),
+            "tool_removal" => self.withdraw(block.get("tool")),
             "compaction" if content.is_string() => parts.push(Part::text(content)),
             // The provider ran these tools itself, and the text after them says what came of it.
             kind if kind.ends_with("_tool_use") || kind.ends_with("_tool_result") || kind == "fallback" => {
@@ -166,6 +173,10 @@ impl<'a> Reader<'a, '_> {
             kind => return Err(Untranslatable::of_type("a block", kind)),
         }
         Ok(())
+    }
+
+    fn withdraw(&mut self, tool: Node) {
+        self.withdrawn.insert(text(tool.get("name")), self.request.tools.len());
     }
 
     fn find(&mut self, name: Node) -> Part<'a> {

@@ -4,7 +4,7 @@ use http::StatusCode;
 
 use crate::dialect::ANTHROPIC;
 use crate::dialect::codec::*;
-use crate::json::{Escaped, NULL, Node, Writer};
+use crate::json::{Escaped, Node, Writer};
 use crate::units::Usage;
 
 pub struct MessagesWriter {
@@ -12,6 +12,8 @@ pub struct MessagesWriter {
     /// The type of the open block, which is also the name of its text.
     open: Option<&'static str>,
     index: usize,
+    has_refused: bool,
+    stop_sequence: Option<String>,
     /// These two are gathered only for a reply that is not streamed.
     text: Escaped<'static>,
     blocks: Writer,
@@ -19,7 +21,15 @@ pub struct MessagesWriter {
 
 impl MessagesWriter {
     pub fn new(head: ReplyHead) -> Self {
-        Self { head, open: None, index: 0, text: Escaped::default(), blocks: Writer::default() }
+        Self {
+            head,
+            open: None,
+            index: 0,
+            has_refused: false,
+            stop_sequence: None,
+            text: Escaped::default(),
+            blocks: Writer::default(),
+        }
     }
 
     fn block_event(&self, kind: &str, out: &mut Writer, members: impl FnOnce(&mut Writer)) {
@@ -72,7 +82,7 @@ impl MessagesWriter {
     fn write_message(&self, reason: Option<&str>, usage: Usage, json: &mut Writer) {
         json.member("id", self.head.id("msg_", 0)).member("type", "message").member("role", "assistant");
         json.member("model", &self.head.model).array_member("content", |json| _ = json.verbatim(self.blocks.bytes()));
-        write_usage(usage, json.member("stop_reason", reason).member("stop_sequence", NULL));
+        write_usage(usage, json.member("stop_reason", reason).member("stop_sequence", &self.stop_sequence));
     }
 }
 
@@ -102,6 +112,15 @@ impl ReplyWriter for MessagesWriter {
         self.append("text", text, out);
     }
 
+    fn refusal(&mut self, text: &Escaped, out: &mut Writer) {
+        self.has_refused = true;
+        self.text(text, out);
+    }
+
+    fn stopped_at(&mut self, stop: &str) {
+        self.stop_sequence = Some(stop.into());
+    }
+
     fn reasoning(&mut self, text: &Escaped, out: &mut Writer) {
         self.append("thinking", text, out);
     }
@@ -129,6 +148,8 @@ impl ReplyWriter for MessagesWriter {
     fn finish(&mut self, finish: Finish, out: &mut Writer) {
         self.close(&Escaped::default(), out);
         let reason = match finish.stop {
+            Stop::Done if self.has_refused => "refusal",
+            Stop::Done if self.stop_sequence.is_some() => "stop_sequence",
             Stop::Done => "end_turn",
             Stop::Calls => "tool_use",
             Stop::Length => "max_tokens",
@@ -139,7 +160,9 @@ impl ReplyWriter for MessagesWriter {
             return;
         }
         write_event("message_delta", out, |json| {
-            json.object_member("delta", |json| _ = json.member("stop_reason", reason).member("stop_sequence", NULL));
+            json.object_member("delta", |json| {
+                _ = json.member("stop_reason", reason).member("stop_sequence", &self.stop_sequence)
+            });
             write_usage(finish.usage, json);
         });
         write_event("message_stop", out, |_| {});

@@ -147,6 +147,7 @@ fn write_conversation(request: &Request, profile: &Profile, notes: &mut Adaptati
         }
     }
     if messages.last().is_some_and(|(is_answer, _)| *is_answer) {
+        notes.push("asked the model to continue its last message".into());
         messages.push((false, Vec::new()));
     }
     json.array_member("messages", |json| {

@@ -89,7 +89,7 @@ impl Reader {
             let is_same = if id.is_empty() || call.id.is_empty() {
                 !call.is_whole()
             } else {
-                id == call.id && !(call.is_whole() && call.name != name)
+                id == call.id && !(call.is_whole() && (call.name != name || call.is_followed_by(arguments)))
             };
             name.is_empty() || call.name.is_empty() || is_same
         };
@@ -106,7 +106,7 @@ impl Reader {
         }
         if arguments.is_object() {
             call.arguments = Arguments::of(arguments).encoded().into_owned();
-        } else if arguments.has_content() {
+        } else if arguments.has_content() && !(call.arguments == Escaped::of(arguments) && call.is_whole()) {
             // Some servers open with `{}`, and then send the real arguments.
             if call.arguments.bytes() == b"{}" && !Escaped::of(arguments).is_blank() {
                 call.arguments = Escaped::default();
@@ -120,6 +120,12 @@ impl Reader {
 }
 
 impl PartialCall {
+    /// Whether `arguments`, after whole ones, open those of another call.
+    fn is_followed_by(&self, arguments: Node) -> bool {
+        let next = Escaped::of(arguments);
+        next.bytes().starts_with(b"{") && self.arguments.bytes() != b"{}" && next != self.arguments
+    }
+
     fn is_whole(&self) -> bool {
         self.arguments.bytes().ends_with(b"}") && json::is_valid(self.arguments.text().as_bytes())
     }
@@ -128,7 +134,7 @@ impl PartialCall {
 impl ReplyReader for Reader {
     fn read(&mut self, document: Node, summary: &mut Summary, emit: &mut dyn FnMut(Event)) {
         if document.raw().starts_with(b"[DONE]") {
-            summary.stop.get_or_insert_default();
+            summary.note_end_marker();
             return;
         }
         let [choices, usage, error, object] = document.pick(["choices", "usage", "error", "object"]);
@@ -153,11 +159,9 @@ impl ReplyReader for Reader {
             part.get("thinking").items().for_each(|thought| emit(Event::Reasoning(Escaped::of(thought.get("text")))));
             self.say(part.get("text"), emit);
         }
-        self.say(refusal, emit);
+        emit(Event::Refusal(Escaped::of(refusal)));
         calls.items().for_each(|fragment| self.add_to_call(fragment, is_whole));
-        if refusal.has_content() {
-            summary.stop = Some(Stop::Blocked);
-        } else if reason.has_content() || is_whole {
+        if reason.has_content() || is_whole {
             summary.stop = summary.stop.filter(|stop| *stop != Stop::Done).or(Some(finish::stop_of(reason)));
         }
     }

@@ -37,12 +37,12 @@ pub fn read<'a>(body: Node<'a>, notes: &mut Adaptations) -> Result<Request<'a>> 
         match tool.pick(["type", "function", "custom"]) {
             [_, function, _] if function.is_object() => request.tools.push(Tool::function(function)),
             [_, _, custom] if custom.is_object() => request.tools.push(Tool::custom(custom)),
-            [kind, ..] => request.leave_out_hosted_tool(&text(kind), notes),
+            [kind, ..] => request.leave_out_hosted_tool(&text(kind), notes)?,
         }
     }
     read_choice(choice, &mut request)?;
     for message in list(messages)? {
-        read_message(message, &mut request)?;
+        read_message(message, &mut request, notes)?;
     }
     Ok(request)
 }
@@ -62,9 +62,12 @@ fn read_choice(choice: Node, request: &mut Request) -> Result<()> {
     Ok(())
 }
 
-fn read_message<'a>(message: Node<'a>, request: &mut Request<'a>) -> Result<()> {
-    let [role, content, calls, call_id, refusal, old_call] =
-        message.pick(["role", "content", "tool_calls", "tool_call_id", "refusal", "function_call"]);
+fn read_message<'a>(message: Node<'a>, request: &mut Request<'a>, notes: &mut Adaptations) -> Result<()> {
+    let [role, content, calls, call_id, refusal, old_call, name] =
+        message.pick(["role", "content", "tool_calls", "tool_call_id", "refusal", "function_call", "name"]);
+    if name.has_content() && !role.is("tool") {
+        notes.left_out("messages.name");
+    }
     let mut parts = read_content(content.or(refusal))?;
     let role = match &*text(role) {
         _ if old_call.get("name").has_content() => {

@@ -11,8 +11,9 @@ pub struct ChatWriter {
     id: String,
     wants_usage: bool,
     call_count: usize,
-    /// These three are gathered only for a reply that is not streamed.
+    /// These four are gathered only for a reply that is not streamed.
     text: Escaped<'static>,
+    refusal: Escaped<'static>,
     reasoning: Escaped<'static>,
     calls: Writer,
 }
@@ -20,8 +21,8 @@ pub struct ChatWriter {
 impl ChatWriter {
     pub fn new(head: ReplyHead, request: Node) -> Self {
         let wants_usage = head.is_streamed && request.get("stream_options").get("include_usage").is_true();
-        let (text, reasoning, calls) = Default::default();
-        Self { id: head.id("chatcmpl-", 0), head, wants_usage, call_count: 0, text, reasoning, calls }
+        let (text, refusal, reasoning, calls) = Default::default();
+        Self { id: head.id("chatcmpl-", 0), head, wants_usage, call_count: 0, text, refusal, reasoning, calls }
     }
 
     fn write_head(&self, object: &str, json: &mut Writer) {
@@ -74,6 +75,13 @@ impl ReplyWriter for ChatWriter {
         }
     }
 
+    fn refusal(&mut self, text: &Escaped, out: &mut Writer) {
+        match self.head.is_streamed {
+            true => self.delta(out, None, |json| _ = json.member("refusal", text)),
+            false => self.refusal.push(text),
+        }
+    }
+
     fn reasoning(&mut self, text: &Escaped, out: &mut Writer) {
         match self.head.is_streamed {
             true => self.delta(out, None, |json| _ = json.member("reasoning_content", text)),
@@ -117,8 +125,11 @@ impl ReplyWriter for ChatWriter {
             return;
         }
         let message = |json: &mut Writer| {
-            let content = Some(&self.text).filter(|text| !text.is_empty() || self.call_count == 0);
-            json.member("role", "assistant").member("content", content).member("refusal", NULL);
+            let content =
+                Some(&self.text).filter(|text| !text.is_empty() || (self.call_count == 0 && self.refusal.is_empty()));
+            json.member("role", "assistant")
+                .member("content", content)
+                .member("refusal", Some(&self.refusal).filter(|text| !text.is_empty()));
             json.optional("reasoning_content", Some(&self.reasoning).filter(|text| !text.is_empty()));
             if self.call_count > 0 {
                 json.array_member("tool_calls", |json| _ = json.verbatim(self.calls.bytes()));

@@ -48,7 +48,11 @@ fn write_effort(request: &Request, profile: &Profile, notes: &mut Adaptations, j
     let word = effort.common_word();
     match profile.reasoning_switch() {
         _ if profile.quirks.refuses_effort => notes.left_out("reasoning_effort"),
-        ReasoningSwitch::ReasoningEffort => _ = json.optional("reasoning_effort", word),
+        // Few other models know the word for no effort.
+        ReasoningSwitch::ReasoningEffort if word.is_none() && !profile.is_openai_model() => {
+            notes.left_out("reasoning_effort")
+        }
+        ReasoningSwitch::ReasoningEffort => _ = json.member("reasoning_effort", word.unwrap_or("none")),
         ReasoningSwitch::ThinkingType => {
             json.object_member("thinking", |json| {
                 _ = json.member("type", if word.is_some() { "enabled" } else { "disabled" })

@@ -2,14 +2,17 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Adaptations, Part, Profile, Request, Role, ToolResult, Turn};
+use super::{Adaptations, Part, Profile, Quirks, Request, Role, SealKind, ToolResult, Turn};
 
 const ORPHAN_NOTE: &str = "[The result of an earlier tool call:]";
-const IMAGE_PLACEHOLDER: &str = "[An image is omitted here, since this model cannot read images.]";
 
 pub fn keep_own_reasoning(request: &mut Request, profile: &Profile) {
     let is_wanted = |part: &Part| match part {
-        Part::Reasoning(reasoning) => reasoning.origin == profile.origin && !profile.quirks.refuses_old_reasoning,
+        Part::Reasoning(reasoning) => {
+            reasoning.origin == profile.origin
+                && reasoning.seal.kind != SealKind::Unneeded
+                && !profile.quirks.refuses_old_reasoning
+        }
         _ => true,
     };
     request.turns.iter_mut().for_each(|turn| turn.parts.retain(is_wanted));
@@ -74,16 +77,20 @@ pub fn pair_calls(request: &mut Request, notes: &mut Adaptations) {
     }
 }
 
-/// Spares the images that the user has just sent: an answer that ignored those would be wrong.
-pub fn replace_old_images(request: &mut Request, notes: &mut Adaptations) {
-    let answered = request.turns.iter().rposition(|turn| matches!(turn.role, Role::Assistant | Role::Tool));
+/// Spares what the user has just sent: an answer that ignored that would be wrong.
+pub fn replace_refused_media(request: &mut Request, quirks: Quirks, notes: &mut Adaptations) {
+    let latest = request.turns.iter().rposition(|turn| turn.role != Role::System);
+    let end = latest.map_or(0, |at| at + usize::from(request.turns[at].role != Role::User));
     let mut replace = |part: &mut Part| {
-        if matches!(part, Part::Image { .. }) {
-            notes.push("replaced earlier images with a placeholder".into());
-            *part = Part::note(IMAGE_PLACEHOLDER);
-        }
+        let kind = match part {
+            Part::Image { .. } if quirks.refuses_images => "image",
+            Part::Document { .. } if quirks.refuses_documents => "document",
+            _ => return,
+        };
+        notes.push(format!("replaced earlier {kind}s with a placeholder"));
+        *part = Part::note(&format!("[1 {kind} omitted, since this model cannot read {kind}s]"));
     };
-    for part in request.turns.iter_mut().take(answered.map_or(0, |at| at + 1)).flat_map(|turn| &mut turn.parts) {
+    for part in request.turns[..end].iter_mut().flat_map(|turn| &mut turn.parts) {
         match part {
             Part::Result(result) => result.content.iter_mut().for_each(&mut replace),
             part => replace(part),

@@ -6,6 +6,7 @@ pub mod holdback;
 mod ids;
 mod media;
 mod profile;
+mod quirks;
 mod reasoning;
 mod reply;
 mod reply_translator;
@@ -19,7 +20,8 @@ mod toolbox;
 
 pub use adaptations::Adaptations;
 pub use media::Media;
-pub use profile::{Profile, Quirks, ReasoningSwitch};
+pub use profile::{Profile, ReasoningSwitch};
+pub use quirks::{Quirks, Remedy};
 pub use reasoning::{Origin, Reasoning, Seal, SealKind, holds_seal, without_seals};
 pub use reply::{Event, Finish, ReplyCall, ReplyHead, ReplyReader, ReplyWriter, Stop, Summary, write_event};
 pub use reply_translator::{ReplyError, ReplyPlan, ReplyTranslator};
@@ -93,8 +95,16 @@ pub fn prepare(request: &mut Request, profile: &Profile, notes: &mut Adaptations
     }
     history::keep_own_reasoning(request, profile);
     history::pair_calls(request, notes);
-    if profile.quirks.refuses_images {
-        history::replace_old_images(request, notes);
+    history::replace_refused_media(request, profile.quirks, notes);
+    if profile.quirks.refuses_output_schema
+        && let Some(Format::Schema { schema, .. }) = request.format
+    {
+        notes.push("moved the output schema to the instructions".into());
+        let rule =
+            format!("Reply with one JSON object that matches this schema: {}", String::from_utf8_lossy(schema.raw()));
+        let end = request.turns.iter().take_while(|turn| turn.role == Role::System).count();
+        request.turns.insert(end, Turn { role: Role::System, parts: vec![Part::note(&rule)] });
+        request.format = Some(Format::Json);
     }
     let call_ids = ids::assign(request, profile);
     let toolbox = toolbox::flatten(request, notes);

@@ -42,11 +42,13 @@ pub enum SealKind {
     Details,
     /// Gemini's `extra_content` of each call, as a JSON list.
     CallExtras,
+    /// The model does not want it back.
+    Unneeded,
     /// No reasoning, but the summary that stands for a compacted conversation. Any model may read it.
     Summary,
 }
 
-const KINDS: [(SealKind, &str); 8] = [
+const KINDS: [(SealKind, &str); 9] = [
     (SealKind::Signature, "signature"),
     (SealKind::Redacted, "redacted"),
     (SealKind::Encrypted, "encrypted"),
@@ -54,6 +56,7 @@ const KINDS: [(SealKind, &str); 8] = [
     (SealKind::Tagged, "tagged"),
     (SealKind::Details, "details"),
     (SealKind::CallExtras, "extras"),
+    (SealKind::Unneeded, "unneeded"),
     (SealKind::Summary, "summary"),
 ];
 

@@ -7,6 +7,8 @@ use crate::units::Usage;
 
 pub enum Event<'a> {
     Text(Escaped<'a>),
+    /// The model's words for why it will not answer.
+    Refusal(Escaped<'a>),
     Reasoning(Escaped<'a>),
     /// Ends the reasoning before it, of which there may be none.
     Seal(Seal<'a>),
@@ -33,6 +35,8 @@ pub enum Stop {
 pub struct Summary {
     /// `None` until the reply has said that it is over.
     pub stop: Option<Stop>,
+    /// Only an end marker said so.
+    pub lacks_reason: bool,
     pub usage: Option<Usage>,
     pub reasoning_tokens: u64,
     /// The document in which the upstream reported an error.
@@ -40,6 +44,11 @@ pub struct Summary {
 }
 
 impl Summary {
+    pub fn note_end_marker(&mut self) {
+        self.lacks_reason |= self.stop.is_none();
+        self.stop.get_or_insert_default();
+    }
+
     /// `details` names the member of `usage` that breaks the output down.
     pub fn note_usage(&mut self, dialect: &dyn Dialect, usage: Node, details: &str) {
         if usage.is_object() {
@@ -132,6 +141,11 @@ pub trait ReplyWriter: Send {
     fn start(&mut self, out: &mut Writer);
 
     fn text(&mut self, text: &Escaped, out: &mut Writer);
+
+    fn refusal(&mut self, text: &Escaped, out: &mut Writer);
+
+    /// Only Messages tells which stop string ended the answer.
+    fn stopped_at(&mut self, _stop: &str) {}
 
     fn reasoning(&mut self, text: &Escaped, out: &mut Writer);
 

@@ -56,6 +56,7 @@ struct Sink {
     open_reasoning: Escaped<'static>,
     before_stop: Holdback,
     has_stopped: bool,
+    is_reasoning: bool,
     compaction: Escaped<'static>,
     output_bytes: u64,
 }
@@ -76,6 +77,7 @@ impl ReplyTranslator {
             open_reasoning: Escaped::default(),
             before_stop: Holdback::default(),
             has_stopped: false,
+            is_reasoning: false,
             compaction: Escaped::default(),
             output_bytes: 0,
         };
@@ -99,6 +101,11 @@ impl ReplyTranslator {
         let sink = &mut self.sink;
         let held = Escaped::from_text(&sink.before_stop.take());
         sink.write_text(&held);
+        sink.end_reasoning();
+        let is_unfinished = |call: &ReplyCall| !(call.arguments.is_empty() || call.has_object());
+        if self.summary.lacks_reason && sink.calls.last().is_some_and(is_unfinished) {
+            return Err(ReplyError::CUT);
+        }
         let stop = match (sink.plan.is_compaction, sink.has_stopped) {
             (true, _) => sink.write_compaction(stop)?,
             (false, true) => Stop::Done,
@@ -145,11 +152,21 @@ impl Sink {
             Event::Text(text) => {
                 let (before, rest) = self.before_stop.push(&text.text(), &self.plan.stop_strings);
                 self.write_text(&Escaped::from_text(&before));
-                self.has_stopped = rest.is_some();
+                if let Some(stop) =
+                    rest.and_then(|rest| self.plan.stop_strings.iter().find(|stop| rest.starts_with(*stop)))
+                {
+                    self.writer.stopped_at(stop);
+                    self.has_stopped = true;
+                }
             }
             _ if self.plan.is_compaction => {}
-            Event::Reasoning(text) if text.is_empty() => {}
+            Event::Reasoning(text) | Event::Refusal(text) if text.is_empty() => {}
+            Event::Refusal(text) => {
+                self.end_reasoning();
+                self.writer.refusal(&text, &mut self.out);
+            }
             Event::Reasoning(text) => {
+                self.is_reasoning = true;
                 self.output_bytes += text.bytes().len() as u64;
                 if self.caller == Api::Chat {
                     self.open_reasoning.push(&text);
@@ -157,6 +174,7 @@ impl Sink {
                 self.writer.reasoning(&text, &mut self.out);
             }
             Event::Seal(seal) => {
+                self.is_reasoning = false;
                 self.writer.seal(&seal.wrap(self.plan.origin), &mut self.out);
                 if self.caller == Api::Chat {
                     let (text, seal) =
@@ -173,12 +191,22 @@ impl Sink {
         }
     }
 
+    /// Reasoning with no seal could not be told from a vendor's own, and would be sent to that vendor.
+    fn end_reasoning(&mut self) {
+        if self.is_reasoning {
+            self.take(Event::Seal(Seal::new(SealKind::Unneeded, Escaped::default())));
+        }
+    }
+
     fn write_text(&mut self, text: &Escaped) {
         self.output_bytes += text.bytes().len() as u64;
         match () {
             () if text.is_empty() => {}
             () if self.plan.is_compaction => self.compaction.push(text),
-            () => self.writer.text(text, &mut self.out),
+            () => {
+                self.end_reasoning();
+                self.writer.text(text, &mut self.out);
+            }
         }
     }
 

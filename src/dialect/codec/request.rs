@@ -128,9 +128,16 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub fn leave_out_hosted_tool(&mut self, kind: &str, notes: &mut Adaptations) {
+    /// For a tool that comes with a type and no schema. Without one that the caller runs, an agent could not act.
+    pub fn leave_out_hosted_tool(&mut self, kind: &str, notes: &mut Adaptations) -> super::Result<()> {
+        const RUN_BY_CALLER: [&str; 7] =
+            ["bash", "text_editor", "computer", "memory", "shell", "local_shell", "apply_patch"];
+        if RUN_BY_CALLER.iter().any(|start| kind.starts_with(start)) {
+            return Err(super::Untranslatable::of_type("a built-in tool", kind));
+        }
         self.had_hosted_tools = true;
         notes.left_out(kind);
+        Ok(())
     }
 
     pub fn allow_only(&mut self, allowed: impl Iterator<Item = ToolName>) {

@@ -16,7 +16,6 @@ pub struct Reader {
     has_open_reasoning: bool,
     has_text: bool,
     has_reasoning: bool,
-    is_refusal: bool,
     /// By `output_index`.
     calls: BTreeMap<u64, PartialCall>,
 }
@@ -32,6 +31,11 @@ impl Reader {
     fn say(&mut self, words: Node, emit: &mut dyn FnMut(Event)) {
         self.has_text |= words.has_content();
         emit(Event::Text(Escaped::of(words)));
+    }
+
+    fn refuse(&mut self, words: Node, emit: &mut dyn FnMut(Event)) {
+        self.has_text |= words.has_content();
+        emit(Event::Refusal(Escaped::of(words)));
     }
 
     fn note_call(&mut self, index: u64, item: Node) {
@@ -59,8 +63,8 @@ impl Reader {
             "message" if std::mem::take(&mut self.has_open_text) => {}
             "message" => {
                 for [words, refusal] in content.items().map(|part| part.pick(["text", "refusal"])) {
-                    self.is_refusal |= refusal.has_content();
-                    self.say(words.or(refusal), emit);
+                    self.say(words, emit);
+                    self.refuse(refusal, emit);
                 }
             }
             "reasoning" => {
@@ -105,7 +109,6 @@ impl Reader {
         }
         summary.stop = match &*text(status) {
             "queued" | "in_progress" | "cancelled" => None,
-            _ if self.is_refusal => Some(Stop::Blocked),
             "incomplete" if finish::stop_of(details.get("reason")) == Stop::Blocked => Some(Stop::Blocked),
             "incomplete" => Some(Stop::Length),
             _ => Some(Stop::Done),
@@ -119,9 +122,12 @@ impl ReplyReader for Reader {
         let [kind, delta, index, item, response, output, summary_index, error] = document.pick(names);
         let index = index.u64().unwrap_or(0);
         match &*kind.text().unwrap_or_default() {
-            kind @ ("response.output_text.delta" | "response.refusal.delta") => {
+            "response.refusal.delta" => {
                 self.has_open_text |= delta.has_content();
-                self.is_refusal |= kind == "response.refusal.delta";
+                self.refuse(delta, emit);
+            }
+            "response.output_text.delta" => {
+                self.has_open_text |= delta.has_content();
                 self.say(delta, emit);
             }
             "response.reasoning_summary_text.delta" | "response.reasoning_text.delta" | "response.reasoning.delta" => {

@@ -94,7 +94,7 @@ impl<'a> Reader<'a, '_> {
                     Tool { name: search_tool(), kind: ToolKind::Search, ..Tool::function(definition) }
                 }
                 kind => {
-                    self.request.leave_out_hosted_tool(kind, self.notes);
+                    self.request.leave_out_hosted_tool(kind, self.notes)?;
                     continue;
                 }
             };

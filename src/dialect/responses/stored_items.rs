@@ -7,8 +7,14 @@ use memchr::memmem;
 
 use crate::json::{self, Node, Splice, Writer};
 
-/// Says where the id stands.
-pub struct UnknownId(pub &'static str);
+/// The most that references may add to a request. One item can be named any number of times.
+const MAX_REFERENCED_BYTES: usize = 64 << 20;
+
+pub enum ExpandError {
+    /// Says where the id stands.
+    UnknownId(&'static str),
+    TooLarge,
+}
 
 pub struct Expanded {
     pub body: Bytes,
@@ -17,7 +23,7 @@ pub struct Expanded {
 }
 
 /// Replaces `previous_response_id` and each `item_reference` with the JSON list of items that `look_up` has for it.
-pub fn expand(body: &Bytes, look_up: impl Fn(&str) -> Option<Arc<[u8]>>) -> Result<Expanded, UnknownId> {
+pub fn expand(body: &Bytes, look_up: impl Fn(&str) -> Option<Arc<[u8]>>) -> Result<Expanded, ExpandError> {
     let root = Node::new(body);
     let [input, previous, store] = root.pick(["input", "previous_response_id", "store"]);
     let kept = |list: Bytes| (store.raw() != b"false").then_some(list);
@@ -25,7 +31,7 @@ pub fn expand(body: &Bytes, look_up: impl Fn(&str) -> Option<Arc<[u8]>>) -> Resu
     if input.is_array() && !previous.has_content() && !has_references {
         return Ok(Expanded { body: body.clone(), input_to_keep: kept(body.slice_ref(input.raw())) });
     }
-    let stored = |id: Node, field| id.text().and_then(|id| look_up(&id)).ok_or(UnknownId(field));
+    let stored = |id: Node, field| id.text().and_then(|id| look_up(&id)).ok_or(ExpandError::UnknownId(field));
     let mut list = Writer::default();
     if previous.has_content() {
         Node::new(&stored(previous, "`previous_response_id`")?).items().for_each(|item| _ = list.item(item));
@@ -33,8 +39,11 @@ pub fn expand(body: &Bytes, look_up: impl Fn(&str) -> Option<Arc<[u8]>>) -> Resu
     if input.is_string() {
         list.object(|json| _ = json.member("role", "user").member("content", input));
     }
-    let mut items = input.items();
+    let (mut items, most) = (input.items(), list.bytes().len() + body.len() + MAX_REFERENCED_BYTES);
     for item in items.by_ref() {
+        if list.bytes().len() > most {
+            return Err(ExpandError::TooLarge);
+        }
         match item.pick(["type", "id"]) {
             [kind, id] if kind.is("item_reference") => {
                 list.item(Node::new(&stored(id, "an `item_reference`")?).first())
@@ -47,6 +56,7 @@ pub fn expand(body: &Bytes, look_up: impl Fn(&str) -> Option<Arc<[u8]>>) -> Resu
         return Ok(Expanded { body: body.clone(), input_to_keep: None });
     }
     let (list, mut splice) = (json::array([list.finish()]), Splice::new(body));
+    splice.replace(previous, "null");
     splice.set(root, "input", list.clone());
     Ok(Expanded { body: splice.finish().into(), input_to_keep: kept(list.into()) })
 }

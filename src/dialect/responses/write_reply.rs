@@ -24,11 +24,12 @@ struct OpenItem {
     text: Escaped<'static>,
 }
 
-/// The names that differ between a message and reasoning.
+/// The names that differ between an answer, a refusal and reasoning.
 #[derive(PartialEq)]
 struct TextKind {
     id_prefix: &'static str,
     part_type: &'static str,
+    text_name: &'static str,
     index_name: &'static str,
     /// The part is added, grows, has its whole text, and is done.
     events: [&'static str; 4],
@@ -37,6 +38,7 @@ struct TextKind {
 const MESSAGE: &TextKind = &TextKind {
     id_prefix: "msg_",
     part_type: "output_text",
+    text_name: "text",
     index_name: "content_index",
     events: [
         "response.content_part.added",
@@ -45,10 +47,22 @@ const MESSAGE: &TextKind = &TextKind {
         "response.content_part.done",
     ],
 };
+const REFUSAL: &TextKind = &TextKind {
+    part_type: "refusal",
+    text_name: "refusal",
+    events: [
+        "response.content_part.added",
+        "response.refusal.delta",
+        "response.refusal.done",
+        "response.content_part.done",
+    ],
+    ..*MESSAGE
+};
 /// As a summary, since OpenAI refuses a replayed item that has `content`.
 const REASONING: &TextKind = &TextKind {
     id_prefix: "rs_",
     part_type: "summary_text",
+    text_name: "text",
     index_name: "summary_index",
     events: [
         "response.reasoning_summary_part.added",
@@ -60,7 +74,7 @@ const REASONING: &TextKind = &TextKind {
 
 impl OpenItem {
     fn write_part(&self, json: &mut Writer) {
-        json.member("type", self.kind.part_type).member("text", &self.text);
+        json.member("type", self.kind.part_type).member(self.kind.text_name, &self.text);
         if self.kind == MESSAGE {
             json.array_member("annotations", |_| {}).array_member("logprobs", |_| {});
         }
@@ -72,7 +86,7 @@ impl OpenItem {
                 json.object(|json| self.write_part(json));
             }
         };
-        Writer::document(|json| match self.kind == MESSAGE {
+        Writer::document(|json| match self.kind != REASONING {
             true => {
                 _ = json
                     .member("id", &self.id)
@@ -159,7 +173,7 @@ impl ResponsesWriter {
     fn close(&mut self, status: &str, sealed: Option<&Escaped>, out: &mut Writer) {
         let Some(item) = self.open.take() else { return };
         if !item.text.is_empty() {
-            self.text_event(item.kind.events[2], &item, "text", &item.text, out);
+            self.text_event(item.kind.events[2], &item, item.kind.text_name, &item.text, out);
             self.part_event(item.kind.events[3], &item, out);
         }
         self.finish_item(&item.document(status, sealed), out);
@@ -214,6 +228,10 @@ impl ReplyWriter for ResponsesWriter {
 
     fn text(&mut self, text: &Escaped, out: &mut Writer) {
         self.append(MESSAGE, text, out);
+    }
+
+    fn refusal(&mut self, text: &Escaped, out: &mut Writer) {
+        self.append(REFUSAL, text, out);
     }
 
     fn reasoning(&mut self, text: &Escaped, out: &mut Writer) {

@@ -17,8 +17,10 @@ pub fn write(request: &Request, profile: &Profile, notes: &mut Adaptations) -> V
             profile.max_tokens(request.max_tokens, notes).map(|most| most.max(MIN_OUTPUT_TOKENS)),
         );
         request.write_sampling(profile, notes, json);
-        match request.effort.and_then(Effort::common_word) {
-            Some(_) if profile.quirks.refuses_effort => notes.left_out("reasoning_effort"),
+        match request.effort.map(|effort| effort.common_word().unwrap_or("none")) {
+            Some(effort) if profile.quirks.refuses_effort || (effort == "none" && !profile.is_openai_model()) => {
+                notes.left_out("reasoning_effort")
+            }
             Some(effort) => _ = json.object_member("reasoning", |json| _ = json.member("effort", effort)),
             None => {}
         }

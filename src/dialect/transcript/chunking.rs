@@ -1,8 +1,7 @@
 //! Splits messages that are too long for a relay into several.
 
 use super::{CHUNK_TAG, Transcript};
-use crate::conversation::tokens;
-use crate::conversation::{Role, Text};
+use crate::conversation::{Role, Text, tokens};
 use crate::json::{self, Node, Splice};
 
 #[derive(Clone, Copy, Debug)]

@@ -3,8 +3,7 @@
 use std::collections::HashMap;
 
 use super::{CHUNK_TAG, Source, Transcript};
-use crate::conversation::tokens;
-use crate::conversation::{Conversation, Role, Text, Turn};
+use crate::conversation::{Conversation, Role, Text, Turn, tokens};
 use crate::json::Node;
 
 const TOKENS_PER_MESSAGE: usize = 3;

@@ -10,8 +10,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::call::Encoding;
-use crate::call::{Buffers, Code, Failure};
+use crate::call::{Buffers, Code, Encoding, Failure};
 use crate::config;
 use crate::dialect::{Endpoint, Kind, Payload};
 

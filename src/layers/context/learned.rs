@@ -1,7 +1,8 @@
 //! The limits learned from an upstream's refusals, and for which calls and how long they hold.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use moka::policy::EvictionPolicy;

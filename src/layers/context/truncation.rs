@@ -4,7 +4,8 @@
 //! Two probes settle it: a short text that the upstream must count rightly, and a long one that it must stop reading.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use moka::sync::Cache;

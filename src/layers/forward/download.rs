@@ -11,8 +11,7 @@ use http_body::Body as _;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::{bad_response, causes, timed_out};
-use crate::call::Decoder;
-use crate::call::{Buffers, Call, Chunk, End, Failure, MAX_HELD_REPLY, Source};
+use crate::call::{Buffers, Call, Chunk, Decoder, End, Failure, MAX_HELD_REPLY, Source};
 use crate::dialect::Progress;
 use crate::dialect::fault::Fault;
 use crate::upstream::{CLOSING_TIME, ReplyBody, Upstream};

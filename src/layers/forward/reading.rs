@@ -7,8 +7,7 @@ use tokio::time::Instant;
 
 use super::download::{Download, Opaque, UNDECODABLE, beat};
 use super::{Attempt, bad_response, events};
-use crate::call::Encoding;
-use crate::call::{Body, Buffers, Call, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply};
+use crate::call::{Body, Buffers, Call, Encoding, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply};
 use crate::dialect::{self, Kind, Whole, sse};
 use crate::json::Node;
 use crate::upstream::{ReplyBody, Upstream};

@@ -8,8 +8,7 @@ use http_body_util::Full;
 
 use crate::call::{Call, Code, Failure};
 use crate::config::{Auth, Issuer};
-use crate::headers::header_text;
-use crate::headers::{bare_key, is_other_credential, query};
+use crate::headers::{bare_key, header_text, is_other_credential, query};
 
 /// They belong to the caller's account, and go only where its key may.
 const ACCOUNT_HEADERS: [&str; 4] = ["openai-organization", "openai-project", "anthropic-workspace-id", "cookie"];

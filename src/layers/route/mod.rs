@@ -15,8 +15,7 @@ use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
 use crate::headers::header_text;
 use crate::layers::adapter::Next;
-use crate::telemetry::Step;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Step, Telemetry};
 
 const MODEL_HEADER: &str = "x-outrigger-model";
 

@@ -20,8 +20,7 @@ use crate::call::{Body, Call, Chunk, End, Flow, Outcome};
 use crate::config::GuardMode;
 use crate::dialect::{Progress, tools};
 use crate::layers::adapter::Next;
-use crate::telemetry::Step;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Step, Telemetry};
 use crate::units::Usage;
 use review::{ModelOutput, Review};
 

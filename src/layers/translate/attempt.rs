@@ -7,7 +7,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::{Memory, Translate, errors, reply, token_count};
 use crate::call::{Call, Code, Failure, Outcome, Target};
-use crate::dialect::codec::{self, Adaptations, Origin, Profile, Quirks, ReplyPlan};
+use crate::dialect::codec::{self, Adaptations, Origin, Profile, Remedy, ReplyPlan};
 use crate::dialect::fault::{self, Fault};
 use crate::dialect::{Api, Operation, Payload, stored_items};
 use crate::headers::header_text;
@@ -25,6 +25,8 @@ pub struct Translation {
     pub notes: Adaptations,
     /// The conversation as a JSON list, if the caller may later name the response in its place.
     pub input_to_keep: Option<Bytes>,
+    /// For a Chat caller, what its reasoning is kept under.
+    pub prompt_digest: [u8; 32],
 }
 
 impl Translate {
@@ -67,20 +69,16 @@ impl Translate {
                 }
                 Err(failure) => failure,
             };
-            let remedies =
-                if resends.next().is_some() { remedies(&failure, &sent.payload, profile.quirks) } else { Vec::new() };
-            let Some((quirks, next)) = self.first_change(call, &profile, remedies, &sent).await else {
+            let remedies = if resends.next().is_some() { remedies(&failure, &sent.payload) } else { Vec::new() };
+            let Some((remedy, next)) = self.first_change(call, &profile, remedies, &sent).await else {
                 report(call, &mut failure.headers, &sent.notes.to_string());
                 return Err(failure);
             };
             self.telemetry.metrics.retries.with_label_values(&[&*upstream.name, failure.label()]).inc();
-            // A limit that was lowered to make room for this input says nothing of the next.
-            if !matches!(failure.fault, Fault::Overflow(_)) {
-                let max_tokens =
-                    if quirks.max_tokens == profile.quirks.max_tokens { lasting.max_tokens } else { quirks.max_tokens };
-                lasting = Quirks { max_tokens, ..quirks.lasting() };
+            if remedy.is_lasting {
+                lasting = remedy.applied_to(lasting);
             }
-            (profile.quirks, sent) = (quirks, next);
+            (profile.quirks, sent) = (remedy.applied_to(profile.quirks), next);
         }
     }
 
@@ -89,13 +87,16 @@ impl Translate {
         &self,
         call: &Call,
         profile: &Profile,
-        remedies: Vec<Quirks>,
+        remedies: Vec<Remedy>,
         sent: &Translation,
-    ) -> Option<(Quirks, Translation)> {
-        for quirks in remedies {
-            let next = self.translate(call, &Profile { quirks, ..profile.clone() }).await.ok()?;
+    ) -> Option<(Remedy, Translation)> {
+        for remedy in remedies {
+            let next = self
+                .translate(call, &Profile { quirks: remedy.applied_to(profile.quirks), ..profile.clone() })
+                .await
+                .ok()?;
             if next.payload.bytes != sent.payload.bytes {
-                return Some((quirks, next));
+                return Some((remedy, next));
             }
         }
         None
@@ -112,7 +113,7 @@ fn translate(call: &Call, profile: &Profile, memory: &Memory) -> Result<Translat
     let (own, operation) = call.endpoint().operation().unwrap_or((profile.api, Operation::Converse));
     let expanded = match own {
         Api::Responses => {
-            stored_items::expand(body, |id| memory.conversations.items(scope, id)).map_err(errors::forgotten)?
+            stored_items::expand(body, |id| memory.conversations.items(scope, id)).map_err(errors::unexpanded)?
         }
         Api::Chat | Api::Messages => stored_items::Expanded { body: body.clone(), input_to_keep: None },
     };
@@ -122,16 +123,18 @@ fn translate(call: &Call, profile: &Profile, memory: &Memory) -> Result<Translat
     let mut request = own.codec().read_request(Node::new(&expanded.body), &mut notes).map_err(refuse)?;
     request.bytes = expanded.body.len();
     request.is_compaction |= operation == Operation::Compact;
+    let mut prompt_digest = *scope;
     if own == Api::Chat {
+        prompt_digest = super::memory::digest(scope, &request.turns);
         memory.conversations.restore_reasoning(scope, profile.origin, &mut request);
     }
     let plan = codec::prepare(&mut request, profile, &mut notes).map_err(refuse)?;
     let translated = profile.api.codec().write_request(&request, profile, &mut notes).map_err(refuse)?;
     let input_to_keep = expanded.input_to_keep.filter(|_| !request.is_compaction);
-    Ok(Translation { payload: Payload::scan(translated.into()), plan, notes, input_to_keep })
+    Ok(Translation { payload: Payload::scan(translated.into()), plan, notes, input_to_keep, prompt_digest })
 }
 
-fn remedies(failure: &Failure, sent: &Payload, quirks: Quirks) -> Vec<Quirks> {
+fn remedies(failure: &Failure, sent: &Payload) -> Vec<Remedy> {
     match failure.fault {
         _ if failure.own.is_some() => Vec::new(),
         // The window holds the output too, and agents ask for far more of that than they use.
@@ -141,12 +144,12 @@ fn remedies(failure: &Failure, sent: &Payload, quirks: Quirks) -> Vec<Quirks> {
                 window.checked_sub(input).filter(|room| *room >= LEAST_OUTPUT_ROOM.min(window / 8))
             });
             let max_tokens = room.map(|room| room as u64).filter(|room| Some(*room) < sent.max_tokens);
-            Vec::from_iter(max_tokens.map(|_| Quirks { max_tokens, ..quirks }))
+            Vec::from_iter(max_tokens.map(|most| Remedy::lower_output(most, false)))
         }
         // OpenRouter answers 404 where no host takes images, and llama.cpp 500.
-        Fault::Rejected | Fault::UnknownModel => quirks.remedies(&fault::message(&failure.body), sent.max_tokens),
+        Fault::Rejected | Fault::UnknownModel => Remedy::for_refusal(&fault::message(&failure.body), sent.max_tokens),
         Fault::ServerError if failure.status == StatusCode::INTERNAL_SERVER_ERROR => {
-            quirks.remedies(&fault::message(&failure.body), sent.max_tokens)
+            Remedy::for_refusal(&fault::message(&failure.body), sent.max_tokens)
         }
         _ => Vec::new(),
     }

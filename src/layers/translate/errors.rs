@@ -6,7 +6,7 @@ use super::reply;
 use crate::call::{Call, Code, Failure, Reply, Request};
 use crate::dialect::codec::{ReplyError, Untranslatable};
 use crate::dialect::fault::{self, Fault};
-use crate::dialect::stored_items::UnknownId;
+use crate::dialect::stored_items::ExpandError;
 use crate::dialect::{Api, Kind, Overflow, clients, sse};
 use crate::json::{Node, Writer};
 
@@ -25,7 +25,10 @@ pub fn untranslatable(what: &Untranslatable, call: &Call, api: Api) -> Failure {
     Failure::own(Code::UNTRANSLATABLE, message)
 }
 
-pub fn forgotten(UnknownId(field): UnknownId) -> Failure {
+pub fn unexpanded(error: ExpandError) -> Failure {
+    let ExpandError::UnknownId(field) = error else {
+        return Failure::own(Code::REQUEST_TOO_LARGE, "the items that the request refers to come to over 64 MiB");
+    };
     let message = format!(
         "{field} names something that this gateway does not remember, and the upstream stores no responses; they are \
          kept in one gateway's memory, for one key, so send the whole conversation in `input`"

@@ -6,7 +6,7 @@ use std::time::Duration;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
-use crate::dialect::codec::{Origin, Part, Reasoning, ReplyCall, Request};
+use crate::dialect::codec::{Origin, Part, Reasoning, ReplyCall, Request, Role, Turn, texts};
 use crate::json::{self, Node};
 
 const REASONING_BYTES: u64 = 64 << 20;
@@ -49,18 +49,24 @@ fn cache<T: Send + Sync + 'static>(max_bytes: u64, size: fn(&[T]) -> usize) -> C
 }
 
 impl Conversations {
-    pub fn keep_reasoning(&self, scope: &Key, calls: &[ReplyCall], reasoning: &[Reasoning<'static>]) {
+    /// `prompt` is the [`digest`] of the turn that was answered.
+    pub fn keep_reasoning(&self, prompt: &Key, calls: &[ReplyCall], reasoning: &[Reasoning<'static>]) {
         if let (Some(call), Some(first)) = (calls.first(), reasoning.first()) {
-            self.reasoning.insert(call_key(scope, first.origin, &call.id, call.arguments.as_bytes()), reasoning.into());
+            self.reasoning
+                .insert(call_key(prompt, first.origin, &call.id, call.arguments.as_bytes()), reasoning.into());
         }
     }
 
     /// Puts the reasoning back before the calls that it led to.
     pub fn restore_reasoning(&self, scope: &Key, origin: Origin, request: &mut Request) {
-        for turn in &mut request.turns {
-            let key = turn.calls().next().map(|call| call_key(scope, origin, &call.id, &call.arguments.object()));
+        for at in 0..request.turns.len() {
+            let (before, turn) = (&request.turns[..at], &request.turns[at]);
+            let key = turn
+                .calls()
+                .next()
+                .map(|call| call_key(&digest(scope, before), origin, &call.id, &call.arguments.object()));
             if let Some(reasoning) = key.and_then(|key| self.reasoning.get(&key)) {
-                turn.parts.splice(..0, reasoning.iter().cloned().map(Part::Reasoning));
+                request.turns[at].parts.splice(..0, reasoning.iter().cloned().map(Part::Reasoning));
             }
         }
     }
@@ -81,9 +87,18 @@ impl Conversations {
     }
 }
 
-/// Some upstreams use the same ids in every conversation, so the arguments count too.
-fn call_key(scope: &Key, origin: Origin, id: &str, arguments: &[u8]) -> Key {
+/// Of a caller and the last of `turns`. Some upstreams use the same ids in every conversation, and this tells those apart.
+pub fn digest(scope: &Key, turns: &[Turn]) -> Key {
     let mut hasher = blake3::Hasher::new_keyed(scope);
+    if let Some(turn) = turns.iter().rfind(|turn| turn.role != Role::System) {
+        let results = turn.results().flat_map(|result| texts(&result.content));
+        texts(&turn.parts).chain(results).for_each(|text| _ = hasher.update(text.bytes()));
+    }
+    hasher.finalize().into()
+}
+
+fn call_key(prompt: &Key, origin: Origin, id: &str, arguments: &[u8]) -> Key {
+    let mut hasher = blake3::Hasher::new_keyed(prompt);
     hasher.update(&origin.0.to_le_bytes()).update(&json::fingerprint(arguments)).update(id.as_bytes()).finalize().into()
 }
 

@@ -8,6 +8,7 @@ mod reply;
 mod token_count;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
 
@@ -17,7 +18,7 @@ use learned::Learned;
 use crate::call::{Call, Failure, Outcome};
 use crate::cost::Prices;
 use crate::dialect::codec::{self, Quirks};
-use crate::dialect::{Api, Operation, fault};
+use crate::dialect::{Api, Operation, fault, stored_items};
 use crate::layers::adapter::Next;
 use crate::telemetry::Telemetry;
 
@@ -48,29 +49,54 @@ impl Translate {
             None => self.memory.apis.recall(&call, own),
             Some(first) => Some(*first).filter(|_| !configured.contains(&own)),
         };
+        let mut refusal = None;
         if let Some(api) = known {
             match Box::pin(self.send_as(&call, api)).await {
                 Err(failure) if configured.is_empty() && lacks_route(&failure, &call) => {
                     self.memory.apis.forget(&call, own)
                 }
+                // What was learned may be out of date, so the upstream has the last word.
+                Err(failure) if configured.is_empty() && errors::is_untranslatable(&failure) => refusal = Some(failure),
                 outcome => return outcome.map_err(|failure| errors::in_dialect(failure, own)),
             }
         }
-        let native = match own != Api::Chat && codec::holds_seal(&call.payload.bytes) {
-            true => call.with_payload(
-                call.on_payload(|payload| payload.with_bytes(codec::without_seals(&payload.bytes).into())).await,
-            ),
-            false => call.clone(),
-        };
+        let may_hold_own_state =
+            own != Api::Chat && (call.payload.continues_stored_history || codec::holds_seal(&call.payload.bytes));
+        let native = if may_hold_own_state { Box::pin(self.without_own_state(&call)).await } else { call.clone() };
         match self.next.run(native).await {
-            Err(failure) if operation == Operation::CountTokens && may_lack_api(&failure, &call, own) => {
-                Box::pin(token_count::answer(&call, own)).await
-            }
-            Err(failure) if configured.is_empty() && may_lack_api(&failure, &call, own) => {
+            Err(failure) if !may_lack_api(&failure, &call, own) => Err(failure),
+            Err(_) if operation == Operation::CountTokens => Box::pin(token_count::answer(&call, own)).await,
+            Err(_) if let Some(refusal) = refusal => Err(refusal),
+            Err(failure) if configured.is_empty() => {
                 Box::pin(self.try_other_apis(&call, own, operation, failure)).await
             }
-            outcome => outcome,
+            Err(failure) => Err(failure),
+            Ok(reply) => {
+                let has_served = &call.target.upstream.state.has_served[own as usize];
+                if operation == Operation::Converse && (refusal.is_some() || !has_served.load(Relaxed)) {
+                    has_served.store(true, Relaxed);
+                    self.memory.apis.forget(&call, own);
+                }
+                Ok(reply)
+            }
         }
+    }
+
+    /// For an upstream of the caller's own dialect, which knows neither the responses nor the reasoning of an earlier,
+    /// translated turn.
+    async fn without_own_state(&self, call: &Call) -> Call {
+        let (memory, scope) = (self.memory.clone(), call.request.caller.scope);
+        let payload = call.on_payload(move |payload| {
+            let look_up = |id: &str| memory.conversations.items(&scope, id);
+            let is_ours = payload.root().get("previous_response_id").text().is_some_and(|id| look_up(&id).is_some());
+            let expanded = is_ours.then(|| stored_items::expand(&payload.bytes, look_up).ok()).flatten();
+            match expanded.map_or_else(|| payload.bytes.clone(), |expanded| expanded.body) {
+                body if codec::holds_seal(&body) => payload.with_bytes(codec::without_seals(&body).into()),
+                body if is_ours => payload.with_bytes(body),
+                _ => payload.clone(),
+            }
+        });
+        call.with_payload(payload.await)
     }
 
     /// An API is remembered only once a call to it has worked.
@@ -82,7 +108,10 @@ impl Translate {
         for api in Api::ALL.into_iter().filter(|api| *api != own) {
             match self.send_as(call, api).await {
                 Ok(reply) => {
-                    if operation == Operation::Converse {
+                    // Where the API has been seen to work, a bare 404 may be a relay in the middle of a restart.
+                    let is_proof = !call.target.upstream.state.has_served[own as usize].load(Relaxed)
+                        || fault::message(&refusal.body).contains("model");
+                    if operation == Operation::Converse && is_proof {
                         self.memory.apis.keep(call, own, api);
                     }
                     return Ok(reply);

@@ -44,7 +44,13 @@ pub async fn translate(call: &Call, api: Api, memory: &Arc<Memory>, sent: Transl
         .on_payload(move |payload| {
             let head = head(payload.model(), is_streamed, sent.payload.rough_tokens());
             let translator = ReplyTranslator::new(api, own, payload.root(), head, sent.plan);
-            Pipe { translator, call: owned, memory, input_to_keep: sent.input_to_keep }
+            Pipe {
+                translator,
+                call: owned,
+                memory,
+                input_to_keep: sent.input_to_keep,
+                prompt_digest: sent.prompt_digest,
+            }
         })
         .await;
     label(&mut reply.headers, is_streamed);
@@ -74,6 +80,7 @@ struct Pipe {
     call: Call,
     memory: Arc<Memory>,
     input_to_keep: Option<Bytes>,
+    prompt_digest: [u8; 32],
 }
 
 impl Pipe {
@@ -90,7 +97,7 @@ impl Pipe {
         self.translator.finish(usage)?;
         let (scope, conversations) = (&self.call.request.caller.scope, &self.memory.conversations);
         let (calls, reasoning) = self.translator.reasoning();
-        conversations.keep_reasoning(scope, calls, reasoning);
+        conversations.keep_reasoning(&self.prompt_digest, calls, reasoning);
         if let Some(input) = self.input_to_keep.take()
             && let Some((id, output)) = self.translator.items()
         {

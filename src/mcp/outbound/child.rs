@@ -15,8 +15,7 @@ use tokio::io::DuplexStream;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use super::stderr;
-use super::wire;
+use super::{stderr, wire};
 use crate::mcp::fault::{Fault, MAX_MESSAGE_BYTES};
 use crate::mcp::secrets::Secrets;
 

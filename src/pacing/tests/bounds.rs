@@ -1,6 +1,7 @@
 //! What callers can make the gate remember, and what a long queue costs.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::*;
 use crate::pacing::key::MAX_MODELS;

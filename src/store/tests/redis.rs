@@ -12,8 +12,7 @@ use super::{REQUEST, key, refusal, replayed, this_test_again, win};
 use crate::cost::{Budget, BudgetError, By, Entry, Event, Ledger, Query, Rules, Spender};
 use crate::store::testing::{reply, settings};
 use crate::store::{Claim, Location, Pace, Paced, Store, StoreError};
-use crate::units::Money;
-use crate::units::Usage;
+use crate::units::{Money, Usage};
 
 async fn open(location: Location) -> Store {
     Store::open(&settings(location)).await.unwrap()

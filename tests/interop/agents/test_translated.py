@@ -52,6 +52,9 @@ def finish(provider, tmp_path):
 
 
 def test_claude_code_edits_a_file_and_compacts(finish, tmp_path):
+    settings = tmp_path / ".claude/settings.json"
+    settings.parent.mkdir()
+    settings.write_text('{"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9", "ANTHROPIC_AUTH_TOKEN": "old"}}')
     path = {"file_path": str(tmp_path / "note.txt")}
     calls = [("Write", {**path, "content": NOTE}), ("Read", path), ("Bash", {"command": "ls"})]
     task = Task("/v1/chat/completions", calls, "create a detailed summary")

@@ -112,3 +112,34 @@ fn cached_input_is_counted_once() {
     );
     assert_eq!(whole(Chat, Messages, &chat.to_string())["usage"], usage);
 }
+
+#[test]
+fn a_refusal_stays_one() {
+    let responses = whole(Chat, Responses, &chat_stream([json!({"refusal": "No."})], "stop"));
+    assert_eq!(
+        (&responses["status"], &responses["output"][0]["content"]),
+        (&json!("completed"), &json!([{"type": "refusal", "refusal": "No."}]))
+    );
+    assert_eq!(whole(Responses, Chat, &responses.to_string())["choices"][0]["message"]["refusal"], "No.");
+    assert_eq!(whole(Responses, Messages, &responses.to_string())["stop_reason"], "refusal");
+}
+
+#[test]
+fn unfinished_arguments_with_no_finish_reason_are_a_cut() {
+    let stream = chat_stream([fragment(Some(0), "1", "f", r#"{"p":"ab"#)], "");
+    assert_eq!(translate_reply(Chat, Responses, plan(), true, stream.as_bytes()), Err(ReplyError::CUT));
+}
+
+#[test]
+fn whole_calls_under_one_id_are_told_from_a_repeat() {
+    let calls = |second| {
+        blocks([r#"{"p":1}"#, second].map(|arguments| fragment(Some(0), "1", "f", arguments)).into(), "stop").0.len()
+    };
+    assert_eq!((calls(r#"{"p":2}"#), calls(r#"{"p":1}"#)), (2, 1));
+}
+
+#[test]
+fn reasoning_is_always_sealed() {
+    let reply = json!({"output": [{"type": "reasoning", "summary": [{"text": "Hm."}]}]});
+    assert!(holds_seal(whole(Responses, Messages, &reply.to_string()).to_string().as_bytes()));
+}

@@ -51,7 +51,7 @@ fn claude_codes_request_reaches_a_chat_host_clean() {
         (&chat["tools"][1]["function"]["name"], chat["tools"].get(2), chat.get("reasoning_effort")),
         (&json!("Found"), None, None)
     );
-    assert_eq!(notes, "left out top_k, left out web_search_20250305, left out pattern");
+    assert_eq!(notes, "left out top_k, left out web_search_20250305, left out pattern, left out reasoning_effort");
     assert!(!chat.to_string().contains("cache_control"));
     assert_eq!(
         sent_to(Messages, &profile(Chat, "anthropic/claude-sonnet-5"), &request)
@@ -80,6 +80,7 @@ fn what_would_change_the_meaning_is_refused_by_name() {
         (Responses, json!({"tools": [{"type": "web_search"}], "tool_choice": "required"}), "hosted"),
         (Responses, json!({"input": [{"type": "compaction", "encrypted_content": "gAAAA"}]}), "compaction"),
         (Responses, json!({"input": [{"type": "hologram\r\n"}]}), "`hologram??`"),
+        (Responses, json!({"tools": [{"type": "local_shell"}]}), "local_shell"),
         (Responses, json!({"conversation": "conv_1"}), "conversation"),
     ] {
         let upstream = profile(if caller == Chat { Messages } else { Chat }, "m");
