@@ -71,11 +71,11 @@ fn any_other_unknown_key_gets_the_list_of_valid_ones() {
     let cases = [
         ("[upstreams.a]\ndrop_params = true", "the keys here are: default, url"),
         ("[upstreams.a]\nrpd = 1000", "the keys here are: default, url"),
-        ("[models.m]\nmodel = 'x'", "the keys here are: upstream, aliases"),
+        ("[models.m]\nmodel = 'x'", "to send every conversation"),
         ("[models.m]\nmax_output_tokens = 1", "the keys here are: upstream, aliases"),
         ("[models.m.price]\ncache_write_5m = 1", "the keys here are: input"),
         ("[retry]\nmin_delay = '1s'", "the keys here are: max_retries, base_delay, max_delay"),
-        ("model = 'x'", "the tables here are: server, store"),
+        ("model = 'x'", "to send every conversation"),
         ("[cors]", "the tables here are: server, store"),
         ("[models.m]\nupstream = 'relay'", "the upstreams are: openai, anthropic"),
     ];

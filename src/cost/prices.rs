@@ -35,7 +35,7 @@ pub struct Prices {
     /// The configuration's prices, then the built-in ones.
     tables: [HashMap<String, Price>; 2],
     outputs: HashMap<String, Output>,
-    remembered: RwLock<HashMap<Box<str>, Option<Price>>>,
+    remembered: RwLock<foldhash::HashMap<Box<str>, Option<Price>>>,
 }
 
 #[derive(serde::Deserialize)]

@@ -1,6 +1,5 @@
 //! Counts in memory what has not yet been written to the store.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -66,7 +65,7 @@ impl Event {
 pub struct Tally {
     hour: Hour,
     /// The position in `rows` of each set of names seen this hour.
-    positions: HashMap<Box<[u8]>, usize>,
+    positions: foldhash::HashMap<Box<[u8]>, usize>,
     rows: Vec<Row>,
     /// Has room for every row, so that noting one never allocates.
     changed: Vec<usize>,
@@ -93,7 +92,7 @@ impl Tally {
     pub fn new(hour: Hour) -> Self {
         Self {
             hour,
-            positions: HashMap::new(),
+            positions: Default::default(),
             rows: Vec::new(),
             changed: Vec::new(),
             backlog: Vec::new(),

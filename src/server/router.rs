@@ -43,7 +43,6 @@ where
 
 pub fn app(gateway: Arc<Gateway>) -> impl App {
     ServiceBuilder::new()
-        .layer(SetSensitiveRequestHeadersLayer::new(CREDENTIALS.map(HeaderName::from_static)))
         .layer(CatchPanicLayer::custom(panicked))
         .layer_fn(|router| cors_for_listed_origins(gateway.clone(), router))
         .service(router(gateway.clone()))
@@ -56,6 +55,8 @@ fn router(gateway: Arc<Gateway>) -> Router {
         .route("/mcp/", any(mcp))
         .route("/mcp/{*server}", any(mcp))
         .route_layer(middleware::from_fn_with_state(gateway.clone(), check_origin))
+        // A call to a provider has its keys marked as they are read, which costs less.
+        .route_layer(SetSensitiveRequestHeadersLayer::new(CREDENTIALS.map(HeaderName::from_static)))
         // Probes name the gateway by whatever address they reach it at.
         .merge(admin::probes())
         .with_state(gateway.clone());

@@ -9,7 +9,7 @@
 //! signs of an outage, since a 500 may be the request's own doing and says nothing of the next request.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -57,7 +57,7 @@ pub enum AttemptKind {
 
 #[derive(Default)]
 pub struct Breaker {
-    hasher: RandomState,
+    hasher: foldhash::quality::RandomState,
     circuits: Mutex<HashMap<u64, Circuit, rustc_hash::FxBuildHasher>>,
 }
 

@@ -43,11 +43,12 @@ impl Authenticator {
 
     /// The caller, and whether it may use account routes.
     pub fn identify(&self, headers: &HeaderMap, query: Option<&str>) -> Result<(Caller, bool), Failure> {
-        let credentials: Vec<_> = headers
+        let mut credentials: Vec<_> = headers
             .iter()
             .filter(|(name, _)| CREDENTIALS.contains(&name.as_str()))
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
+        credentials.iter_mut().for_each(|(_, value)| value.set_sensitive(true));
         let keys = || credentials.iter().map(|(_, value)| headers::bare_key(value));
         let client = if self.clients.is_empty() {
             None
