@@ -9,6 +9,7 @@ use super::record::Record;
 
 /// What the cache itself spends on an entry.
 const ENTRY_BYTES: u64 = 200;
+const LARGE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub struct Cached {
@@ -36,7 +37,12 @@ impl Cache {
     }
 
     pub fn insert(&self, key: Digest, cached: Cached) {
+        let is_large = cached.record.weight() >= LARGE_BYTES;
         self.0.insert(key, cached);
+        // The cache evicts only after dozens of writes, which for large replies is far past its limit.
+        if is_large {
+            self.tidy();
+        }
     }
 
     pub fn keys(&self) -> Vec<Digest> {

@@ -252,8 +252,8 @@ impl Publisher {
         let has_file = self.flight.state.borrow().spool.has_file();
         let turn = if has_file { spill.storing.acquire().await.ok() } else { None };
         let all = self.flight.state.borrow().spool.all();
-        let start = all.read().await.inspect_err(|error| self.log_not_stored(error)).ok()?;
-        Some(([&start, tail].concat().into(), turn))
+        let body = all.followed_by(tail).read().await.inspect_err(|error| self.log_not_stored(error)).ok()?;
+        Some((body, turn))
     }
 
     fn log_not_stored(&self, error: &dyn std::error::Error) {

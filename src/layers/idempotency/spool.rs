@@ -103,12 +103,18 @@ impl Spool {
 }
 
 impl Part {
+    pub fn followed_by(self, tail: &[u8]) -> Self {
+        Self { memory: [&self.memory, tail].concat().into(), ..self }
+    }
+
     pub async fn read(self) -> io::Result<Bytes> {
         let Some((file, offset, length)) = self.file else { return Ok(self.memory) };
+        // Allocated here, since an idle worker thread would keep the memory after it is freed.
+        let mut bytes = Vec::with_capacity(length + self.memory.len());
         crate::runtime::cpu::run_for(length, move || {
-            let mut bytes = vec![0; length + self.memory.len()];
-            file.read_exact_at(&mut bytes[..length], offset as u64)?;
-            bytes[length..].copy_from_slice(&self.memory);
+            bytes.resize(length, 0);
+            file.read_exact_at(&mut bytes, offset as u64)?;
+            bytes.extend_from_slice(&self.memory);
             Ok(bytes.into())
         })
         .await
