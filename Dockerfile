@@ -7,6 +7,7 @@ FROM ${BUILD_IMAGE} AS build
 ARG CARGO_MIRROR=""
 WORKDIR /build
 COPY Cargo.toml Cargo.lock ./
+COPY build.rs hot-functions.ld ./
 COPY src src
 COPY fuzz/main.rs fuzz/
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
