@@ -30,8 +30,21 @@ async def profile() -> str:
     with scratch_folder() as home:
         async with mock_upstream() as mock:
             port, upstream = free_port(), f"http://127.0.0.1:{mock.port}/v1"
-            valgrind = [str(install.program("valgrind")), "--tool=callgrind", "--demangle=no", "--callgrind-out-file=out"]
-            gateway_line = [str(install.outrigger()), "--listen", str(port), "--upstream", upstream, "--data-dir", "data"]
+            valgrind = [
+                str(install.program("valgrind")),
+                "--tool=callgrind",
+                "--demangle=no",
+                "--callgrind-out-file=out",
+            ]
+            gateway_line = [
+                str(install.outrigger()),
+                "--listen",
+                str(port),
+                "--upstream",
+                upstream,
+                "--data-dir",
+                "data",
+            ]
             with running([*valgrind, "--compress-strings=no", "--dump-line=no", *gateway_line], home) as process:
                 async with listening(process, Client(port)) as gateway:
                     client = gateway.client
@@ -49,9 +62,13 @@ def main() -> None:
     calls = Counter[str]()
     for name, count in re.findall(r"^cfn=([\w.$]+)(?:'\d+)?\ncalls=(\d+)", uvloop.run(profile()), re.MULTILINE):
         calls[HASH.sub("17h", name)] += int(count)
-    names = sorted(name for name, count in calls.items() if count >= CALLS // 2 and name.startswith(("_ZN", "mi_", "_mi_")))
+    names = sorted(
+        name for name, count in calls.items() if count >= CALLS // 2 and name.startswith(("_ZN", "mi_", "_mi_"))
+    )
     sections = "".join(f"    *(.text.{name}*)\n" for name in names)
-    SCRIPT.write_text(f"/* Written by benches/order. */\nSECTIONS {{\n  .text.hot : {{\n{sections}  }}\n}} INSERT BEFORE .text;\n")
+    SCRIPT.write_text(
+        f"/* Written by benches/order. */\nSECTIONS {{\n  .text.hot : {{\n{sections}  }}\n}} INSERT BEFORE .text;\n"
+    )
 
 
 if __name__ == "__main__":

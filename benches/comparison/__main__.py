@@ -28,7 +28,9 @@ def arguments() -> argparse.Namespace:
         parser.error(f"there is no part or peer named {min(unknown)}; choose from {', '.join([*PARTS, *PEERS])}")
     parts = [name for name in PARTS if name in names] or list(PARTS)
     peers = [name for name in PEERS if name in names] or list(PEERS)
-    return argparse.Namespace(parts=parts, peers=["outrigger", "nginx"] if set(parts) <= {"floor", "translation"} else peers)
+    return argparse.Namespace(
+        parts=parts, peers=["outrigger", "nginx"] if set(parts) <= {"floor", "translation"} else peers
+    )
 
 
 def main() -> None:

@@ -19,7 +19,12 @@ def in_messages(message: wire.Json) -> wire.Json:
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": message["content"]}
         return {"role": "user", "content": [result]}
     calls = [
-        {"type": "tool_use", "id": call["id"], "name": call["function"]["name"], "input": json.loads(call["function"]["arguments"])}
+        {
+            "type": "tool_use",
+            "id": call["id"],
+            "name": call["function"]["name"],
+            "input": json.loads(call["function"]["arguments"]),
+        }
         for call in message.get("tool_calls", [])
     ]
     return {"role": message["role"], "content": calls or message["content"]}

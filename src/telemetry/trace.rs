@@ -53,7 +53,7 @@ pub enum Step {
         error: Option<&'static str>,
         duration_ms: u64,
         /// A call of the gateway's own, such as a summary.
-        #[serde(rename = "errand")]
+        #[serde(rename = "subrequest")]
         is_subrequest: bool,
     },
     Backoff {

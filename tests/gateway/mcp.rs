@@ -1,4 +1,4 @@
-//! MCP servers behind the gateway's own door, store and records. The protocol is tested beside its code.
+//! MCP servers behind the gateway's access checks, store and records. The protocol is tested beside its code.
 
 use crate::harness::*;
 

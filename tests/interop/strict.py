@@ -102,7 +102,11 @@ class Task:
             return "fitted", events("Once more.", {"id": "call_last", "name": name, "input": arguments}, 260_000)
         if (made := self.steps.count("call")) < len(self.calls):
             name, arguments = self.calls[made]
-            return "call", events("On it.", {"id": f"functions.{name}:{made}" if is_chat else f"toolu_{made}", "name": name, "input": arguments}, 900)
+            return "call", events(
+                "On it.",
+                {"id": f"functions.{name}:{made}" if is_chat else f"toolu_{made}", "name": name, "input": arguments},
+                900,
+            )
         return "overflow", TOO_LONG
 
 
@@ -116,7 +120,11 @@ def handler(task):
             self.send_response(404 if step == "no route" else 400 if is_error else 200)
             self.send_header("content-type", "application/json" if is_error else "text/event-stream")
             self.end_headers()
-            body = json.dumps({"error": {"message": reply}}) if is_error else "".join(f"data: {json.dumps(event)}\n\n" for event in reply)
+            body = (
+                json.dumps({"error": {"message": reply}})
+                if is_error
+                else "".join(f"data: {json.dumps(event)}\n\n" for event in reply)
+            )
             self.wfile.write(body.encode())
 
     return Handler

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import anthropic
 import pytest
 
-from sdks import DIALECTS, KEY, MODES, Call, Outcome
+from sdks import DIALECTS, KEY, MODES, Call, Outcome, in_python
 
 TEXT = "Fine, 12 °C. 明天有雨 ☔ so take a coat, and leave the bicycle at home."
 GOOD_CALL = ["forecast", {"city": "Oslo", "days": 3}]
@@ -67,7 +67,7 @@ def test_a_cold_burst_shares_a_connection_where_it_can(provider, start_gateway, 
     gateway = start_gateway(over_tls(provider, protocol), env={"SSL_CERT_FILE": provider.authority})
     provider.play({"text": TEXT, "delay_ms": 3000})
     with ThreadPoolExecutor(20) as pool:
-        outcomes = list(pool.map(sdks.in_python, [Call(gateway.url, "chat", "whole")] * 20))
+        outcomes = list(pool.map(in_python, [Call(gateway.url, "chat", "whole")] * 20))
     assert outcomes == [answer("whole")] * 20
     assert len({seen["port"] for seen in provider.seen()}) == connections
 

@@ -66,7 +66,7 @@
  * @typedef {{at_ms: number} & (
  *   | {step: "queued", duration_ms: number}
  *   | {step: "attempt", upstream: string, model: string | null, status: number | null, error: string | null,
- *      duration_ms: number, errand: boolean}
+ *      duration_ms: number, subrequest: boolean}
  *   | {step: "backoff", reason: string, duration_ms: number}
  *   | {step: "fallback", model: string, reason: string}
  *   | {step: "adapted", notes: string}

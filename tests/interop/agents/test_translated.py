@@ -7,9 +7,9 @@ from http.server import ThreadingHTTPServer
 
 import pytest
 import tomli_w
-from strict import ANSWER, Task, handler
 
 from processes import TOOLS, bare_environment
+from strict import ANSWER, Task, handler
 
 PACKAGES = TOOLS / "npm-agents/node_modules"
 NOTE = "潮水在中午转向。"
@@ -37,7 +37,16 @@ def finish(provider, tmp_path):
         with ThreadingHTTPServer(("127.0.0.1", 0), handler(task)) as server:
             threading.Thread(target=server.serve_forever).start()
             upstream = f"http://127.0.0.1:{server.server_port}"
-            line = [os.environ["OUTRIGGER_BIN"], "run", "--upstream", upstream, "--model", "deepseek-chat", "--", *command]
+            line = [
+                os.environ["OUTRIGGER_BIN"],
+                "run",
+                "--upstream",
+                upstream,
+                "--model",
+                "deepseek-chat",
+                "--",
+                *command,
+            ]
             try:
                 said = subprocess.check_output(line, cwd=tmp_path, env=environment, stdin=subprocess.DEVNULL, text=True)
             finally:
@@ -45,7 +54,11 @@ def finish(provider, tmp_path):
                 print(task.steps)
         assert said.strip() == ANSWER
         assert (tmp_path / "note.txt").read_text().strip() == NOTE
-        assert {"call", "overflow", "summary", "answer"} <= set(task.steps) <= {"no route", "adapt", "call", "overflow", "fitted", "summary", "answer"}
+        assert (
+            {"call", "overflow", "summary", "answer"}
+            <= set(task.steps)
+            <= {"no route", "adapt", "call", "overflow", "fitted", "summary", "answer"}
+        )
         assert {request["model"] for request in task.requests} == {"deepseek-chat"}
 
     return finish
@@ -63,11 +76,18 @@ def test_claude_code_edits_a_file_and_compacts(finish, tmp_path):
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages"])
 def test_codex_edits_a_file_and_compacts(finish, tmp_path, path):
-    offline = {"check_for_update_on_startup": False, "analytics": {"enabled": False}, "features": {"plugins": False, "apps": False}}
+    offline = {
+        "check_for_update_on_startup": False,
+        "analytics": {"enabled": False},
+        "features": {"plugins": False, "apps": False},
+    }
     settings = tmp_path / ".codex/config.toml"
     settings.parent.mkdir()
     settings.write_text(tomli_w.dumps(offline))
-    calls = [("exec_command", {"cmd": f"apply_patch <<'END'\n{PATCH}\nEND"}), ("exec_command", {"cmd": "seq 100000 105000"})]
+    calls = [
+        ("exec_command", {"cmd": f"apply_patch <<'END'\n{PATCH}\nEND"}),
+        ("exec_command", {"cmd": "seq 100000 105000"}),
+    ]
     task = Task(path, calls, "CONTEXT CHECKPOINT COMPACTION")
     finish(task, "codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", "Write the note.")
     assert "outrigger" not in settings.read_text()

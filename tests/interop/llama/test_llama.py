@@ -15,7 +15,8 @@ pytestmark = pytest.mark.timeout(600)
 @pytest.fixture(scope="module")
 def server():
     port = free_port()
-    options = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --parallel 1 --threads 1 --temp 0 --predict 64 --log-disable".split()
+    options = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --parallel 1 --threads 1 --log-disable".split()
+    options += ["--temp", "0", "--predict", "64"]
     with running(["llama-server", "--model", TOOLS / "model/model.gguf", *options]) as process:
         wait_until_up(process, lambda: fetch(f"http://127.0.0.1:{port}/health"), seconds=120)
         yield f"http://127.0.0.1:{port}"
@@ -65,7 +66,9 @@ def test_a_conversation_that_the_server_refuses_is_answered(server, gateway, str
 def test_the_agents_sdk_works_on_the_chat_api_alone(server, tmp_path):
     with serving_config({"upstreams": {"llama": {"url": f"{server}/v1", "api": "chat"}}}, tmp_path) as gateway:
         # Its traces would go to OpenAI.
-        variables = bare_environment(OPENAI_BASE_URL=f"{gateway.url}/v1", OPENAI_API_KEY="none", OPENAI_AGENTS_DISABLE_TRACING=1)
+        variables = bare_environment(
+            OPENAI_BASE_URL=f"{gateway.url}/v1", OPENAI_API_KEY="none", OPENAI_AGENTS_DISABLE_TRACING=1
+        )
         command = [TOOLS / "python-agents-sdk/bin/python", Path(__file__).with_name("agents_sdk.py")]
         first, second = subprocess.check_output(command, env=variables, text=True).splitlines()
         print(first, second)

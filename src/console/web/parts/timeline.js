@@ -50,7 +50,7 @@ export function describe(step, attempt = 0) {
       return { tone: "warn", title: words.queued };
     case "attempt": {
       const parts = [step.upstream, step.model, step.status, step.error && word(t.faults, step.error)];
-      const title = step.errand ? words.errand : words.attempt(attempt);
+      const title = step.subrequest ? words.subrequest : words.attempt(attempt);
       return { tone: step.error ? "bad" : "good", title, detail: parts.filter(Boolean).join(" · ") };
     }
     case "backoff":

@@ -97,7 +97,7 @@ async function run(turn, key) {
   announce("change");
 }
 
-/** It is listed just after its reply ends, and never if it was turned away at the door. @param {string} id */
+/** It is listed just after its reply ends, and never if it was refused before it was read. @param {string} id */
 async function recordOf(id) {
   for (const pause of [0, 100, 400, 1500]) {
     await sleep(pause);

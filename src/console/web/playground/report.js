@@ -18,7 +18,7 @@ export function layerReport(record) {
   };
   /** @param {string | false | null | undefined} done @param {string} otherwise */
   const either = (done, otherwise) => done || html("span", { class: "idle" }, otherwise);
-  const last = record.steps.filter((step) => step.step === "attempt").findLast((step) => !step.errand);
+  const last = record.steps.filter((step) => step.step === "attempt").findLast((step) => !step.subrequest);
   const route = last && [last.upstream, last.model].filter(Boolean).join(" · ");
   return [
     facts([

@@ -143,7 +143,7 @@ export const en = {
     at: phrase((time) => `at ${time}`),
     queued: "Queued",
     attempt: phrase((number) => `Attempt ${number}`),
-    errand: "Gateway's own call",
+    subrequest: "Gateway's own call",
     backoff: "Backed off",
     fallback: "Fell back",
     adapted: "Adapted",

@@ -133,7 +133,7 @@ export const zh = {
     at: (time) => `第 ${time}`,
     queued: "排队",
     attempt: (number) => `第 ${number} 次尝试`,
-    errand: "网关的辅助调用",
+    subrequest: "网关的辅助调用",
     backoff: "退避等待",
     fallback: "切换备用模型",
     adapted: "格式转换",
