@@ -65,6 +65,10 @@ def main() -> None:
     names = sorted(
         name for name, count in calls.items() if count >= CALLS // 2 and name.startswith(("_ZN", "mi_", "_mi_"))
     )
+    # A name matches every copy of a generic function, so those with many go last, where they part no others.
+    symbols = subprocess.check_output([install.program("nm"), "--format=just-symbols", install.outrigger()], text=True)
+    copies = Counter(HASH.sub("17h", symbol) for symbol in symbols.split())
+    names.sort(key=lambda name: copies[name].bit_length())
     sections = "".join(f"    *(.text.{name}*)\n" for name in names)
     SCRIPT.write_text(
         f"/* Written by benches/order. */\nSECTIONS {{\n  .text.hot : {{\n{sections}  }}\n}} INSERT BEFORE .text;\n"
