@@ -223,15 +223,32 @@ pub fn string_end(bytes: &[u8], at: usize) -> Option<usize> {
     }
 }
 
-fn long_string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+fn long_string_end(bytes: &[u8], start: usize) -> Option<usize> {
+    let mut at = start;
     loop {
         let quote = at + memchr::memchr(b'"', &bytes[at..])?;
-        let backslashes = bytes[at..quote].iter().rev().take_while(|byte| **byte == b'\\').count();
+        let backslashes = bytes[start..quote].iter().rev().take_while(|byte| **byte == b'\\').count();
         at = quote + 1;
         if backslashes % 2 == 0 {
             return Some(at);
         }
+        at = skip_escaped_quotes(bytes, at);
     }
+}
+
+/// Skips blocks in which each quote follows exactly one backslash. JSON inside a string has such a quote every few bytes,
+/// and a search for each would cost several times as much. `at` is just past an escaped quote.
+fn skip_escaped_quotes(bytes: &[u8], mut at: usize) -> usize {
+    const BLOCK: usize = 32;
+    while let Some(window) = bytes[at - 2..].first_chunk::<{ BLOCK + 2 }>() {
+        // With no branch in it, this becomes vector instructions.
+        let may_close = |i: usize| (window[i + 2] == b'"') & ((window[i + 1] != b'\\') | (window[i] == b'\\'));
+        if (0..BLOCK).fold(0, |found, i| found | u8::from(may_close(i))) != 0 {
+            break;
+        }
+        at += BLOCK;
+    }
+    at
 }
 
 /// In the first few words only. Most strings are short, and there this beats the set-up of a vector search.
@@ -287,6 +304,17 @@ mod tests {
             let encoded = serde_json::json!([text, {"k": text}]).to_string();
             let items: Vec<_> = Node::new(encoded.as_bytes()).items().collect();
             assert_eq!((items[0].text().unwrap(), items[1].get("k").text().unwrap()), ((&text).into(), (&text).into()));
+        }
+    }
+
+    #[test]
+    fn a_long_string_of_quotes_and_backslashes_ends_where_it_should() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let text: String =
+                (0..random.usize(..200)).map(|_| b"aaaaaaaaaaaaaaaaaaaa\"\"\"\\"[random.usize(..24)] as char).collect();
+            let json = serde_json::to_vec(&[&text, &text]).unwrap();
+            assert_eq!(Vec::from_iter(Node::new(&json).items().filter_map(Node::text)), [&*text, &*text]);
         }
     }
 }

@@ -33,18 +33,19 @@ impl CallIds {
 /// Rewrites the ids of a conversation, whose calls and results are paired, for the upstream.
 pub fn assign(request: &mut Request, profile: &Profile) -> CallIds {
     let (mut seen, mut sent, mut waiting) = (CallIds::default(), HashSet::new(), Vec::new());
+    let is_short = profile.wants_short_ids();
     for (at, turn) in request.turns.iter_mut().enumerate() {
         let mut of_calls = std::mem::take(&mut waiting).into_iter();
         // A Chat upstream that repeats its ids from turn to turn gets them back as they came.
-        if profile.api == Api::Chat && !profile.wants_short_ids() {
+        if profile.api == Api::Chat && !is_short {
             sent.clear();
         }
         for (index, part) in turn.parts.iter_mut().enumerate() {
             match part {
                 Part::Call(call) => {
                     let mut id = original(&call.id).unwrap_or_else(|| call.id.clone());
-                    if !is_accepted(&id, profile) || sent.contains(&id) {
-                        id = hashed(&format!("{at} {index} {id}"), profile);
+                    if !is_accepted(&id, profile, is_short) || sent.contains(&id) {
+                        id = hashed(&format!("{at} {index} {id}"), is_short);
                     }
                     sent.insert(id.clone());
                     waiting.push(id.clone());
@@ -63,11 +64,9 @@ fn original(id: &str) -> Option<String> {
     String::from_utf8(BASE64_URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
 }
 
-fn is_accepted(id: &str, profile: &Profile) -> bool {
+fn is_accepted(id: &str, profile: &Profile, is_short: bool) -> bool {
     match profile.api {
-        _ if profile.wants_short_ids() => {
-            id.len() == MISTRAL_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
-        }
+        _ if is_short => id.len() == MISTRAL_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
         // Kimi's ids hold the tool's name, and it is confused by any other.
         Api::Chat => (1..=40).contains(&id.len()) || (id.starts_with("functions.") && !profile.is_openai_model()),
         Api::Responses => (1..=64).contains(&id.len()),
@@ -75,9 +74,9 @@ fn is_accepted(id: &str, profile: &Profile) -> bool {
     }
 }
 
-fn hashed(id: &str, profile: &Profile) -> String {
+fn hashed(id: &str, is_short: bool) -> String {
     let digits = blake3::hash(id.as_bytes()).to_hex();
-    if profile.wants_short_ids() { digits[..MISTRAL_LENGTH].into() } else { format!("call_{}", &digits[..24]) }
+    if is_short { digits[..MISTRAL_LENGTH].into() } else { format!("call_{}", &digits[..24]) }
 }
 
 pub fn is_plain(name: &str) -> bool {

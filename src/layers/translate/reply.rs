@@ -42,7 +42,9 @@ pub async fn translate(call: &Call, api: Api, memory: &Arc<Memory>, sent: Transl
     let (owned, memory) = (call.clone(), memory.clone());
     let mut pipe = call
         .on_payload(move |payload| {
-            let head = head(payload.model(), is_streamed, sent.payload.rough_tokens());
+            // Only a stream has to state its input before the upstream has.
+            let estimate = if is_streamed { sent.payload.rough_tokens() } else { sent.payload.bytes.len() as u64 / 4 };
+            let head = head(payload.model(), is_streamed, estimate);
             let translator = ReplyTranslator::new(api, own, payload.root(), head, sent.plan);
             Pipe {
                 translator,
