@@ -38,7 +38,8 @@ test("the overview shows a refused key and an open breaker", async (t) => {
   for (let turn = 0; turn < 30; turn++) {
     await gateway.chat("priced", {}, { messages: [{ role: "user", content: `Question ${turn}` }] });
   }
-  for (let calls = 0; (await gateway.chat("down")).status !== 503; calls++) assert(calls < 500, "it never opened");
+  const ask = (turn) => gateway.chat("down", {}, { messages: [{ role: "user", content: `Question ${turn}` }] });
+  for (let calls = 0; (await ask(calls)).status !== 503; calls++) assert(calls < 50, "it never opened");
   await shows(card(page, "Upstreams"), "Breaker open: down Key 1 · refused Key 2 · healthy");
 });
 

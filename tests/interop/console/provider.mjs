@@ -28,7 +28,8 @@ export async function startProvider(owner) {
       return reply(401, { error: { code: "invalid_api_key", message: "Incorrect API key provided" } });
     }
     if (model === "refused") return reply(400, { error: { message: MARKUP } });
-    if (model === "down" || (model === "flaky" && isFirst)) return reply(500, { error: { message: "Try again" } });
+    if (model === "down") return reply(502, { error: { message: "Bad gateway" } });
+    if (model === "flaky" && isFirst) return reply(500, { error: { message: "Try again" } });
     if (model === "throttled" && isFirst) {
       return reply(429, { error: { message: "Rate limit reached" } }, { "retry-after-ms": "100" });
     }

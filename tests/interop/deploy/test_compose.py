@@ -10,7 +10,7 @@ from processes import fetch, free_port, listens, running, wait_until_up
 
 COMPOSE = ["docker-compose", "--file", DEPLOY / "compose.yaml", "--env-file", DEPLOY / ".env.example", "config"]
 SECRETS = {"OUTRIGGER_ADMIN_KEY": "admin-key", "GRAFANA_PASSWORD": "grafana-secret", "REDIS_PASSWORD": "redis-secret"}
-KEYS = {"OUTRIGGER_UPSTREAM_KEY": "providers-key", "OUTRIGGER_CLIENT_KEY": "apps-key"}
+KEYS = {"OUTRIGGER_UPSTREAM_KEY": "sk-proj-providers-key", "OUTRIGGER_CLIENT_KEY": "apps-key"}
 GATEWAYS = {"single": ["gateway"], "replicas": ["replica-1", "replica-2"]}
 
 
@@ -109,4 +109,4 @@ def test_the_replicas_share_redis(upstream, tmp_path):
                 assert b"Hi" in reply.read()
                 replayed.append(reply.headers["idempotent-replayed"])
     assert replayed == [None, "true"]
-    assert upstream.credentials == ["Bearer providers-key"]
+    assert upstream.credentials == ["Bearer sk-proj-providers-key"]

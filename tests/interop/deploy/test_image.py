@@ -15,7 +15,7 @@ def copied_paths():
 def compiled_sources(file):
     """`file` and the modules below it, except those for tests."""
     yield file
-    folder = file.parent if file.stem in {"main", "mod"} else file.with_suffix("")
+    folder = file.parent if file.stem in {"lib", "mod"} else file.with_suffix("")
     for name in re.findall(r"(?<!#\[cfg\(test\)\]\n)^(?:pub\S* )?mod (\w+);", file.read_text(), re.MULTILINE):
         alone = folder / f"{name}.rs"
         yield from compiled_sources(alone if alone.exists() else folder / name / "mod.rs")
@@ -37,9 +37,10 @@ def test_the_context_holds_what_is_copied_and_nothing_else():
 
 def test_the_build_is_given_every_file_that_it_needs(tmp_path):
     for path in copied_paths():
+        (tmp_path / path).parent.mkdir(exist_ok=True)
         (shutil.copytree if (ROOT / path).is_dir() else shutil.copy)(ROOT / path, tmp_path / path)
     embedding = re.compile(r'include_(?:str|bytes)!\(\s*(?:concat!\()?"([^"]+)"')
-    sources = compiled_sources(tmp_path / "src/main.rs")
+    sources = compiled_sources(tmp_path / "src/lib.rs")
     embedded = [path.parent / name for path in sources for name in embedding.findall(path.read_text())]
     assert embedded
     assert [path for path in embedded if not path.exists()] == []
