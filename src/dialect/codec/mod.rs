@@ -27,7 +27,7 @@ pub use reply::{Event, Finish, ReplyCall, ReplyHead, ReplyReader, ReplyWriter, S
 pub use reply_translator::{ReplyError, ReplyPlan, ReplyTranslator};
 pub use request::*;
 
-use crate::json::{Escaped, Node};
+use crate::json::Node;
 
 const COMPACTION_PROMPT: &str = "The conversation above is about to be replaced by your summary of it. Write that \
     summary now, and call no tool. Keep the user's requests and constraints, decisions, what was done and found, exact \
@@ -80,7 +80,7 @@ pub fn cache_mark() -> Node<'static> {
 /// Makes a request that was read in one dialect fit to write for `profile`, and says how to translate its reply.
 pub fn prepare(request: &mut Request, profile: &Profile, notes: &mut Adaptations) -> Result<ReplyPlan> {
     if request.is_compaction {
-        request.turns.push(Turn { role: Role::User, parts: vec![Part::Text(Escaped::from_text(COMPACTION_PROMPT))] });
+        request.turns.push(Turn { role: Role::User, parts: vec![Part::note(COMPACTION_PROMPT)] });
         (request.tool_choice, request.format) = (Some(ToolChoice::None), None);
     }
     match &request.tool_choice {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::{Adaptations, Media, Profile, Reasoning};
+pub use crate::conversation::Role;
 use crate::json::{Escaped, Node, Writer};
 
 #[derive(Default)]
@@ -24,15 +25,6 @@ pub struct Request<'a> {
     pub is_compaction: bool,
     /// The length of the body that it was read from.
     pub bytes: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    System,
-    User,
-    Assistant,
-    /// Holds the results of the calls in the turn before.
-    Tool,
 }
 
 pub struct Turn<'a> {

@@ -231,3 +231,16 @@ fn reasoning_goes_back_to_its_own_model_alone() {
     assert!(holds_seal(&history) && !holds_seal(user("\"outrigger1:7:plain:\"").to_string().as_bytes()));
     assert_eq!(native["messages"][1]["content"], json!([{"type": "tool_use", "id": "a", "name": "f", "input": {}}]));
 }
+
+#[test]
+fn a_document_crosses_every_way_and_claude_gets_cache_marks() {
+    let file = json!({"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}});
+    let chat = json!({"messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [file]}]});
+    for upstream in [Messages, Responses] {
+        assert_eq!(sent(upstream, Chat, &sent(Chat, upstream, &chat))["messages"], chat["messages"]);
+    }
+    let claude = sent(Chat, Messages, &chat);
+    for block in [&claude["system"][0], &claude["messages"][0]["content"][0]] {
+        assert_eq!(block["cache_control"]["type"], "ephemeral");
+    }
+}
