@@ -276,3 +276,28 @@ async fn a_schema_that_the_upstream_lacks_moves_to_the_instructions() {
     assert_has(received.header("x-outrigger-adapted"), &["moved the output schema"]);
     assert_has(provider.last().text(), &["tide", r#"{"type":"json_object"}"#]);
 }
+
+#[tokio::test]
+async fn a_fallback_may_speak_another_dialect() {
+    let spare = Provider::start().await;
+    let upstream = format!("[upstreams.spare]\nurl = '{}'\napi = 'messages'\napi_keys = ['spare-key']", spare.url());
+    let (gateway, provider) =
+        start(&format!("{upstream}\n[models.m]\nfallbacks = ['s']\n[models.s]\nupstream = 'spare'")).await;
+    provider.always(|_| refusal(503, "busy"));
+    assert_eq!(gateway.chat().streamed(true).await.said(), "Completion 1.");
+    assert_eq!((spare.last().dialect, spare.last().header("x-api-key")), (Anthropic, "spare-key"));
+}
+
+#[tokio::test]
+async fn check_says_which_apis_an_upstream_has() {
+    let provider = Provider::start().await;
+    provider.always(|seen| match seen.line.as_str() {
+        "GET /v1/models" => Reply::json(200, &json!({"object": "list", "data": [{"id": "m"}]})),
+        "POST /v1/chat/completions" => refusing("messages is required"),
+        _ => plain(404, "text/plain", "404 page not found"),
+    });
+    assert_has(
+        &Home::new(&provider.url(), "").run(&["check"]).await.exits(0).out,
+        &["has chat; lacks responses, messages"],
+    );
+}
