@@ -5,12 +5,12 @@ use std::path::Path;
 
 use crate::config::{Config, Issuer, Sources};
 
-/// Stands in where the gateway holds the key, or the upstream needs none.
+/// Used when the gateway holds the key, or the upstream needs none.
 const PLACEHOLDER_KEY: &str = "outrigger";
 
 #[derive(Default)]
 pub struct Setup {
-    /// They go before the user's own, which therefore win.
+    /// Placed before the user's own arguments, so that the user's take precedence.
     pub arguments: Vec<OsString>,
     pub variables: Vec<(&'static str, String)>,
 }
@@ -41,7 +41,7 @@ pub fn setup(command: &[OsString], url: &str, config: &Config, sources: &Sources
     })
 }
 
-/// Refuses to send Anthropic's or OpenAI's key to the provider of somebody else's model.
+/// Refuses to send an Anthropic or OpenAI key to a provider that serves another vendor's model.
 fn check_vendor(variable: &str, config: &Config, sources: &Sources) -> Result<(), String> {
     let (host, model) = (config.upstreams[0].url.host(), config.only_model.as_deref().unwrap_or_default());
     let (vendor, family) = match sources.variable(variable).and_then(|key| Issuer::of_key(key.as_bytes())) {
@@ -57,7 +57,7 @@ fn check_vendor(variable: &str, config: &Config, sources: &Sources) -> Result<()
     ))
 }
 
-/// An `env` in Claude Code's settings beats its environment, and `--settings` beats that.
+/// An `env` in Claude Code's settings overrides its environment, and `--settings` overrides both.
 fn claude(url: &str, needs_placeholder: bool, overrides_settings: bool) -> Setup {
     let variables = Vec::from_iter(needs_placeholder.then(|| ("ANTHROPIC_AUTH_TOKEN", PLACEHOLDER_KEY.to_owned())));
     let mut settings = serde_json::json!({"env": {"ANTHROPIC_BASE_URL": url}});
@@ -75,10 +75,10 @@ fn codex(url: &str, key_variable: Option<&str>, config: &Config) -> Setup {
         ("model_providers.outrigger_run.name", Some("Outrigger")),
         ("model_providers.outrigger_run.base_url", Some(base_url.as_str())),
         ("model_providers.outrigger_run.env_key", key_variable),
-        // Under the name of a GPT model it would offer tools that only those are trained on.
+        // With a GPT model name, Codex would offer tools that only GPT models are trained on.
         ("model", model),
     ];
-    // It compacts before it reaches the window, which it would take to be a GPT model's.
+    // Codex compacts before it fills the context window, and by default assumes a GPT model's window.
     let listed = config.models.iter().find(|listed| model.is_some_and(|name| listed.name.eq_ignore_ascii_case(name)));
     let window = listed.and_then(|model| Some(format!("model_context_window={}", model.context_window?)));
     let settings = settings

@@ -73,7 +73,7 @@ pub async fn run(arguments: &Arguments, sources: &Sources) -> Exit {
     Ok(if findings.iter().all(|finding| finding.result.is_ok()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The key that a program here would bring. It is tried only on the provider that it is named for.
+/// The key that a local program would send. It is tried only on the provider that it is named for.
 fn callers_key<'a>(config: &Config, upstream: &Upstream, sources: &'a Sources) -> Option<&'a str> {
     sources.variable(&format!("{}_API_KEY", upstream.name.to_ascii_uppercase())).filter(|_| config.upstream_by_route)
 }
@@ -191,7 +191,7 @@ async fn list_models(direct: Direct<'_>) -> Result<Option<Vec<String>>, String> 
         Direct { anthropic: true, ..direct }.model_list().await.ok().filter(|(status, _)| status.is_success());
     let url = &direct.upstream.settings.url;
     if let Some((_, body)) = as_anthropic.filter(|(_, body)| models::is_list(body)) {
-        // Any other kind of upstream may have listed its models only because it saw no key to refuse.
+        // Any other kind of upstream may have listed its models only because it ignored the key header.
         if models::is_anthropic_list(&body) {
             return Ok(names(&body));
         }

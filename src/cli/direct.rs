@@ -1,4 +1,4 @@
-//! Calls that a command makes itself, over the gateway's own connections but through none of its layers.
+//! Upstream requests made by CLI commands. They use the gateway's HTTP client but none of its layers.
 
 use std::time::Duration;
 
@@ -81,7 +81,7 @@ impl Direct<'_> {
             .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}; check the URL and any proxy")))
     }
 
-    /// Asks with an empty request, which no upstream can bill. `None` if the refusal does not tell.
+    /// Probes with an empty request, which no upstream can bill. `None` if the error response is inconclusive.
     pub async fn has_api(self, api: Api) -> Option<bool> {
         let ask = async {
             let response = self.send(api.route(), None, Some("{}".into())).await.ok()?;
@@ -95,7 +95,7 @@ impl Direct<'_> {
         }
     }
 
-    /// An error's words, fit to print.
+    /// The message from an error body, redacted and safe to print.
     pub fn quote(self, body: &[u8]) -> String {
         let message = fault::message(body);
         match self.key {

@@ -125,7 +125,7 @@ pub fn main() -> ExitCode {
     let Cli { serving, command } = Cli::parse();
     let (usual_level, serves) = match command {
         None => (log::Level::Info, true),
-        // The terminal belongs to the program, or to the console's address.
+        // Keep the terminal clear for the program's output, or for the console's address.
         Some(Command::Run(_) | Command::Demo) => (log::Level::Error, true),
         Some(_) => (log::Level::Error, false),
     };

@@ -1,4 +1,4 @@
-//! Keeps `docs/reference.md` true: it lists every name that the code has, and no other.
+//! Checks that `docs/reference.md` lists exactly the names that the code has.
 
 use std::collections::BTreeSet;
 use std::path::Path;

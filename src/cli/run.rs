@@ -55,7 +55,7 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
         Err(error) => {
             server.shut_down(async {}).await;
             tell_error(&format!("cannot run `{}`: {error}", program.display()));
-            // As a shell would.
+            // The exit codes that a shell would use.
             return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
@@ -113,7 +113,7 @@ fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
 }
 
-/// The program may blame the model that it asked for, or say nothing.
+/// Explains a failed request, since the program may blame the model that it asked for, or print nothing.
 fn explain_failure(request: &Finished) -> Option<String> {
     let error = request.error.filter(|_| (400..499).contains(&request.status) || request.status >= 500)?;
     let sent_model = request.steps.iter().rev().find_map(|(_, step)| match step {

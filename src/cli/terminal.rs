@@ -1,4 +1,4 @@
-//! What the commands write: data to standard output, and words for people to standard error.
+//! Command output: data goes to standard output, and messages to standard error.
 
 use std::io::Write;
 
@@ -20,7 +20,7 @@ pub fn progress_bar(steps: usize, doing: &'static str) -> indicatif::ProgressBar
     bar
 }
 
-/// Text from an upstream or a caller, with nothing in it that could steer a terminal.
+/// Truncates untrusted text, and replaces control characters so that it cannot control the terminal.
 pub fn printable(text: &str) -> String {
     text.chars()
         .take(PRINTED_CHARACTERS)
@@ -28,7 +28,7 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// Writes data to standard output. A reader that has left, such as `head`, is no error.
+/// Writes data to standard output. A broken pipe, as with `head`, is not an error.
 pub fn print(data: &[u8]) -> Result<(), Stop> {
     match std::io::stdout().write_all(data).and_then(|()| std::io::stdout().flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Stop::failed(error)),
@@ -36,7 +36,7 @@ pub fn print(data: &[u8]) -> Result<(), Stop> {
     }
 }
 
-/// Writes a line for people to standard error.
+/// Writes a message line to standard error.
 pub fn tell(line: &str) {
     drop(writeln!(std::io::stderr(), "{line}"));
 }

@@ -14,12 +14,12 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::headers::{InvalidHeader, idempotency_key};
 
-/// Where a `traceparent` holds its trace id.
+/// The position of the trace id in a `traceparent`.
 const TRACE_ID: std::ops::Range<usize> = 3..35;
 
 pub type Question = (ServerRequest, oneshot::Sender<Value>);
 
-/// A name under `[clients]`. Without that table nobody has one, and all callers count as one client.
+/// A name from `[clients]`. Without that table it is `None`, and all callers count as one client.
 pub type ClientName = Option<Arc<str>>;
 
 #[derive(Clone)]
@@ -35,10 +35,10 @@ pub struct Client {
     pub caller: Caller,
     /// The same for all requests of a session, and unique to a stateless request.
     pub session: u64,
-    /// The least severe log messages that it wants.
+    /// The lowest log level that the client wants.
     pub log_level: Option<LoggingLevel>,
     pub trace_id: String,
-    /// Where questions go for a stateless client, which cannot be sent requests.
+    /// Takes server requests (elicitation, sampling) for a stateless client, which cannot be sent them directly.
     pub questions: Option<mpsc::Sender<Question>>,
 }
 
@@ -63,7 +63,7 @@ impl Client {
         Ok(idempotency_key(&request.headers)?.map(|(_, key)| key))
     }
 
-    /// The `_meta` to send on: the client's own, less what describes its connection to the gateway.
+    /// The `_meta` to forward: the client's own, without the fields that describe its connection to the gateway.
     pub fn meta_for_server(&self, server_is_stateless: bool) -> RequestMetaObject {
         const CONNECTION: [&str; 4] = ["protocolVersion", "clientInfo", "clientCapabilities", "logLevel"];
         let mut meta = self.context.meta.clone();
@@ -81,7 +81,7 @@ impl Client {
         meta
     }
 
-    /// Passes on progress or a log message, if the client wants it.
+    /// Forwards progress or a log message, if the client wants it.
     pub async fn tell(&self, mut notification: ServerNotification) {
         match (&mut notification, self.context.meta.get_progress_token(), self.log_level) {
             (ServerNotification::ProgressNotification(progress), Some(token), _) => {
@@ -94,7 +94,7 @@ impl Client {
         let _ = self.context.peer.send_notification(notification).await;
     }
 
-    /// Passes on a server's question for the user or the model.
+    /// Forwards a server's elicitation or sampling request to the client.
     pub async fn ask(&self, question: ServerRequest) -> Result<ClientResult, ErrorData> {
         let capabilities = self.context.client_capabilities().unwrap_or_default();
         let able = match question {
@@ -130,7 +130,7 @@ fn header<'a>(context: &'a RequestContext<RoleServer>, name: &str) -> Option<&'a
     context.extensions.get::<http::request::Parts>()?.headers.get(name)
 }
 
-/// The one in `_meta`, else the one in the headers, else a new one.
+/// The `traceparent` from `_meta`, else from the headers, else a new one.
 fn traceparent(context: &RequestContext<RoleServer>) -> String {
     let in_header = header(context, "traceparent").and_then(|value| value.to_str().ok());
     match [context.meta.get_traceparent(), in_header].into_iter().flatten().find(|given| is_traceparent(given)) {

@@ -1,4 +1,4 @@
-//! Why a request to a server brought no result, in words that are safe to show: no URL, header or page body.
+//! Errors from requests to a server. The messages are safe to show: they hold no URL, header or page body.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// How much of a name that a client sent is quoted or recorded.
 pub const MAX_NAME_BYTES: usize = 128;
 const MAX_ERROR_BYTES: usize = 4000;
-/// The errors that rmcp makes up for a request whose session ended while it ran.
+/// The errors that rmcp generates for a request whose session ended while it ran.
 const SESSION_ENDED: [&str; 2] =
     ["Session expired (HTTP 404)", "streamable HTTP session was re-initialized before the response arrived"];
 
@@ -22,9 +22,9 @@ const SESSION_ENDED: [&str; 2] =
 pub enum Fault {
     /// The server answered with a JSON-RPC error.
     Answered(ErrorData),
-    /// The request did not run, and soon trying again would end the same way.
+    /// The request did not run, and an immediate retry would fail the same way.
     Unavailable(String),
-    /// The request did not run; it may next time.
+    /// The request did not run; a retry may succeed.
     Busy {
         why: String,
         retry_after: Option<Duration>,
@@ -46,7 +46,7 @@ impl Fault {
         matches!(self, Self::Broken(_) | Self::Failing { .. } | Self::TooLarge | Self::TimedOut(_) | Self::Cancelled)
     }
 
-    /// The errors that the official SDKs raise when they give up on a request, which a relay then passes on.
+    /// Whether this is an official SDK's timeout or connection-closed error, forwarded by a proxy.
     pub fn is_relayed_loss(&self) -> bool {
         let Self::Answered(error) = self else { return false };
         let message = error.message.to_ascii_lowercase();
@@ -58,7 +58,7 @@ impl Fault {
 
     pub fn is_transient(&self) -> bool {
         match self {
-            // An internal error, or a code that JSON-RPC leaves to servers and MCP has not taken.
+            // An internal error, or a code that JSON-RPC leaves to servers and MCP does not reserve.
             Self::Answered(error) => {
                 error.code != ErrorCode::RESOURCE_NOT_FOUND
                     && !matches!(error.code.0, -32700 | -32602..=-32600 | -32099..=-32020)
@@ -107,7 +107,7 @@ impl Fault {
         Self::Broken("sent a reply that is not valid MCP".into())
     }
 
-    /// A server that refuses a key may quote it. It is hidden first, since half a key would not be recognised.
+    /// A server that rejects a key may quote it. Redacts before truncating, since a partial key would not match.
     pub fn answered(mut error: ErrorData, secrets: &Secrets) -> Self {
         let message = secrets.hide(error.message.into_owned());
         error.message = without_page(&message).unwrap_or_else(|| clip(&message, MAX_ERROR_BYTES)).into();
@@ -131,7 +131,7 @@ pub async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Fau
     tokio::time::timeout(limit, work).await.unwrap_or(Err(Fault::TimedOut(limit)))
 }
 
-/// An error text that ends in a whole HTML page, with the page cut down to its title.
+/// If an error text ends in a whole HTML page, replaces the page with its title.
 pub fn without_page(text: &str) -> Option<String> {
     let head = text[..text.floor_char_boundary(16 << 10)].to_ascii_lowercase();
     let start = ["<!doctype html", "<html"].iter().filter_map(|tag| head.find(tag)).min()?;

@@ -1,4 +1,4 @@
-//! All configured servers, and what their clients share.
+//! All configured MCP servers, and the state that their clients share.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use super::tool_call::journal::{Execution, Journal, Observer};
 use crate::config::mcp::Settings;
 use crate::store::Store;
 
-/// A client further behind than this is told that every list, and every resource that it watches, changed.
+/// A client that lags by more notifications than this is told that every list and subscribed resource changed.
 const MAX_WAITING_NOTICES: usize = 256;
 
 pub struct Hub {

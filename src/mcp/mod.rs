@@ -1,6 +1,6 @@
 //! The MCP gateway: offers the configured servers at `/mcp/NAME` and `/mcp`, and guards each tool call.
 //!
-//! `inbound` faces the clients and `outbound` the servers. A tool call passes between them through `tool_call`.
+//! `inbound` handles the clients and `outbound` the servers. A tool call passes between them through `tool_call`.
 
 mod client;
 mod fault;

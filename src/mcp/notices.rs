@@ -1,4 +1,4 @@
-//! Updates that belongs to no request: a list changed, or a resource that a client watches did.
+//! Notifications that belong to no request: a list changed, or a subscribed resource did.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -11,7 +11,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::client::ClientName;
 use super::outbound::watchlist::Watch;
 
-/// The resources that one client watches, by URI.
+/// The resources that one client subscribes to, by URI.
 pub type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub struct Notice {
     notification: ServerNotification,
 }
 
-/// Tells those who listen about one connection to a server.
+/// Broadcasts the notifications from one server connection.
 #[derive(Clone)]
 pub struct Announcer {
     server: Arc<str>,
@@ -35,7 +35,7 @@ impl Announcer {
         Self { server: server.into(), only_for: Arc::default(), notices }
     }
 
-    /// From now on, no other client hears of this connection.
+    /// From now on, only this client gets the connection's notifications.
     pub fn restrict_to(&self, client: ClientName) {
         self.only_for.get_or_init(|| client);
     }
@@ -70,7 +70,7 @@ fn all_lists_changed() -> [ServerNotification; 3] {
     ]
 }
 
-/// The notices that concern one client.
+/// The notifications for one client.
 pub struct Updates {
     pub notices: broadcast::Receiver<Notice>,
     /// `None` at `/mcp`.
@@ -111,7 +111,7 @@ impl Updates {
     }
 }
 
-/// An update may name a part of the resource that is watched.
+/// An update may name a sub-resource of the subscribed URI.
 fn is_within(uri: &str, watched: &str) -> bool {
     let rest = uri.strip_prefix(watched.trim_end_matches('/'));
     rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '#', '?']))

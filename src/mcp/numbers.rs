@@ -1,6 +1,6 @@
-//! Carries long numbers through rmcp, which would round them to 64 bits.
+//! Preserves long numbers through rmcp, which would round them to 64 bits.
 //!
-//! Wherever a message's text comes in, each such number is masked as a string; wherever text goes out, it is put back.
+//! Each such number is masked as a string when a message is read, and restored when it is written.
 //! serde_json's `arbitrary_precision` would do the same, but for the whole build, where each number then allocates.
 
 use std::sync::LazyLock;
@@ -13,7 +13,7 @@ const UNTYPED: [&[u8]; 8] =
 /// A number this short, without an exponent, is read exactly.
 const SHORT_BYTES: usize = 15;
 
-/// A quote and the start of every mask. Random, so that no real string is taken for one.
+/// A quote and the prefix of every mask. Random, so that no real string is mistaken for a mask.
 static OPENING: LazyLock<String> = LazyLock::new(|| format!("\"{:032x}:", fastrand::u128(..)));
 
 /// A message or a result with its long numbers masked; `None` if it has none.
@@ -26,7 +26,7 @@ pub fn mask_untyped(json: &[u8]) -> Option<Vec<u8>> {
     mask_below(json, 0)
 }
 
-/// `untyped_depth` is that of the outermost open value that is untyped, or `usize::MAX` outside one.
+/// `untyped_depth` is the depth of the outermost enclosing untyped value, or `usize::MAX` outside one.
 fn mask_below(json: &[u8], mut untyped_depth: usize) -> Option<Vec<u8>> {
     let (mut masked, mut copied, mut at) = (Vec::new(), 0, 0);
     let (mut depth, mut name, mut form_depth) = (0_usize, &json[..0], None);
@@ -43,7 +43,7 @@ fn mask_below(json: &[u8], mut untyped_depth: usize) -> Option<Vec<u8>> {
                 if UNTYPED.contains(&name) {
                     untyped_depth = untyped_depth.min(depth);
                 } else if byte == b'{' && name == b"content" {
-                    // The answers to a form. A content block has its typed numbers one level down.
+                    // The answers to an elicitation form. A content block has its typed numbers one level down.
                     form_depth = Some(depth);
                 }
                 name = b"";
@@ -69,7 +69,7 @@ fn mask_below(json: &[u8], mut untyped_depth: usize) -> Option<Vec<u8>> {
             _ => {}
         }
     }
-    // A mask must not make invalid JSON pass for valid.
+    // Masking must not turn invalid JSON into valid JSON.
     (copied > 0 && crate::json::is_valid(json)).then(|| {
         masked.extend_from_slice(&json[copied..]);
         masked

@@ -1,4 +1,4 @@
-//! Hides what the configuration gave a server, where the server's errors and logs are passed on.
+//! Redacts a server's configured secrets from its errors and logs.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::config::mcp::Transport;
 
 /// Shorter values are not secrets, and hiding every `1` would garble the log.
 const MIN_SECRET_BYTES: usize = 8;
-/// A segment of a URL's path this long may be a key, as hosted servers often issue.
+/// A URL path segment this long may be an API key; hosted servers often put one there.
 const MIN_PATH_KEY_BYTES: usize = 20;
 
 /// Longest first, as one may contain another.
@@ -50,13 +50,13 @@ impl Secrets {
         }
     }
 
-    /// For one line of the log.
+    /// Redacts secrets and control characters from one log line.
     pub fn redact(&self, text: &str) -> String {
         self.hide(text.into()).replace(char::is_control, " ")
     }
 }
 
-/// Its password, query and long path segments, both as written and decoded.
+/// A URL's password, query and long path segments, both as written and decoded.
 fn keys_in_url(text: &str) -> Vec<String> {
     let url = text.split('=').next().filter(|flag| flag.starts_with("--")).and_then(|flag| text.get(flag.len() + 1..));
     let Some(url) = reqwest::Url::parse(url.unwrap_or(text)).ok().filter(reqwest::Url::has_host) else {

@@ -22,7 +22,7 @@ impl ToolSchema {
         Self { compiled: Schema::compile(numbers::to_json(&source).as_bytes()), source }
     }
 
-    /// The validator sees long numbers rounded, so a fault that rounding may have caused does not count.
+    /// The validator sees long numbers rounded, so errors that rounding may have caused are ignored.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         if !numbers::has_mask(value) {
             return self.compiled.check(value);

@@ -14,7 +14,7 @@ impl Backoff {
         self.first.saturating_mul(2u32.saturating_pow(doublings)).min(self.longest)
     }
 
-    /// 50 to 100 % of the ceiling, so that callers who failed together do not return together. `random` is in `0..1`.
+    /// 50 to 100 % of the ceiling, so that callers who failed together do not retry together. `random` is in `0..1`.
     pub fn delay(self, doublings: u32, random: f64) -> Duration {
         self.ceiling(doublings).mul_f64(0.5 + random / 2.0)
     }

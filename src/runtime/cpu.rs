@@ -1,4 +1,4 @@
-//! Where CPU-heavy work runs: off the I/O threads, and no more of it at once than there are cores.
+//! Runs CPU-heavy work off the I/O threads, with concurrency limited by the number of cores.
 
 use std::num::NonZero;
 use std::sync::LazyLock;
@@ -34,7 +34,7 @@ async fn run_in<T: Send + 'static>(jobs: &'static Semaphore, work: impl FnOnce()
     };
     let result = match jobs.try_acquire() {
         Ok(permit) => start(Some(permit)).await,
-        // A task does the waiting, since a turn given to a future that nobody polls would never be passed on.
+        // Wait in a spawned task: a permit granted to a future that nobody polls would never be released.
         Err(_) => {
             AbortOnDropHandle::new(tokio::spawn(async { start(jobs.acquire().await.ok()).await })).await.flatten()
         }
@@ -47,7 +47,7 @@ async fn run_in<T: Send + 'static>(jobs: &'static Semaphore, work: impl FnOnce()
     }
 }
 
-/// Runs one quick pass over `bytes` bytes, in place if that costs less than a hop to another thread.
+/// Runs one quick pass over `bytes` bytes, inline if that is cheaper than switching threads.
 pub async fn pass<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T + Send + 'static) -> T {
     if bytes < LARGE_BYTES { work() } else { Box::pin(run_for(bytes, work)).await }
 }

@@ -1,4 +1,4 @@
-//! Where work runs, and when it is tried again.
+//! CPU-heavy work scheduling and retry backoff.
 
 pub mod backoff;
 pub mod cpu;

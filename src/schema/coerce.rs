@@ -1,4 +1,4 @@
-//! Unwraps values that were sent as strings where the schema wants what the string holds: `"5"`, `"[1]"`.
+//! Coerces stringified values such as `"5"` or `"[1]"` to the type that the schema expects.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -13,7 +13,7 @@ use super::syntax;
 /// The JSON text to put at each JSON pointer.
 type Edits = BTreeMap<String, String>;
 
-/// `json` with every such string replaced and all other bytes kept, if that answers each of the errors.
+/// `json` with every such string replaced and all other bytes kept, if that fixes every error.
 pub fn unwrap_strings(json: &str, errors: &[ValidationError]) -> Option<String> {
     let edits = edits_for(errors)?;
     let mut found = Vec::new();
@@ -32,7 +32,7 @@ fn edits_for(errors: &[ValidationError]) -> Option<Edits> {
     let mut edits = Edits::new();
     for error in errors {
         if let ValidationErrorKind::AnyOf { context: branches } = error.kind() {
-            // Branches that call for different edits make the slip ambiguous.
+            // If branches need different edits, the repair is ambiguous.
             let mut readings = branches.iter().filter_map(|branch| edits_for(branch));
             if let Some(first) = readings.next() {
                 edits.extend(readings.all(|other| other == first).then_some(first)?);
@@ -41,7 +41,7 @@ fn edits_for(errors: &[ValidationError]) -> Option<Edits> {
             edits.insert(error.instance_path().as_str().into(), inner);
         }
     }
-    // A string in a number's place also fails that place's `enum`, which the same edit may cure.
+    // A stringified number also fails that field's `enum`, which the same edit may fix.
     let answered = |error: &ValidationError| match error.kind() {
         ValidationErrorKind::AnyOf { .. } => touches(&edits, error.instance_path().as_str()),
         _ => edits.contains_key(error.instance_path().as_str()),
@@ -64,7 +64,7 @@ fn unwrapped(error: &ValidationError) -> Option<String> {
             expected.contains(&JsonType::Integer)
                 && inner.split_once('.').is_none_or(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'))
         }
-        // Encoded once more: the next round looks inside.
+        // Double-encoded: the next round unwraps the inner string.
         b'"' => !expected.contains(&JsonType::Null) || expected.len() > 1,
         _ => false,
     };

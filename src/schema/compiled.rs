@@ -43,7 +43,7 @@ impl Schema {
         })
     }
 
-    /// The error names the fields at fault, in words that a model can act on.
+    /// The error names the invalid fields, in words that a model can act on.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         self.violations(value).map_or(Ok(()), |errors| Err(explain(&errors)))
     }

@@ -1,4 +1,4 @@
-//! Tells whether corrected arguments are the wrong ones, mended: what was at fault may change, and nothing else.
+//! Checks that corrected tool arguments change only what was invalid in the original call.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -14,9 +14,9 @@ use crate::json::{Node, fingerprint};
 
 /// Deeper values must be the same in both.
 const MAX_DEPTH: usize = 16;
-/// More members than this may not leave one object.
+/// The most members that a correction may drop from one object.
 const MAX_DROPPED: usize = 16;
-/// The validator rounds a longer number, so the fault that it finds there may be its own.
+/// The validator rounds a longer number, so an error there may be caused by the rounding.
 const EXACT_DIGITS: usize = 15;
 /// Arguments in which a model explains itself. They change nothing that a tool does.
 const REMARKS: [&str; 7] = ["description", "explanation", "justification", "reason", "reasoning", "thought", "why"];
@@ -24,15 +24,15 @@ const REMARKS: [&str; 7] = ["description", "explanation", "justification", "reas
 /// How far a correction may differ from the call that it replaces.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tolerance {
-    /// The tool may act, so no amount may change and no setting may be lost.
+    /// The tool may have side effects, so no amount may change and no setting may be dropped.
     Strict,
-    /// The tool only reads.
+    /// The tool is read-only.
     Lookup,
-    /// The tool only reads, and each answer holds just this call, so it is plain which call is meant.
+    /// The tool is read-only, and both responses hold only this call, so the two calls clearly match.
     LoneLookup,
 }
 
-/// The arguments of a call that cannot be run, as far as they can be read.
+/// The arguments of an invalid tool call, parsed as far as possible.
 pub struct Draft<'a> {
     text: String,
     form: Form,
@@ -40,7 +40,7 @@ pub struct Draft<'a> {
 }
 
 enum Form {
-    /// They say nothing: an empty object, a web page, a few words.
+    /// No usable content: an empty object, a web page, a few words.
     Blank,
     /// Not JSON.
     Broken {
@@ -54,7 +54,7 @@ enum Form {
 struct Faults {
     missing: HashSet<String>,
     forbidden: HashSet<String>,
-    /// Not one of the values listed.
+    /// Not one of the `enum` or `const` values.
     unlisted: HashSet<String>,
     wrong: HashSet<String>,
 }
@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
         match &self.form {
             Form::Blank => true,
             Form::Broken { is_cut: false } => tokens(&self.text) == tokens(corrected),
-            // Cut inside its first value, it holds nothing whole to compare.
+            // Truncated inside its first value, so there is no complete value to compare.
             Form::Broken { is_cut: true } => {
                 self.is_continued_by(corrected)
                     || (tolerance == Tolerance::LoneLookup && self.text.starts_with("{\"") && !has_member(old))
@@ -94,8 +94,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Whether `corrected` cannot be `sibling`, a valid call of the same tool, said again in other words. The draft
-    /// must have differed from it already, and the correction must differ in what the tool requires.
+    /// Whether `corrected` is distinct from `sibling`, a valid call of the same tool, rather than a reworded duplicate.
+    /// The draft must already have differed from it, and the correction must differ in a required argument.
     pub fn tells_apart(&self, corrected: &str, sibling: &str) -> bool {
         let [new, sibling] = [corrected, sibling].map(|text| members(Node::new(text.as_bytes())));
         let at = |object: &Members<'_>, name: &[u8]| object.get(name).map(|value| gist(*value));
@@ -187,7 +187,7 @@ impl Comparison<'_> {
         {
             return true;
         }
-        // A value under a wrong name may move. Only one may move to an unlike name, since two could change places.
+        // A misnamed member may be renamed. Only one may get an unrelated name, since two could be swapped.
         let mut may_rename = true;
         dropped.retain(|(name, value)| {
             let is_place = |(to, moved): &(String, Node)| {
@@ -198,7 +198,7 @@ impl Comparison<'_> {
             may_rename &= is_respelling(name, &added.remove(place).0);
             false
         });
-        // A lone call with none of its required members names nothing to act on yet, and may lose a count.
+        // A single call with none of its required members has no target yet, so it may drop a numeric argument.
         let mut required = self.schema.get("required").items().filter_map(Node::text);
         let is_sketch = self.tolerance == Tolerance::LoneLookup
             && at.is_empty()

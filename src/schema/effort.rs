@@ -1,7 +1,8 @@
-//! Decides, before the validator runs, whether it would finish soon.
+//! Estimates the cost of a validation before running it.
 //!
 //! The validator cannot be interrupted, and a few hundred bytes of `$ref` can make it loop or branch without end. So
-//! the schema's shape is first walked beside the value, taking every branch that the validator might, on a budget.
+//! the schema and the value are first walked together within a step budget, taking every branch that the validator
+//! might.
 
 use std::collections::HashMap;
 
@@ -9,10 +10,10 @@ use serde_json::Value;
 
 /// A step is about one keyword applied to one value.
 const MAX_STEPS: usize = 1_000_000;
-/// Schemas applied one inside another, which is what uses the validator's stack.
+/// The limit on nested subschemas, which bounds the validator's stack use.
 const MAX_DEPTH: usize = 160;
 pub const BYTES_PER_STEP: usize = 64;
-/// The errors that one subschema can raise, without their paths.
+/// The cost of the errors that one subschema can raise, excluding their paths.
 const STEPS_FOR_ERRORS: usize = 8;
 
 /// The shape of a schema. The first node is its root.
@@ -63,7 +64,7 @@ struct Walk<'a> {
 #[derive(Clone, Copy, Default)]
 struct Place {
     depth: usize,
-    /// Of the keys that lead to the value.
+    /// The total length of the keys that lead to the value.
     path_bytes: usize,
     /// Whether an error here would copy the value.
     copies: bool,

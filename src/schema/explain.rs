@@ -1,4 +1,4 @@
-//! Turns the validator's errors into a short reason that names each field at fault.
+//! Turns the validator's errors into a short message that names each invalid field.
 
 use std::fmt::Display;
 
@@ -48,7 +48,7 @@ fn collect(errors: &[ValidationError], reasons: &mut Vec<String>) {
     }
 }
 
-/// The branch that the model meant has the value's type, its tag if it has one, and the fewest faults.
+/// The branch that the model most likely meant: it has the value's type, its tag if any, and the fewest errors.
 pub fn meant_branch<'a, 'v>(
     error: &ValidationError,
     branches: &'a [Vec<ValidationError<'v>>],

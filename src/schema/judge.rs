@@ -1,4 +1,4 @@
-//! The verdict on a tool call's arguments.
+//! Validates a tool call's arguments, and repairs them where possible.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::explain::explain;
 use super::{Schema, coerce, syntax};
 
-/// Longer arguments have their syntax checked and no more: a tree takes many times the memory of its text.
+/// Longer arguments get only a syntax check: a parsed tree takes many times the memory of its text.
 const MAX_CHECKED_BYTES: usize = 8 << 20;
 /// How many layers of strings inside strings are unwrapped.
 pub(super) const MAX_ROUNDS: usize = 4;
@@ -15,13 +15,13 @@ pub(super) const MAX_ROUNDS: usize = 4;
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Valid,
-    /// The arguments as they were meant. Numbers, key order and the contents of strings are as they were sent.
+    /// The repaired arguments. Numbers, key order and the contents of strings are unchanged.
     Repaired(String),
     /// The reason, for the model to read.
     Invalid(String),
 }
 
-/// Judges the argument text of a tool call; with no schema, only its syntax.
+/// Validates the argument text of a tool call; with no schema, only its syntax.
 pub fn judge(arguments: &str, schema: Option<&Schema>) -> Verdict {
     let read = if arguments.trim().is_empty() { Ok(Cow::Owned("{}".into())) } else { syntax::read(arguments) };
     let checked = read.map_err(|error| syntax_reason(&error)).and_then(|json| match schema {
@@ -46,7 +46,7 @@ fn syntax_reason(error: &serde_json::Error) -> String {
 fn conform<'a>(mut json: Cow<'a, str>, schema: &Schema) -> Result<Cow<'a, str>, String> {
     let mut rounds = 0;
     loop {
-        // Valid JSON that no tree can hold cannot be checked, so it passes.
+        // Valid JSON that does not fit a `Value` cannot be checked, so it passes.
         let Ok(value) = serde_json::from_str::<Value>(&json) else { return Ok(json) };
         let Some(errors) = schema.violations(&value) else { return Ok(json) };
         match coerce::unwrap_strings(&json, &errors) {

@@ -1,7 +1,7 @@
-//! Checks tool arguments and results against a JSON Schema, and repairs the slips that have one reading only.
+//! Validates tool arguments and results against a JSON Schema, and repairs unambiguous mistakes.
 //!
-//! Schemas and values both come from strangers, so nothing here does I/O and all work is bounded. A false alarm costs
-//! a second model call, so every doubt is settled in the value's favour.
+//! Schemas and values are both untrusted, so nothing here does I/O and all work is bounded. A false rejection costs a
+//! second model call, so a value is accepted when in doubt.
 
 mod coerce;
 mod compiled;

@@ -4,7 +4,7 @@ use crate::json::Node;
 
 /// In a shorter name, one letter more or less makes another word.
 const MIN_LETTERS_FOR_TYPO: usize = 6;
-/// Verbs that only read, and that a model may take for one another.
+/// Read-only verbs that a model may confuse with one another.
 const LOOKUP_VERBS: [&str; 8] = ["fetch", "find", "get", "list", "lookup", "query", "read", "search"];
 
 /// The words of a name or a phrase, in lower case. `getURL_list` has three.

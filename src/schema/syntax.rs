@@ -1,4 +1,4 @@
-//! Repairs JSON syntax where the text has one reading only. Nothing is ever added at the end.
+//! Repairs unambiguous JSON syntax errors. Truncated text is never completed.
 
 use std::borrow::Cow;
 use std::iter::Peekable;
@@ -12,7 +12,7 @@ pub fn read(text: &str) -> Result<Cow<'_, str>, serde_json::Error> {
     respell(unfenced(text)).filter(|repaired| validate(repaired).is_ok()).map(Cow::Owned).ok_or(error)
 }
 
-/// Whether the text would be JSON if it went on.
+/// Whether the text is truncated JSON.
 pub fn is_cut(text: &str) -> bool {
     respell(text.trim_end_matches(['`', '\n'])).is_some_and(|json| validate(&json).is_err_and(|error| error.is_eof()))
 }
@@ -36,7 +36,7 @@ fn unfenced(text: &str) -> &str {
     }
 }
 
-/// Respells JavaScript's and Python's literals as JSON. What it does not know it copies, for the parser to refuse.
+/// Rewrites JavaScript and Python literals as JSON. Anything unrecognised is copied, for the parser to reject.
 fn respell(text: &str) -> Option<String> {
     let mut json = String::with_capacity(text.len() + 16);
     let mut rest = text.chars().peekable();
@@ -81,7 +81,7 @@ fn copy_string(rest: &mut Peekable<Chars>, closing: char, json: &mut String) -> 
     Some(())
 }
 
-/// A key without quotes gets them. A value without quotes stays wrong: it could be a variable or half a sentence.
+/// Quotes an unquoted key. An unquoted value is not repaired: it could be a variable or half a sentence.
 fn copy_word(first: char, rest: &mut Peekable<Chars>, json: &mut String) {
     let mut word = String::from(first);
     word.extend(std::iter::from_fn(|| rest.next_if(|c| c.is_alphanumeric() || matches!(c, '_' | '$'))));

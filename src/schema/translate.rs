@@ -1,4 +1,4 @@
-//! Rewrites the schemas that tools really carry (any draft, OpenAPI, Gemini) as plain draft 2020-12.
+//! Rewrites real-world tool schemas (any draft, OpenAPI, Gemini) as plain draft 2020-12.
 //!
 //! The result accepts everything that the original does, and sometimes more: `format`, `unevaluated*` and patterns
 //! that need backtracking are left out, and `oneOf` is read as `anyOf`, since its branches often differ only in those.
@@ -13,7 +13,7 @@ use super::effort::{BYTES_PER_STEP, Node, Plan};
 
 const MAX_NODES: usize = 10_000;
 const MAX_NESTING: usize = 32;
-/// Of all that the validator keeps, by [`size`]. A short schema can have one part copied many times.
+/// The limit on the total [`size`] that the validator keeps. A short schema can have one part copied many times.
 const MAX_SIZE: usize = 300_000;
 const MAX_PATTERNS: usize = 64;
 const MAX_PATTERN_BYTES: usize = 1024;
@@ -26,7 +26,7 @@ type Object = Map<String, Value>;
 pub struct Translation {
     pub schema: Value,
     pub plan: Plan,
-    /// To build the validator with; they hold the patterns already compiled.
+    /// The options to build the validator with; they hold the patterns already compiled.
     pub options: ValidationOptions<'static>,
     pub patterns: usize,
     pub size: usize,
@@ -109,7 +109,8 @@ impl<'a> Translator<'a> {
         sources.as_array()?.iter().map(|source| self.child(source, depth, edges)).collect()
     }
 
-    /// A subschema whose failure counts in the value's favour, if it can be translated exactly.
+    /// Translates a subschema of `not` or `if`. `None` unless the translation is exact, since a looser one could reject
+    /// valid values.
     fn exact_child(&mut self, source: &'a Value, depth: usize, edges: &mut Vec<usize>) -> Option<Value> {
         let before = self.loosened;
         let schema = self.child(source, depth, edges)?;
@@ -168,7 +169,7 @@ impl<'a> Translator<'a> {
             }
             // Gemini lists the values of a numeric enum as strings.
             "enum" if source["format"] == "enum" && lower_case(&source["type"]) != "string" => return self.leave_out(),
-            // Generated from a list that happened to be empty; asking again could not satisfy it.
+            // Generated from a list that happened to be empty; no retry could satisfy it.
             "enum" if value.as_array().is_some_and(Vec::is_empty) => return self.leave_out(),
             "enum" | "const" | "required" | "dependentRequired" => node.steps += size(value),
             "minLength" | "maxLength" => node.string_passes += 1,
@@ -268,7 +269,7 @@ impl<'a> Translator<'a> {
                 node.properties.insert(name.into(), index);
                 self.fill(index, member, depth + 1)
             }
-            // Left out, it would turn the keys that it matches into additional ones.
+            // Dropping the pattern would turn the keys that it matches into additional properties.
             "patternProperties" if !self.is_linear(name) => None,
             "patternProperties" => {
                 node.key_passes += passes(name);

@@ -1,4 +1,4 @@
-//! How many callers the file descriptors leave room for.
+//! Limits client connections to what the file descriptor limit allows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,15 +8,15 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::time::Instant;
 
-/// For the store, the runtimes and MCP servers.
+/// Descriptors reserved for the store, the runtimes and MCP servers.
 const OTHER_DESCRIPTORS: usize = 64;
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
-/// Those who waited to be accepted are let in within this time of there being room.
+/// Connections in the listen backlog are accepted within this time of capacity freeing up.
 const BACKLOG_CLEARS: Duration = Duration::from_secs(1);
-/// The warning is repeated only after this long with room to spare.
+/// The warning is repeated only after this long below the limit.
 const CALM: Duration = Duration::from_secs(60);
 
-/// Each caller holds a clone, and so is counted.
+/// Each connection holds a clone of the `Arc`, so its reference count is the connection count.
 pub struct ConnectionLimit {
     descriptors: usize,
     is_full: AtomicBool,
@@ -36,11 +36,11 @@ impl ConnectionLimit {
         Arc::new(Self { descriptors, is_full: AtomicBool::new(false), last_full: Mutex::default() })
     }
 
-    /// Waits until one more caller fits. Each needs its own descriptor and, unless it is `queued`, the upstream's.
+    /// Waits until another connection fits. Each needs one descriptor, and another for the upstream unless `queued`.
     pub async fn wait(self: &Arc<Self>, queued: impl Fn() -> usize) {
         loop {
             let callers = Arc::strong_count(self);
-            // The queue may let all its calls go at once, so most descriptors stay set aside for them.
+            // The queue may release all its calls at once, so most descriptors stay reserved for them.
             let is_full =
                 2 * callers > self.descriptors && 2 * callers > self.descriptors + queued().min(self.descriptors / 4);
             self.is_full.store(is_full, Ordering::Relaxed);
@@ -57,7 +57,7 @@ impl ConnectionLimit {
         }
     }
 
-    /// Whether a caller who is accepted now may have waited for it.
+    /// Whether a connection accepted now may have waited in the backlog.
     pub fn was_just_full(&self) -> bool {
         self.last_full.lock().is_some_and(|last| last.elapsed() < BACKLOG_CLEARS)
     }

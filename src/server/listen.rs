@@ -1,4 +1,4 @@
-//! Accepts connections and deals them to the I/O threads.
+//! Accepts connections and distributes them among the I/O threads.
 //!
 //! Each thread has a runtime and upstream connections of its own, so a request is handled on one core from its first
 //! byte to its last. That costs far less than a work-stealing runtime's wake-ups.
@@ -150,7 +150,7 @@ fn http(gateway: &Gateway) -> http1::Builder {
     builder
 }
 
-/// A caller who gave up waiting leaves its request behind, and hyper would act on that before it saw the hang-up.
+/// A client that gave up in the backlog leaves its request buffered, and hyper would serve it before seeing the close.
 async fn has_hung_up(stream: &TcpStream) -> bool {
     let first_news = tokio::time::timeout(FIRST_LOOK, stream.ready(Interest::READABLE)).await;
     matches!(first_news, Ok(Ok(ready)) if ready.is_read_closed())
@@ -162,7 +162,7 @@ async fn serve(app: impl App, gateway: Arc<Gateway>, stream: TcpStream, slot: Sl
     }
     let service = service_fn(|request: http::Request<Incoming>| {
         app.clone().oneshot(request.map(Body::new)).map_ok(|mut response| {
-            // With every slot taken, callers get turns rather than keep theirs.
+            // At the connection limit, disable keep-alive so that waiting clients get a turn.
             if slot.limit.is_full() {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
@@ -171,14 +171,14 @@ async fn serve(app: impl App, gateway: Arc<Gateway>, stream: TcpStream, slot: Sl
     });
     let mut connection =
         std::pin::pin!(http(&gateway).serve_connection(TokioIo::new(WriteTimeout::new(stream)), service));
-    // A token of its own, so that polling it takes no lock that other threads want.
+    // A child token, so that polling it does not contend for a lock with other threads.
     if gateway.draining.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
         connection.as_mut().graceful_shutdown();
         drop(connection.await);
     }
 }
 
-/// Stays up through the drain, so that `/readyz` can say that the gateway is leaving.
+/// Stays up during the drain, so that `/readyz` can report the shutdown.
 pub async fn serve_metrics(gateway: Arc<Gateway>, listener: TcpListener) {
     let routes = admin::probes().merge(admin::metrics_route()).with_state(gateway.clone());
     loop {

@@ -27,7 +27,7 @@ use crate::store::{Owners, Store, StoreError};
 use crate::telemetry::Telemetry;
 use listen::Workers;
 
-/// For each of the steps that follow the drain.
+/// The timeout for each shutdown step after the drain.
 const LAST_STEP: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
@@ -54,7 +54,7 @@ pub fn local_url(mut address: SocketAddr) -> String {
     format!("http://{address}")
 }
 
-/// What the routes work with.
+/// The state shared by all routes.
 pub struct Gateway {
     pub shared: Shared,
     pub stack: ArcSwap<Stack>,
@@ -62,12 +62,12 @@ pub struct Gateway {
     pub started: Instant,
     /// Cancelled when shutdown begins.
     draining: CancellationToken,
-    /// Connections, and keyed calls whose callers have left.
+    /// Connections, and keyed calls whose callers have disconnected.
     tasks: TaskTracker,
 }
 
 impl Gateway {
-    /// The calls that are waiting for their turn at any upstream.
+    /// The number of calls queued across all upstreams.
     fn queued(&self) -> usize {
         self.stack.load().routes.upstreams.iter().map(|upstream| upstream.state.gate.queued()).sum()
     }
@@ -128,12 +128,12 @@ impl Server {
         Ok(Self { gateway, address, workers })
     }
 
-    /// With no `/v1`.
+    /// The base URL, without `/v1`.
     pub fn url(&self) -> String {
         local_url(self.address)
     }
 
-    /// Stops accepting, and lets work under way finish until `shutdown_grace` has passed or `hurry` completes.
+    /// Stops accepting, and lets in-flight work finish until `shutdown_grace` has passed or `hurry` completes.
     pub async fn shut_down(self, hurry: impl Future<Output = ()>) {
         let gateway = &self.gateway;
         gateway.draining.cancel();
@@ -147,7 +147,7 @@ impl Server {
         if !is_drained {
             tracing::warn!(open = gateway.tasks.len(), "cutting the calls that have not finished");
         }
-        // Dropping the calls that are left meters them, so this comes before the ledger is written.
+        // Dropping the remaining calls records their usage, so this comes before the ledger is flushed.
         drop(timeout(LAST_STEP, self.workers.stop()).await);
         match timeout(LAST_STEP, gateway.shared.ledger.flush()).await {
             Ok(Ok(())) => {}

@@ -10,7 +10,7 @@ use super::{Gateway, Server};
 use crate::config::{self, Config, ConfigError, Sources};
 use crate::stack::Stack;
 
-/// Polling sees through renames and Kubernetes' swapped links, where change notifications do not.
+/// Polling detects renames and Kubernetes' symlink swaps, which change notifications miss.
 const POLL_EVERY: Duration = Duration::from_millis(500);
 
 impl Server {
@@ -29,7 +29,7 @@ impl Server {
                     () = tokio::time::sleep(POLL_EVERY), if sources.config.is_some() => false,
                 };
                 let before = std::mem::replace(&mut seen, digest(&sources));
-                // An editor may be halfway through saving, so a change counts once it has stood still.
+                // An editor may be halfway through saving, so reload only once two polls see the same content.
                 if is_asked || (seen != applied && seen == before && seen.is_some()) {
                     applied = seen;
                     match config::load(&sources).and_then(|config| gateway.apply(config, listen)) {
@@ -56,7 +56,7 @@ fn digest_of(path: &Path) -> Option<blake3::Hash> {
 }
 
 impl Gateway {
-    /// `listen` is the address that was asked for at the start, which may have left the port open.
+    /// `listen` is the address configured at startup, which may have left the port for the system to choose.
     fn apply(&self, mut config: Config, listen: Option<std::net::SocketAddr>) -> Result<(), ConfigError> {
         let old = self.stack.load_full();
         let fixed = [

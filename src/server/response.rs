@@ -1,4 +1,4 @@
-//! Replies and failures as axum sends them.
+//! Converts replies and failures to axum responses.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -22,7 +22,7 @@ impl IntoResponse for Reply {
     }
 }
 
-/// The gateway's own routes fail in OpenAI's shape.
+/// The gateway's own routes use OpenAI's error format.
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         self.into_reply(CHAT).into_response()
@@ -42,7 +42,7 @@ impl http_body::Body for FlowBody {
         Poll::Ready(match ready!(self.0.poll_next(context)) {
             Chunk::Data(chunk) => Some(Ok(Frame::data(chunk))),
             Chunk::End(End::Complete | End::Failed) => None,
-            // hyper breaks the connection, which is how the caller learns that the reply is not whole.
+            // hyper aborts the connection, which tells the caller that the response is incomplete.
             Chunk::End(End::Broken | End::Abandoned) => Some(Err("the upstream's reply broke off")),
         })
     }

@@ -55,9 +55,9 @@ fn router(gateway: Arc<Gateway>) -> Router {
         .route("/mcp/", any(mcp))
         .route("/mcp/{*server}", any(mcp))
         .route_layer(middleware::from_fn_with_state(gateway.clone(), check_origin))
-        // A call to a provider has its keys marked as they are read, which costs less.
+        // Provider calls mark their keys as sensitive when they read them, which is cheaper than this layer.
         .route_layer(SetSensitiveRequestHeadersLayer::new(CREDENTIALS.map(HeaderName::from_static)))
-        // Probes name the gateway by whatever address they reach it at.
+        // Probes skip the origin check, since they may use any address as the host.
         .merge(admin::probes())
         .with_state(gateway.clone());
     let provider = service_fn(move |request| proxy(&gateway, request));
@@ -99,7 +99,7 @@ async fn check_origin(State(gateway): State<Arc<Gateway>>, request: Request, nex
     Ok(next.run(request).await)
 }
 
-/// Other requests go round the CORS layer, which would answer every `OPTIONS` and add `Vary` to every reply.
+/// Applies CORS only to listed origins, since the layer would answer every `OPTIONS` and add `Vary` to every response.
 fn cors_for_listed_origins(
     gateway: Arc<Gateway>,
     router: Router,
@@ -118,7 +118,7 @@ fn cors_for_listed_origins(
     })
 }
 
-/// The panic's own message is in the log, and may quote a request.
+/// The panic message goes only to the log, since it may quote a request.
 fn panicked(_: Box<dyn Any + Send>) -> Response {
     Failure::own(Code::INTERNAL_ERROR, "the gateway failed on this request; please report it, with its log")
         .into_response()

@@ -1,4 +1,4 @@
-//! A connection that gives up on a caller who has stopped reading, and so frees that caller's slot upstream.
+//! A write timeout: drops a caller that has stopped reading, which frees its upstream slot.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -56,7 +56,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for WriteTimeout<T> {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         if std::mem::take(&mut self.has_read) {
-            // Replies that are ready together then leave together, and wake their reader once rather than each time.
+            // Yield once, so that responses that are ready together are sent together and wake their reader once.
             context.waker().wake_by_ref();
             return Poll::Pending;
         }

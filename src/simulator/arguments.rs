@@ -1,4 +1,4 @@
-//! Makes up a value that follows a JSON Schema, from what the conversation offers.
+//! Generates a value that matches a JSON Schema, using text from the conversation.
 
 use serde_json::{Map, Value};
 
@@ -6,7 +6,7 @@ use super::wire::items;
 
 /// Bounds the work on a schema that refers to itself or asks for huge lists.
 const MAX_VALUES: usize = 500;
-/// A value counts once more for each time that it is this long.
+/// Each this many bytes of a value count as one more value towards `MAX_VALUES`.
 const BYTES_PER_VALUE: usize = 1000;
 const MAX_DEPTH: usize = 12;
 const MAX_PADDING: usize = 1000;

@@ -1,4 +1,4 @@
-//! What the simulated model says: it works through the tools that it is offered, then answers.
+//! The simulated model: it calls the tools that it is offered, then answers.
 
 use serde_json::{Value, json};
 
@@ -8,12 +8,12 @@ use super::{arguments, quote};
 
 const LABEL: &str = "[Simulated answer: no real model was called.]";
 const MAX_CALLS_PER_QUESTION: usize = 5;
-/// A text of this many bytes is a document.
+/// A text of at least this many bytes is treated as a document.
 const DOCUMENT_BYTES: usize = 1000;
 const QUOTED_CHARACTERS: usize = 400;
 const ARGUMENT_CHARACTERS: usize = 8000;
 const LEAST_CACHED_TOKENS: usize = 1024;
-/// Programs really run the tools that a model calls, so those named like these are left alone unless it must call one.
+/// Clients really run the tools that a model calls, so tools with these names are skipped unless a call is required.
 const RISKY: [&str; 22] = [
     "bash",
     "shell",
@@ -65,7 +65,7 @@ pub fn answer(prompt: &Prompt) -> Completion {
     answer
 }
 
-/// Spoils a call as models do: by a slip that can be repaired, or by leaving something out.
+/// Corrupts a tool call as real models do: with a repairable mistake, or by leaving something out.
 pub fn botch(call: &mut ToolCall, prompt: &Prompt, repairably: bool) {
     let schema = prompt.tools.iter().find(|tool| tool.name == call.name).map(|tool| tool.schema);
     let has_required = schema.is_some_and(|schema| items(&schema["required"]).next().is_some());

@@ -4,12 +4,12 @@ use serde_json::Value;
 
 use super::wire::items;
 
-/// How the tool guard opens its request for a corrected call.
+/// The start of the tool guard's request for a corrected call.
 const COMPLAINT: &str = "You answered the conversation above with tool calls that cannot be run";
 
 #[derive(Default)]
 pub struct Prompt<'a> {
-    /// All that the system, the user and the tools said.
+    /// All system, user and tool texts.
     pub texts: Vec<&'a str>,
     /// The user's latest text.
     pub question: &'a str,
@@ -66,7 +66,7 @@ impl<'a> Prompt<'a> {
         }
     }
 
-    /// A message, an item or a block: the dialects nest the same few things differently.
+    /// Reads a message, an item or a block: the dialects nest the same few things differently.
     fn part(&mut self, part: &'a Value, role: &'a str) {
         self.tokens += 3;
         match part["type"].as_str().unwrap_or_default() {
@@ -103,7 +103,7 @@ impl<'a> Prompt<'a> {
     }
 }
 
-/// Roughly: four ASCII characters to a token, or one of any other script.
+/// Estimates tokens: four ASCII characters to a token, or one of any other script.
 pub fn count(text: &str) -> usize {
     text.chars().map(|character| if character.is_ascii() { 1 } else { 4 }).sum::<usize>().div_ceil(4)
 }

@@ -1,4 +1,4 @@
-//! A provider with a real one's bad habits: a rate limit that it does not announce, a small window, and mishaps.
+//! A simulated provider with realistic problems: an unadvertised rate limit, a small context window, and failures.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -21,7 +21,7 @@ const WINDOW: usize = 32_000;
 /// For each key and model: five calls a second, and ten at once.
 const CALL_INTERVAL: Duration = Duration::from_millis(200);
 const BURST: u32 = 10;
-// Mishaps come by count rather than by chance, so that each shows in the first seconds of a demo.
+// Failures are injected by count rather than at random, so that each shows in the first seconds of a demo.
 const FAILS_EVERY: u64 = 17;
 const CUTS_EVERY: u64 = 23;
 const BOTCHES_EVERY: u64 = 3;
@@ -49,9 +49,9 @@ pub async fn start() -> std::io::Result<SocketAddr> {
 
 #[derive(Default)]
 struct State {
-    /// By key and model: when the calls admitted so far will have been paid for.
+    /// By key and model: when the rate limit's bucket will be full again.
     busy_until: HashMap<u64, Instant>,
-    /// Requests that have failed once, and so never will again.
+    /// Requests that have failed once. Their retries are not failed again.
     failed: VecDeque<u64>,
     first_outage: Option<Instant>,
     admitted: u64,
@@ -123,7 +123,7 @@ fn generate(state: &Mutex<State>, request: &Request<Bytes>, dialect: Dialect, bo
     (answer.serial, answer.model) = (serial, model.to_owned());
     if let Some(call) = answer.calls.first_mut().filter(|_| !prompt.is_correction) {
         let count = advance(&mut state.lock().tool_calls);
-        // With history stored upstream the gateway may not ask again.
+        // With history stored upstream the gateway cannot ask for a correction, so the mistake must be repairable.
         let is_stored = !body["previous_response_id"].is_null() || !body["conversation"].is_null();
         if count.is_multiple_of(BOTCHES_EVERY) {
             model::botch(call, &prompt, is_stored || count.is_multiple_of(2));
@@ -135,7 +135,7 @@ fn generate(state: &Mutex<State>, request: &Request<Bytes>, dialect: Dialect, bo
     let pause = || Step::Wait(Box::pin(async { sleep(Duration::from_millis(15)).await }));
     let events = dialect.frame(&answer.events(dialect, body));
     let mut steps: Vec<_> = events.into_iter().flat_map(|event| [pause(), Step::Send(event.into())]).collect();
-    // No retry can mend a cut stream, so users' own programs are spared.
+    // A broken stream cannot be retried, so only the demo's own traffic gets one.
     let is_own = headers.get(header::USER_AGENT).is_some_and(|agent| agent == traffic::USER_AGENT);
     if is_own && advance(&mut state.lock().own_streams).is_multiple_of(CUTS_EVERY) {
         steps.insert(steps.len() / 2, Step::Cut);
@@ -155,7 +155,7 @@ fn refusal(dialect: Dialect, status: u16, code: &str, reason: &str) -> Reply {
     Reply::json(status, &dialect.error(status, code, &format!("Simulated provider: {reason}.")))
 }
 
-/// With the members of both OpenAI's list and Anthropic's.
+/// A model list entry, with the fields of both OpenAI's format and Anthropic's.
 fn listed(name: &str) -> Value {
     json!({
         "id": name, "object": "model", "created": 0, "owned_by": "simulated",

@@ -10,7 +10,7 @@ pub fn best_sentence<'a>(documents: &[&'a str], question: &str) -> Option<&'a st
         sentences.map(|sentence| (sentence, terms(sentence).iter().filter_map(|t| wanted.get(t)).collect())).collect();
     let mut frequency = HashMap::<_, u64>::new();
     matches.iter().flat_map(|(_, found)| found).for_each(|term| *frequency.entry(*term).or_default() += 1);
-    // Whole numbers, so that the order of a sum cannot break a tie.
+    // Integer weights, so that rounding in a sum cannot break a tie.
     let weight = |term: &&String| ((1.0 + matches.len() as f64 / frequency[term] as f64).ln() * 1000.0) as u64;
     let candidates = matches.iter().rev().filter(|(_, found)| !found.is_empty());
     candidates.max_by_key(|(_, found)| found.iter().map(weight).sum::<u64>()).map(|(sentence, _)| *sentence)

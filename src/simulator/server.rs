@@ -1,4 +1,4 @@
-//! An HTTP server on loopback whose replies are scripts: send this, wait for that, hang up.
+//! A loopback HTTP server with scripted responses: each step sends bytes, waits or disconnects.
 
 use std::convert::Infallible;
 use std::io;

@@ -1,4 +1,4 @@
-//! A few imaginary agents, each with a habit that keeps one of the gateway's layers busy.
+//! Simulated agents for the demo. Each exercises one of the gateway's layers.
 
 use std::time::Duration;
 
@@ -55,7 +55,7 @@ struct Agents {
 }
 
 impl Agents {
-    /// People are waiting, so it streams, ahead of the batch job that shares its model.
+    /// Interactive traffic: it streams, at a higher priority than the batch job that shares its model.
     async fn support(&self, round: u64) {
         let question = QUESTIONS[round as usize % QUESTIONS.len()];
         let body = json!({"model": "gpt-4.1-mini", "stream": true, "messages": [user(question)]});
@@ -103,7 +103,7 @@ impl Agents {
         send(self.post("translator", Dialect::Chat, &body)).await;
     }
 
-    /// Its tool result is larger than the window.
+    /// Its tool result is larger than the context window.
     async fn research(&self, round: u64) {
         let line = |at: u64| match at {
             1200 => format!("ERROR payment {round} failed: the card issuer timed out\n"),
@@ -141,7 +141,7 @@ impl Agents {
     }
 }
 
-/// The reply, if it is JSON. Failures are the gateway's to report.
+/// The response, if it is JSON. Errors are ignored, since the gateway reports them.
 async fn send(request: RequestBuilder) -> Value {
     let body = async { request.send().await?.bytes().await }.await;
     serde_json::from_slice(&body.unwrap_or_default()).unwrap_or_default()

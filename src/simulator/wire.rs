@@ -16,12 +16,12 @@ pub enum Dialect {
 
 #[derive(Clone, Default)]
 pub struct Completion {
-    /// Makes the ids of the answer and its calls.
+    /// Used to build the ids of the response and its tool calls.
     pub serial: u64,
     pub model: String,
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// The output limit ended it.
+    /// Whether it was truncated by the output token limit.
     pub cut_short: bool,
     pub usage: Usage,
 }
@@ -218,7 +218,7 @@ fn completion_chunks(completion: &Value, with_usage: bool) -> Vec<Value> {
     chunks
 }
 
-/// The stream that adds up to `response`. An item of another kind than a message or a call arrives whole.
+/// The stream events for `response`. Items other than messages and calls are sent in one piece.
 pub fn response_events(response: &Value) -> Vec<Value> {
     let opening = with(response, json!({"status": "in_progress", "output": [], "usage": null}));
     let mut events = vec![json!({"type": "response.created", "response": opening})];
@@ -250,7 +250,7 @@ pub fn response_events(response: &Value) -> Vec<Value> {
     events
 }
 
-/// The stream that adds up to `message`. A block of another kind than text or a call arrives whole.
+/// The stream events for `message`. Blocks other than text and calls are sent in one piece.
 pub fn message_events(message: &Value) -> Vec<Value> {
     let usage = with(&message["usage"], json!({"output_tokens": 1}));
     let opening = with(message, json!({"content": [], "stop_reason": null, "usage": usage}));

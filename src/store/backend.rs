@@ -1,4 +1,4 @@
-//! The seam: what a store must do. Each method is one atomic step, and may be repeated after a failure.
+//! The traits that a storage backend implements. Each method is atomic, and safe to retry after a failure.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,15 +12,15 @@ use super::{Balance, Digest, Posting, StoreError, UsageRow, Watch};
 /// The layout of stored data. Raise it with any change that an older version would misread.
 pub const FORMAT_VERSION: i64 = 1;
 
-/// How long a lease on a key, or a hold on a budget, outlives its last renewal.
+/// How long a lease on a key, or a budget reservation, lasts after its last renewal.
 pub const LEASE_MILLIS: i64 = 8_000;
 
-/// How long a store remembers a ledger's last posting, and what was spent in a period, after its last change.
+/// How long a store keeps a ledger's last sequence number, and a period's spend, after they last changed.
 pub const PERIOD_RETENTION_MILLIS: i64 = 62 * 24 * 3_600_000;
 
 pub type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
-/// One attempt to own a key. `token` tells it from every other attempt, in any process.
+/// One attempt to claim a key. `token` is unique across all attempts and processes.
 #[derive(Clone, Copy)]
 pub struct Ticket {
     pub key: Digest,
@@ -37,24 +37,24 @@ pub enum Found {
         millis_left: i64,
     },
     Conflict,
-    /// The key is free, but the replies have reached their limit.
+    /// The key is free, but the stored replies have reached their size limit.
     Full,
 }
 
 pub trait Replies: Send + Sync {
-    /// Takes a lease on the key, unless it has a reply or a live lease, or the replies weigh `limit` or more.
+    /// Takes a lease on the key, unless it has a reply or a live lease, or the replies total `limit` bytes or more.
     fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found>;
 
-    /// Extends each lease, or takes it again if it lapsed and nobody else has.
+    /// Extends each lease, or takes it again if it expired and nobody else has taken it.
     fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()>;
 
-    /// Stores the reply and ends the lease. The first reply under a key stays, so this answers whether `record` is it.
-    /// A lapsed lease is no bar: the reply is about to be delivered, and must be the one that is replayed.
+    /// Stores the reply and ends the lease. The first reply for a key wins; returns whether that is `record`. Works
+    /// even if the lease expired: the reply is about to be delivered, and must be the one that is replayed.
     fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool>;
 
     fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()>;
 
-    /// Removes a bounded part of what has expired, and answers whether more is left.
+    /// Removes one batch of expired entries, and returns whether more are left.
     fn purge(&self) -> StoreFuture<'_, bool>;
 }
 
@@ -62,16 +62,16 @@ pub trait LedgerBackend: Send + Sync {
     /// Applies the posting unless it was applied before, then reads one balance for each watched account.
     fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> StoreFuture<'_, Vec<Balance>>;
 
-    /// Every row of the first few hours in `hours` that have any; empty only if none has.
+    /// One page of usage: all rows of the first few non-empty hours in `hours`. Empty only if there are no rows.
     fn usage(&self, hours: Range<i64>) -> StoreFuture<'_, Vec<UsageRow>>;
 
-    /// Takes what has been written through to the disk, where that is this process's job.
+    /// Flushes writes to disk, if this process is responsible for that.
     fn sync(&self) -> StoreFuture<'_, ()> {
         Box::pin(std::future::ready(Ok(())))
     }
 }
 
-/// Capped at a century, so that sums with the time of day stay exact everywhere, Lua included.
+/// Capped at a century, so that adding it to a timestamp stays exact everywhere, Lua included.
 pub fn millis(duration: Duration) -> i64 {
     duration.as_millis().min(100 * 365 * 24 * 3_600_000) as i64
 }

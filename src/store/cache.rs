@@ -1,4 +1,4 @@
-//! Recent replies, kept in memory in front of SQLite or Redis. A store that failed or forgot is refilled from it.
+//! An in-memory cache of recent replies, in front of SQLite or Redis. It refills a store that failed or lost data.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use moka::policy::EvictionPolicy;
 use super::Digest;
 use super::record::Record;
 
-/// What the cache itself spends on an entry.
+/// The cache's own overhead per entry.
 const ENTRY_BYTES: u64 = 200;
 const LARGE_BYTES: u64 = 64 << 10;
 
@@ -23,7 +23,7 @@ pub struct Cache(moka::sync::Cache<Digest, Cached>);
 impl Cache {
     pub fn new(max_memory: u64, ttl_millis: i64) -> Self {
         let cache = moka::sync::Cache::builder()
-            // The default policy turns away entries that have been seen once, which is nearly all of these.
+            // The default policy rejects entries that have been seen only once, as nearly all of these are.
             .eviction_policy(EvictionPolicy::lru())
             .weigher(|_, cached: &Cached| u32::try_from(cached.record.weight() + ENTRY_BYTES).unwrap_or(u32::MAX))
             .max_capacity(max_memory)

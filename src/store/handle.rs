@@ -1,4 +1,4 @@
-//! The store as the rest of the gateway sees it.
+//! The store's public interface.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -44,7 +44,7 @@ pub(super) struct Inner {
     pub cache: Option<Cache>,
     /// The leases to renew, by token.
     pub leases: Mutex<HashMap<[u8; 16], Ticket>>,
-    /// Those of them whose replies are in the cache alone.
+    /// The leases whose replies are only in the cache, because their commit failed.
     pub unstored: Mutex<HashMap<[u8; 16], Ticket>>,
     pub ttl_millis: i64,
     pub limit: u64,
@@ -55,7 +55,7 @@ pub(super) struct Inner {
 }
 
 impl Store {
-    /// Background work runs on the caller's runtime. An unreachable Redis is no error: it is connected to later.
+    /// Background work runs on the caller's runtime. An unreachable Redis is not an error: it connects later.
     pub async fn open(settings: &Settings) -> Result<Self, StoreError> {
         Ok(Self::start(Inner::open(settings, Clock::System).await?))
     }
@@ -81,7 +81,7 @@ impl Store {
                     Ok(Claim::Conflict)
                 };
             }
-            // The lease exists before it is asked for, so that one granted to a cancelled call is given back.
+            // Create the `Lease` before claiming, so that dropping it releases the key if this call is cancelled.
             let ticket = Ticket { key, fingerprint, token: lease::new_token() };
             let lease = Lease::new(inner.clone(), ticket);
             match inner.replies.claim(ticket, inner.limit).await? {
@@ -122,7 +122,7 @@ impl Store {
         self.0.redis.is_some()
     }
 
-    /// LedgerBackend one call against the limits that replicas share. `None` leaves the call to the local limits.
+    /// Reserves one call against the rate limits that replicas share. `None` means that only local limits apply.
     pub async fn pace(&self, ask: Pace) -> Option<Paced> {
         self.0.redis.as_ref()?.pace(ask).await
     }
@@ -147,12 +147,12 @@ impl Store {
         self.0.ledger.exchange(posting, watch).await
     }
 
-    /// Every row of the first few hours in `hours` that have any; empty only if none has.
+    /// One page of usage: all rows of the first few non-empty hours in `hours`. Empty only if there are no rows.
     pub async fn usage(&self, hours: Range<i64>) -> Result<Vec<UsageRow>, StoreError> {
         self.0.ledger.usage(hours).await
     }
 
-    /// Takes what has been written, and any reply that waits for the store, through to the disk.
+    /// Commits any replies whose commit failed, then flushes all writes to disk.
     pub async fn sync(&self) -> Result<(), StoreError> {
         let committed = recovery::commit_unstored(&self.0).await;
         self.0.ledger.sync().await.and(committed)
@@ -224,7 +224,7 @@ pub(super) async fn off_thread_if_large<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await.map_err(|_| StoreError::Stopped)
 }
 
-/// This bounds what a power cut can take, so no purge may hold it up.
+/// Bounds the data lost in a power cut. It is a separate task so that a purge cannot delay it.
 async fn keep_synced(store: Weak<Inner>) {
     loop {
         tokio::time::sleep(SYNC_EVERY).await;

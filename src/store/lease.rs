@@ -1,4 +1,4 @@
-//! The right to make the upstream call for one key.
+//! A lease on an idempotency key. Only its holder makes the upstream call.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
@@ -12,7 +12,7 @@ use super::{StoreError, StoredReply};
 /// A quarter of a lease, so that it survives three missed renewals.
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 
-/// After a failed renewal, so that leases are back as soon as the store is.
+/// The retry interval after a failed renewal, so that leases are restored as soon as the store recovers.
 const RETRY_EVERY: Duration = Duration::from_millis(250);
 
 /// Half of what Redis accepts as one value.
@@ -24,7 +24,7 @@ pub struct Lease {
     ticket: Ticket,
     /// Whether the store may still show this lease.
     is_open: bool,
-    /// The background commit ends it.
+    /// Whether the background commit is now responsible for ending this lease.
     is_handed_over: bool,
 }
 
@@ -116,7 +116,7 @@ pub(super) async fn keep_renewing(store: Weak<Inner>) {
             is_failing = true;
             continue;
         }
-        // The renewal may have brought back a lease that ended while it was on its way.
+        // The renewal may have recreated a lease that was released while the renewal was in flight.
         let ended: Vec<_> = {
             let leases = store.leases.lock();
             tickets.iter().filter(|ticket| !leases.contains_key(&ticket.token)).collect()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-/// Who spent, and on what. `client` is empty where there is none.
+/// The agent, client and model that usage is recorded under. `client` is empty where there is none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Names {
     pub agent: String,
@@ -45,7 +45,7 @@ macro_rules! counts {
 
 counts! {
     requests,
-    /// Only what missed the cache.
+    /// Uncached input tokens only.
     input_tokens,
     cached_input_tokens,
     cache_write_tokens,
@@ -56,7 +56,7 @@ counts! {
     replays,
     saved_tokens,
     saved,
-    /// Replays and compressions whose worth is unknown.
+    /// Replays and compressions with no known price.
     unpriced_savings,
 }
 
@@ -75,28 +75,28 @@ pub struct Spend {
     pub amount: u64,
 }
 
-/// What one ledger has reserved for calls under way, by account.
+/// What one ledger has reserved for in-flight calls, by account.
 pub type Holds = HashMap<String, u64>;
 
-/// Under this name, a ledger's holds say when its oldest call that waits for `account` arrived, in milliseconds.
+/// The key in `Holds` for the arrival time, in milliseconds, of a ledger's oldest call waiting on `account`.
 pub fn waiting_mark(account: &str) -> String {
     format!("waiting:{account}")
 }
 
-/// One batch from one ledger. A store applies each `sequence` of a `writer` once, so a batch whose fate is unknown
-/// can be sent again.
+/// One batch of writes from one ledger. A store applies each `sequence` of a `writer` once, so a batch is safe to
+/// resend.
 pub struct Posting {
     pub writer: String,
     pub sequence: i64,
     pub rows: Vec<UsageRow>,
     pub spend: Vec<Spend>,
-    /// Replaces the writer's earlier holds, in the same step that adds the cost of the calls that they stood for.
+    /// Replaces the writer's earlier reservations, atomically with adding the cost of the calls that they covered.
     pub holds: Option<Holds>,
 }
 
 #[derive(Default)]
 pub struct Watch {
-    /// Whose holds to leave out.
+    /// The writer whose reservations are excluded.
     pub writer: String,
     pub periods: [String; 2],
     pub accounts: Vec<String>,

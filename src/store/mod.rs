@@ -1,6 +1,6 @@
-//! What outlives a request: keyed replies, the ledger, and the limits that replicas share.
+//! State that outlives a request: idempotent replies, the ledger, and the rate limits that replicas share.
 //!
-//! [`Store`] is the one way in. Behind it, memory, SQLite and Redis each implement the two traits in `backend`.
+//! [`Store`] is the only entry point. Memory, SQLite and Redis each implement the two traits in `backend`.
 
 mod backend;
 mod cache;

@@ -1,7 +1,7 @@
-//! Which client a response or container that a provider stores belongs to.
+//! Tracks which client owns each response or container stored at a provider.
 //!
-//! Each is an empty reply, whose key is a digest of the id and whose fingerprint is the owner. So every backend keeps,
-//! counts and expires them like any other reply, and the first owner of an id stays its owner.
+//! Each entry is stored as an empty reply, with a digest of the id as its key and the owner as its fingerprint. So
+//! every backend stores, counts and expires it like any other reply, and an id's first owner is permanent.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub enum Owner {
 }
 
 pub struct Owners {
-    /// `None` for the `memory` store, whose little room is for keyed replies.
+    /// `None` for the `memory` store, whose limited space is kept for idempotent replies.
     store: Option<Arc<Inner>>,
     cached: Cache<Digest, Digest>,
 }
@@ -46,7 +46,7 @@ impl Owners {
             return Ok(if owner == caller { Owner::Caller } else { Owner::Another });
         }
         let Some(store) = &self.store else { return Ok(Owner::Unknown) };
-        // With no room allowed, a claim only reads.
+        // With a size limit of 0, a claim is read-only.
         Ok(match store.replies.claim(Ticket { key, fingerprint: caller, token: new_token() }, 0).await? {
             Found::Stored { .. } | Found::Held => {
                 self.cached.insert(key, caller);
@@ -57,8 +57,8 @@ impl Owners {
         })
     }
 
-    /// Gives `caller` those of `ids` that have no owner. Answers how many were new to this process, which alone knows
-    /// of them if the store fails.
+    /// Records `caller` as the owner of those `ids` that have none. Returns how many were new to this process. If the
+    /// store fails, only this process knows their owner.
     pub async fn record(&self, ids: &[String], caller: Digest) -> usize {
         let is_new = |key: &Digest| self.cached.entry(*key).or_insert(caller).is_fresh();
         let keys: Vec<_> = ids.iter().map(|id| key_of(id)).filter(is_new).collect();
@@ -78,7 +78,7 @@ impl Owners {
 }
 
 async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: Ticket) -> Result<(), StoreError> {
-    // The last tenth is left to keyed calls, which are refused when the store is full.
+    // The last 10% of the store is reserved for keyed calls, which are rejected when it is full.
     match store.replies.claim(ticket, store.limit - store.limit / 10).await? {
         Found::Won => {
             let empty = StoredReply { status: 204, headers: Default::default(), body: Default::default(), cost: None };
@@ -92,7 +92,7 @@ async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: Ticket) ->
     Ok(())
 }
 
-/// It is stored, so it must never change.
+/// These keys are persisted, so the derivation must never change.
 fn key_of(id: &str) -> Digest {
     blake3::derive_key("outrigger owner of stored state", id.as_bytes())
 }

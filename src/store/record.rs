@@ -1,4 +1,4 @@
-//! A reply as the bytes that every store keeps.
+//! The binary encoding of a stored reply, used by every backend.
 //!
 //! In order, with big-endian numbers: a checksum of the rest (16 bytes), the status (2), whether the cost is known (1),
 //! the cost (8), the number of headers (4), each name and value behind its length (4), then the body.
@@ -10,7 +10,7 @@ use crate::units::Money;
 
 const CHECKSUM: usize = 16;
 
-/// From the status to the number of headers.
+/// The size of the fields from the status to the number of headers.
 const FIXED_FIELDS: usize = 2 + 1 + 8 + 4;
 
 /// Counted for each record on top of its bytes: its key, fingerprint and index entries.
@@ -48,7 +48,7 @@ impl Record {
         Self(bytes.into())
     }
 
-    /// Neither SQLite nor Redis notices a changed byte inside a value.
+    /// Verifies the checksum, since neither SQLite nor Redis detects corruption inside a value.
     pub fn is_intact(&self) -> bool {
         self.0.split_at_checked(CHECKSUM).is_some_and(|(sum, rest)| blake3::hash(rest).as_bytes().starts_with(sum))
     }

@@ -1,4 +1,4 @@
-//! Gives a store the replies that it missed or forgot, from this process's cache.
+//! Restores replies from this process's cache after the store failed to write them or lost them.
 
 use std::sync::Weak;
 use std::time::Duration;
@@ -30,7 +30,7 @@ pub(super) async fn keep_restoring(store: Weak<Inner>) {
     }
 }
 
-/// Commits again each reply whose commit failed, and ends its lease.
+/// Retries each failed commit, and ends its lease.
 pub(super) async fn commit_unstored(store: &Inner) -> Result<(), StoreError> {
     let tickets: Vec<Ticket> = store.unstored.lock().values().copied().collect();
     let commit = |ticket: Ticket| async move {

@@ -1,4 +1,4 @@
-//! What tests of the store, and of its users, share.
+//! Test helpers for the store and the code that uses it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -57,9 +57,9 @@ pub async fn open_at(settings: &Settings, time: &Arc<SimulatedTime>) -> Store {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     None,
-    /// The store never hears of the posting.
+    /// The posting never reaches the store.
     LosesRequest,
-    /// The store applies the posting, but the ledger cannot know.
+    /// The store applies the posting, but the response is lost.
     LosesAnswer,
 }
 

@@ -65,7 +65,7 @@ enum Format {
 pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     let upstream = direct::upstream_at(&arguments.url)?;
     let direct = Direct { upstream: &upstream, key: sources.variable(&arguments.key_env), anthropic: false };
-    // The name is not repeated, since what people put there by mistake is the key itself.
+    // Do not print the name, since people often pass the key itself by mistake.
     if direct.key.is_none() && arguments.key_env != USUAL_KEY_VARIABLE {
         tell(
             "warning: `--key-env` names no variable that is set, so no key is sent; export the key, and give its name",

@@ -25,10 +25,10 @@ pub struct Report {
     pub succeeded: usize,
     success_rate: f64,
     seconds: f64,
-    /// Of the calls that succeeded, as are the other figures.
+    /// This and the following figures cover only the calls that succeeded.
     latency_ms: Option<Percentiles>,
     time_to_first_token_ms: Option<Percentiles>,
-    /// Each call's output over its latency.
+    /// Each call's output tokens divided by its latency.
     tokens_per_second: Option<Percentiles>,
     errors: BTreeMap<String, usize>,
 }

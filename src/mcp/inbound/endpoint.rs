@@ -34,7 +34,7 @@ impl Hub {
         request.extensions_mut().insert(caller);
         // rmcp wants a `Host` even when it checks none.
         request.headers_mut().insert(header::HOST, HeaderValue::from_static("localhost"));
-        // A stateless client cancels by hanging up. A handshake is finished regardless, so that its session is counted.
+        // A stateless client cancels by disconnecting. A handshake always completes, so that its session is counted.
         let hung_up = CancellationToken::new();
         let _on_hang_up = request.headers().contains_key("mcp-method").then(|| hung_up.clone().drop_guard());
         let serving = hung_up.run_until_cancelled_owned(Box::pin(self.clone().serve(owner, client, request)));
@@ -87,7 +87,7 @@ impl Hub {
         }
         if let Some(ended) = session.filter(|_| method == Method::DELETE && response.status().is_success()) {
             self.sessions.end(&ended);
-            // The Python SDK takes rmcp's 202 for a failure.
+            // The Python SDK treats rmcp's 202 as a failure.
             *response.status_mut() = StatusCode::NO_CONTENT;
         }
         // rmcp writes each message as one frame.

@@ -1,4 +1,4 @@
-//! The gateway in its part as an MCP server. There is one `Handler` for each session or stateless request.
+//! The gateway's MCP server handler. There is one `Handler` for each session or stateless request.
 #![expect(
     deprecated,
     reason = "logging and subscribing are deprecated in the newest revision, and in use in the others"
@@ -77,7 +77,7 @@ impl Handler {
         }
         let (route, mut refusal) = (self.route()?, None);
         for server in route.holders(uri).await {
-            // Noted first, since an update may arrive before the answer does.
+            // Register first, since an update may arrive before the response does.
             self.watched.lock().insert(uri.into(), server.watchlist.add(uri));
             if server.current_link().is_some_and(|link| link.is_stateless()) {
                 return Ok(());
@@ -102,7 +102,7 @@ fn read_as<T: DeserializeOwned>(result: ServerResult) -> McpResult<T> {
     decode(result).map_err(|fault| ErrorData::internal_error(format!("The MCP server {}.", fault.why()), None))
 }
 
-/// Every list is whole, so the gateway has issued no cursor.
+/// Rejects any cursor: the gateway returns each list in one page, so it never issues one.
 fn first_page(page: Option<PaginatedRequestParams>) -> McpResult<()> {
     match page.and_then(|page| page.cursor).filter(|cursor| !cursor.is_empty()) {
         Some(_) => Err(ErrorData::invalid_params("Unknown cursor; list again without one.", None)),
@@ -157,7 +157,7 @@ impl ServerHandler for Handler {
         let (mut news, client) = (self.news(), self.client(subscription.request_context().clone())?);
         let forward = async {
             for uri in subscription.accepted().resource_subscriptions.iter().flatten() {
-                // The subscription is already acknowledged, so a refusal has nowhere to go.
+                // The subscription is already acknowledged, so an error cannot be reported.
                 let _ = self.watch(uri, &client).await;
             }
             while let Some(notifications) = news.next().await {
@@ -258,7 +258,7 @@ impl ServerHandler for Handler {
         }
     }
 
-    /// Sessions share a connection, so servers are asked for everything and each session's level is applied here.
+    /// Sessions share a connection, so servers log at every level and each session's level is applied here.
     async fn set_level(&self, request: SetLevelRequestParams, context: Context) -> McpResult<()> {
         *self.log_level.lock() = request.level;
         let (route, client) = (self.route()?, self.client(context)?);

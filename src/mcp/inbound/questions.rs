@@ -1,7 +1,7 @@
-//! Lets a stateless client answer a session-based server's question.
+//! Lets a stateless client answer a session-based server's elicitation or sampling request.
 //!
-//! Such a server asks in the middle of a call, but such a client can only be asked in a result. So the call runs in a
-//! task of its own, the client gets `input_required`, and its repeated request picks the waiting call up again.
+//! Such a server sends its request mid-call, but a stateless client can only be asked in a result. So the call runs in
+//! its own task, the client gets `input_required`, and its next request resumes the waiting call.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -61,7 +61,7 @@ pub async fn call(hub: &Arc<Hub>, route: Route, request: CallToolRequestParams, 
 fn start(hub: Arc<Hub>, route: Route, request: CallToolRequestParams, mut client: Client) -> Running {
     let (asker, questions) = mpsc::channel(1);
     client.questions = Some(asker);
-    // The request's own token is cancelled as soon as a question has gone out as its result.
+    // The request's own cancellation token fires as soon as `input_required` is returned, so use a new one.
     client.context.ct = Default::default();
     let cancel_on_drop = client.context.ct.clone().drop_guard();
     let task = tokio::spawn(async move { Box::pin(tool_call::run(&hub, &route, request, &client)).await });

@@ -1,4 +1,4 @@
-//! Which servers stand behind a URL, and the requests that are passed to them unguarded.
+//! Maps a URL to its servers, and forwards the requests that need no tool-call checks.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::mcp::outbound::link::Link;
 use crate::mcp::outbound::server::Server;
 
 const SEPARATOR: &str = "__";
-/// How long the lists of all servers wait for one that is connected but silent.
+/// How long a combined list waits for a server that is connected but does not respond.
 const LIST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum Route {
@@ -42,7 +42,7 @@ impl Route {
         if let Self::One(server) = self {
             return Ok((server, name));
         }
-        // The configuration allows no server a name that holds the separator or ends in a part of it.
+        // The configuration rejects server names that contain the separator or end in part of it.
         let found = name
             .split_once(SEPARATOR)
             .and_then(|(prefix, rest)| Some((self.servers().iter().find(|server| server.name() == prefix)?, rest)));
@@ -161,8 +161,8 @@ impl Route {
         Ok(listed.await?.into_iter().map(|(_, template)| template).collect())
     }
 
-    /// URIs keep their spelling at `/mcp`, since tools and prompts quote them. So a resource belongs to the first
-    /// server that listed it, as in the joined list; else to those with a template for it; else it may belong to any.
+    /// The servers that may have a resource: the first that listed it, as in the combined list; else those with a
+    /// matching template; else all. URIs get no server prefix at `/mcp`, since tools and prompts quote them.
     pub async fn holders(&self, uri: &str) -> Vec<&Arc<Server>> {
         if let Self::One(server) = self {
             return vec![server];
@@ -181,7 +181,7 @@ impl Route {
         holders.into_iter().map(|(server, _)| server).collect()
     }
 
-    /// The first answer from the servers that may hold a resource.
+    /// The first successful response from the servers that may have a resource.
     pub async fn ask_holders(
         &self,
         uri: &str,
@@ -204,7 +204,7 @@ pub fn no_such_resource(uri: &str) -> ErrorData {
     ErrorData::resource_not_found("Resource not found", Some(serde_json::json!({"uri": uri})))
 }
 
-/// A server that does not know a list has nothing in it.
+/// Treats "method not found" as an empty list.
 fn optional<T>(listed: Result<Vec<T>, Fault>) -> Result<Vec<T>, Fault> {
     match listed {
         Err(Fault::Answered(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => Ok(Vec::new()),

@@ -1,4 +1,4 @@
-//! Who owns each session. To anybody else, and at any other URL, it does not exist.
+//! Tracks who owns each session. Any other caller, or any other URL, gets "session not found".
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -10,7 +10,8 @@ use rmcp::transport::streamable_http_server::session::SessionManager;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use tokio::time::Instant;
 
-/// Many clients never end their sessions, so past this the caller with the most loses its longest unused.
+/// Many clients never end their sessions. Past this limit, the caller with the most sessions loses its least recently
+/// used one.
 const MAX_SESSIONS: usize = 4096;
 /// Long, because some clients do not recover from an expired session.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -38,7 +39,7 @@ impl Sessions {
         Self { manager: Arc::new(manager), owners: Mutex::default() }
     }
 
-    /// Whether the session is this owner's. If so, it counts as used.
+    /// Whether the session belongs to this owner. If so, updates its last-used time.
     pub fn admit(&self, id: &str, owner: &Owner) -> bool {
         match self.owners.lock().get_mut(id) {
             Some((known, used)) if known == owner => {

@@ -1,4 +1,4 @@
-//! What a server offers: its tools with their schemas, and the resources that it was seen to list.
+//! A cache of a server's tools with their schemas, and of the resources that it has listed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
@@ -12,17 +12,17 @@ use super::link::Link;
 use crate::mcp::fault::{Fault, within};
 use crate::mcp::tool_schema::ToolSchema;
 
-/// A server that is busy with a long call may not list meanwhile; past this, its last list is used.
+/// A server busy with a long call may not answer `tools/list`. After this timeout, the cached list is used.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Catalog {
     tools: Mutex<Option<Arc<Tools>>>,
-    /// Held while tools are fetched, so that one fetch serves all who wait.
+    /// Held while tools are fetched, so that concurrent callers share one fetch.
     fetching: Arc<tokio::sync::Mutex<()>>,
     pub resources: Mutex<HashSet<String>>,
-    /// The fixed start of each URI template.
+    /// The fixed prefix of each URI template.
     pub template_prefixes: Mutex<HashSet<String>>,
 }
 
@@ -41,9 +41,9 @@ pub struct Entry {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
-    /// Good until the server announces a change.
+    /// Use the cached list until the server announces a change.
     Known,
-    /// Asked for again: not every server announces.
+    /// Fetch the list again, since not every server announces changes.
     Current,
 }
 
@@ -78,7 +78,7 @@ impl Link {
             if let Some(tools) = usable() {
                 return Ok(tools);
             }
-            // The fetch outlasts those who wait for it, or a slow server's list would never be renewed.
+            // The fetch continues after its callers time out, or a slow server's list would never be refreshed.
             let link = self.clone();
             let task = tokio::spawn(async move {
                 let _turn = turn;

@@ -28,7 +28,7 @@ pub type Pipes = AsyncRwTransport<RoleClient, DuplexStream, DuplexStream>;
 
 pub struct Child {
     process: tokio::process::Child,
-    /// Not waited for until the group is dead, so that the group's id cannot be reused.
+    /// Not reaped until the group has exited, so that the group's id cannot be reused.
     watchdog: tokio::process::Child,
     group: Pid,
 }
@@ -71,7 +71,8 @@ impl Child {
         let _ = self.process.wait().await;
     }
 
-    /// Ends the whole group; the child's input should be closed first. Gives the status if it exited unasked.
+    /// Kills the whole group; close the child's stdin first. Returns the exit status if it exited without a signal from
+    /// us.
     pub async fn stop(mut self) -> Option<ExitStatus> {
         let status = timeout(EXIT_GRACE, self.process.wait()).await.ok().and_then(Result::ok);
         if status.is_none() {
@@ -102,7 +103,7 @@ fn basics() -> impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)> {
 mod tests {
     use super::*;
 
-    /// Runs a script with a pipe on descriptor 3. The pipe ends only when every process that inherited it has.
+    /// Runs a script with a pipe on descriptor 3. The pipe closes only when every process that inherited it has exited.
     fn holding_a_pipe(script: &str) -> (Child, Pipes, tokio::task::JoinHandle<String>, tempfile::TempDir) {
         let home = tempfile::tempdir().unwrap();
         let pipe = home.path().join("pipe");

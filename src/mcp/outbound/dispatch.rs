@@ -1,7 +1,7 @@
-//! Takes what a server sends of its own accord to the client that it is meant for.
+//! Routes a server's notifications and requests to the right client.
 //!
-//! All sessions of a client share one connection. Progress names its request, but over stdio a log message or a
-//! question does not: it goes to the one session with requests running, and to nobody if there are several.
+//! All sessions of a client share one connection. Progress names its request, but over stdio a log message or a server
+//! request does not: it goes to the only session with requests running, or to none if there are several.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub enum Message {
     Request(ServerRequest, oneshot::Sender<Result<ClientResult, ErrorData>>),
 }
 
-/// The way back to the client of a running request. It travels in the request's extensions.
+/// The channel to the client of a running request. It is stored in the request's extensions.
 #[derive(Clone)]
 pub struct ReturnPath {
     pub session: u64,
@@ -40,7 +40,7 @@ pub struct Dispatcher {
     announcer: Announcer,
     pub secrets: Secrets,
     tools_version: AtomicU64,
-    /// Cancelled when the server's output ends, before any waiting request hears of it.
+    /// Cancelled when the server's output ends, before any pending request fails.
     pub closed: CancellationToken,
 }
 
@@ -72,7 +72,7 @@ impl Dispatcher {
     fn sent(&self, message: &mut ClientJsonRpcMessage) {
         let JsonRpcMessage::Request(sent) = message else { return };
         let path = sent.request.extensions_mut().remove::<ReturnPath>();
-        // Clients choose their tokens alone, so the request's own id stands in for one.
+        // Progress tokens from different clients may collide, so the request id is used as the token.
         if path.as_ref().is_some_and(|path| path.wants_progress) {
             sent.request.get_meta_mut().set_progress_token(ProgressToken(sent.id.clone()));
         } else {
@@ -113,8 +113,8 @@ impl Dispatcher {
     }
 }
 
-/// Shows the dispatcher every message in order. rmcp gives each notification a task of its own, in which progress
-/// could be overtaken by its result.
+/// Passes every message to the dispatcher in order. rmcp handles each notification in its own task, so a result could
+/// arrive before its progress.
 pub struct DispatchTransport<T>(pub T, pub Arc<Dispatcher>);
 
 impl<T: Transport<RoleClient>> Transport<RoleClient> for DispatchTransport<T> {
@@ -143,7 +143,7 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for DispatchTransport<T> {
     }
 }
 
-/// The gateway in its part as a server's client.
+/// The gateway's MCP client handler.
 pub struct ClientService(pub Arc<Dispatcher>);
 
 impl Service<RoleClient> for ClientService {
@@ -176,14 +176,14 @@ impl Service<RoleClient> for ClientService {
     }
 
     fn get_info(&self) -> ClientConfig {
-        // Not roots: a server would take one client's for everybody's.
+        // No roots capability: a server would apply one client's roots to all clients.
         let mut capabilities = ClientCapabilities::default();
         (capabilities.elicitation, capabilities.sampling) = (Some(Default::default()), Some(Default::default()));
         ClientConfig::new(capabilities, gateway()).with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 }
 
-/// The name and version under which the gateway introduces itself.
+/// The name and version that the gateway reports.
 pub fn gateway() -> Implementation {
     Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
 }

@@ -97,7 +97,7 @@ impl Link {
         Ok(result)
     }
 
-    /// A request that the gateway has no need to look inside.
+    /// Forwards a request without inspecting it.
     pub async fn send(&self, method: &str, params: Value, client: Option<&Client>) -> Result<ServerResult, Fault> {
         let request = CustomRequest::new(method, Some(params).filter(Value::is_object));
         self.request(request.into(), client.map(|client| (client, client.meta_for_server(self.is_stateless())))).await
@@ -118,8 +118,8 @@ impl Link {
         Ok(entries)
     }
 
-    /// Only a missing cursor ends a list. But some servers end theirs with an empty or an old one, so such a cursor
-    /// is followed only for as long as it brings new entries.
+    /// Only a missing cursor ends a list. But some servers end theirs with an empty or repeated cursor, so such a
+    /// cursor is followed only while it returns new entries.
     async fn all_pages(&self, method: &str, field: &str) -> Result<Vec<Value>, Fault> {
         let (mut entries, mut params, mut is_doubtful) = (Vec::new(), json!({}), false);
         let (mut cursors, mut identities) = (HashSet::new(), HashSet::new());

@@ -18,10 +18,10 @@ use crate::mcp::notices::{Announcer, Notice};
 
 const MAX_CHILDREN: usize = 64;
 const MAX_REMOTE_CONNECTIONS: usize = 1024;
-/// At the limit, a connection that has been unused this long makes room.
+/// At the connection limit, one that has been idle this long can be evicted.
 const MIN_IDLE: Duration = Duration::from_secs(3600);
 
-/// What it takes to start a connection.
+/// The shared handles needed to start a connection.
 #[derive(Clone)]
 pub struct Launcher {
     pub runtime: Handle,
@@ -31,7 +31,7 @@ pub struct Launcher {
 
 pub struct Pool {
     pub settings: Settings,
-    /// `concurrency` holds for all clients together.
+    /// Enforces `concurrency` across all clients.
     slots: Arc<Semaphore>,
     launcher: Launcher,
     members: Mutex<Members>,
@@ -39,15 +39,15 @@ pub struct Pool {
 
 #[derive(Default)]
 struct Members {
-    /// With the time of the last use.
+    /// Each client's connection, and when it was last used.
     taken: HashMap<ClientName, (Arc<Server>, Instant)>,
-    /// Started ahead for the first client, which also shows a wrong setting at once.
+    /// Started in advance for the first client, which also reveals a configuration error at startup.
     spare: Option<Arc<Server>>,
     is_retired: bool,
 }
 
 impl Pool {
-    /// Clients that watch resources at the pool that this one `replaces` are connected at once, and keep watching.
+    /// Clients with subscriptions in the pool that this one `replaces` connect at once and keep their subscriptions.
     pub fn start(settings: Settings, launcher: Launcher, replaces: Option<&Self>) -> Self {
         let slots = Arc::new(Semaphore::new(settings.concurrency.clamp(1, Semaphore::MAX_PERMITS)));
         let mut pool = Self { settings, slots, launcher, members: Mutex::default() };
@@ -118,7 +118,7 @@ impl Pool {
         server
     }
 
-    /// A connection that never starts, and tells each request why.
+    /// A connection that never starts, and fails each request with `why`.
     fn refuse(&self, why: String) -> Arc<Server> {
         let server = Server::new(self.settings.clone(), self.slots.clone(), Watchlist::default(), self.announcer());
         server.never_start(why);

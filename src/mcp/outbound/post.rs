@@ -1,4 +1,4 @@
-//! Posts one message to a remote server. rmcp's own client shows neither the text of a JSON reply nor its status.
+//! Posts one message to a remote server. rmcp's own client exposes neither a JSON response's text nor its status.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -79,7 +79,7 @@ async fn read_failure(
         }
     }
     let Some(error) = error else { return Err(failure) };
-    // A proxy that gives up on a running tool may say so in JSON-RPC, which must not pass for the tool's own failure.
+    // A proxy may report its own timeout as a JSON-RPC error, which must not be mistaken for the tool's failure.
     if let JsonRpcMessage::Request(request) = sent
         && request.request.method() == "tools/call"
         && !is_refusal(status)
@@ -101,7 +101,8 @@ fn names_session(text: &str) -> bool {
     text.contains("session") || text.contains("not initialized")
 }
 
-/// An error from a server's HTTP layer has no id, or a made-up one, and rmcp would wait on for the answer.
+/// Sets the request id on an error. One from a server's HTTP layer has no id or a wrong one, so rmcp would keep
+/// waiting.
 pub fn answer_to(sent: &ClientJsonRpcMessage, mut answer: ServerJsonRpcMessage) -> Reply {
     if let (JsonRpcMessage::Request(request), JsonRpcMessage::Error(error)) = (sent, &mut answer) {
         error.id = Some(request.id.clone());

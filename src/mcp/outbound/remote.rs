@@ -23,7 +23,7 @@ use crate::mcp::fault::{Fault, MAX_MESSAGE_BYTES};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_RECONNECT_DELAY: Duration = Duration::from_secs(30);
-/// Room for lists, reads and prompts beside the tool calls.
+/// Extra concurrency for lists, reads and prompts, on top of the tool calls.
 const OTHER_REQUESTS: usize = 64;
 
 /// `renewed` is notified each time a session begins.
@@ -41,7 +41,7 @@ pub fn transport(
     if parsed.host_str().is_some_and(is_loopback) {
         client = client.no_proxy();
         if parsed.scheme() == "http" {
-            // Loading the system's roots takes a while, and fails where there are none.
+            // Loading the system's root certificates is slow, and fails where there are none.
             client = client.tls_certs_only([]);
         }
     }
@@ -69,7 +69,7 @@ fn is_loopback(host: &str) -> bool {
     address.map_or(host == "localhost" || host.ends_with(".localhost"), |address| address.to_canonical().is_loopback())
 }
 
-/// The errors' own texts quote the URL and the body, so none of them is used.
+/// Classifies a transport error. The error's own message is not used, since it quotes the URL and the body.
 pub fn diagnose(error: &DynamicTransportError) -> Fault {
     let busy = |why: String, retry_after| Fault::Busy { why, retry_after };
     match error.error.downcast_ref::<Error>() {
@@ -110,7 +110,7 @@ fn of_status(status: u16, retry_after: Option<Duration>) -> Fault {
     })
 }
 
-/// rmcp's client, for all but the messages that follow the handshake.
+/// Uses rmcp's HTTP client, except that messages after the handshake go through `post`.
 #[derive(Clone)]
 pub struct Http {
     client: reqwest::Client,

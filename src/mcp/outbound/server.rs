@@ -24,20 +24,20 @@ use crate::mcp::fault::{Fault, within};
 use crate::mcp::notices::Announcer;
 use crate::mcp::secrets::Secrets;
 
-/// Requests on one connection, beyond its `concurrency`.
+/// How many requests may queue on one connection, beyond its `concurrency`.
 const MAX_WAITING: usize = 2000;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
-/// A connection that lasted this long starts the backoff afresh.
+/// A connection that lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
-/// Requests wait for a restart this near, and fail at once for a later one.
+/// Requests wait for a restart that is due within this time, and otherwise fail at once.
 const WORTH_WAITING: Duration = Duration::from_millis(400);
 /// Generous, since `npx` and `uvx` download the server on first use.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long into a server's start the lists of all servers still wait for it.
+/// How long combined lists wait for a server after it begins to start.
 const LIST_TIMEOUT: Duration = Duration::from_secs(8);
-/// Time for a child's last words to arrive, and for a connection to close politely.
+/// Time for a child's final output to arrive, and for a connection to close gracefully.
 const CLOSE_GRACE: Duration = Duration::from_millis(500);
 
 /// `Starting` leads to `Ready` or `Down`. A lost connection or an elapsed backoff leads to `Starting` again.
@@ -52,13 +52,13 @@ pub struct Server {
     pub slots: Arc<Semaphore>,
     pub watchlist: Watchlist,
     pub announcer: Announcer,
-    /// Those that are running or waiting.
+    /// Requests that are running or queued.
     requests: TaskTracker,
     pub secrets: Secrets,
     state: watch::Sender<State>,
-    /// Until when `link_for_lists` waits.
+    /// The deadline for `link_for_lists`.
     awaited_until: parking_lot::Mutex<Instant>,
-    /// Cuts a remote server's backoff short: asking it costs little.
+    /// Ends a remote server's backoff early, since reconnecting is cheap.
     wanted: Notify,
     retired: CancellationToken,
 }
@@ -85,7 +85,7 @@ impl Server {
         &self.settings.name
     }
 
-    /// Counts a request in, so that the server is not stopped under it.
+    /// Registers a request, so that the server is not stopped while it runs.
     pub fn admit(&self) -> Result<TaskTrackerToken, Fault> {
         if self.requests.len() >= self.settings.concurrency + MAX_WAITING {
             return Err(Fault::Unavailable(format!("has {MAX_WAITING} requests waiting; try again later")));
@@ -133,7 +133,7 @@ impl Server {
         }
     }
 
-    /// For answers that are useful without this server, which one that hangs must not hold up.
+    /// Like `link`, with a deadline, so that one hung server does not block a response that is useful without it.
     pub async fn link_for_lists(&self) -> Option<Arc<Link>> {
         let until = (*self.awaited_until.lock()).max(Instant::now() + WORTH_WAITING);
         tokio::time::timeout_at(until, self.link()).await.ok()?.ok()
@@ -182,7 +182,7 @@ impl Server {
         self.state.send_replace(State::Down { why: "has been stopped".into(), at: Instant::now() });
     }
 
-    /// Connects and serves until the connection is lost, then says why it was.
+    /// Connects and serves until the connection is lost, then returns the reason.
     async fn run(&self, child: &mut Option<Child>, backoff: &mut Duration) -> String {
         let (dispatcher, renewed) =
             (Dispatcher::new(self.announcer.clone(), self.secrets.clone()), Arc::new(Notify::new()));
@@ -221,7 +221,7 @@ impl Server {
         "stopped".into()
     }
 
-    /// The handshake comes first: many session-based servers ignore a stateless probe, or die of it.
+    /// Tries the handshake first: many session-based servers ignore a stateless probe, or crash on it.
     async fn connect(
         &self,
         child: &mut Option<Child>,

@@ -28,7 +28,7 @@ pub async fn log(server: String, errors: ChildStderr, secrets: Secrets) {
         }
         lines += 1;
         let shown = match lines {
-            // No part of a cut line is shown: half a secret would not be recognised.
+            // Omit a truncated line entirely: a partial secret would escape redaction.
             ..MAX_LINES_PER_SECOND if is_cut => format!("[a line of over {MAX_LINE_BYTES} bytes omitted]"),
             ..MAX_LINES_PER_SECOND => secrets.redact(String::from_utf8_lossy(&line).trim_end()),
             MAX_LINES_PER_SECOND => "[the rest of this second's output omitted]".into(),

@@ -1,4 +1,4 @@
-//! Takes the tools that run only as tasks out of a server's list, since the gateway does not pass tasks on.
+//! Removes task-only tools from a server's list, since the gateway does not forward tasks.
 //!
 //! rmcp drops the field that marks them, so this works on a message's text, before rmcp reads it.
 

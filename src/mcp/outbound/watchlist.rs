@@ -1,4 +1,4 @@
-//! The resources that clients watch, and the subscriptions that the gateway holds for them at a server.
+//! The resources that clients subscribe to, and the matching subscriptions that the gateway holds at a server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,11 +13,11 @@ use super::link::Link;
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(10);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-/// How many clients watch each resource of a server. It outlasts the server's restarts, and reloads.
+/// The subscriber count for each resource of a server. It survives server restarts and configuration reloads.
 #[derive(Clone, Default)]
 pub struct Watchlist(watch::Sender<BTreeMap<String, usize>>);
 
-/// One client's interest in one resource, until dropped.
+/// One client's subscription to one resource. Dropping it unsubscribes.
 pub struct Watch {
     list: Watchlist,
     uri: String,
@@ -51,7 +51,7 @@ impl Watchlist {
                 }
                 continue;
             }
-            // Within a session a client's own request subscribes, so that it sees the server's answer.
+            // Within a session the client's own subscribe request is forwarded, so that it sees the response.
             let missing = wanted.iter().filter(|_| is_new_session).map(|uri| ("resources/subscribe", uri));
             let unwanted = subscribed.difference(&wanted).map(|uri| ("resources/unsubscribe", uri));
             for (method, uri) in missing.chain(unwanted).collect::<Vec<_>>() {
@@ -69,7 +69,7 @@ impl Watchlist {
     }
 }
 
-/// A stateless server sends news only to those who listen. The dispatcher sees it arrive.
+/// A stateless server sends notifications only on a `listen` stream. The dispatcher handles them as they arrive.
 async fn listen(link: &Link, uris: BTreeSet<String>) {
     let mut filter = SubscriptionFilter::default();
     filter.tools_list_changed = Some(true);

@@ -1,4 +1,4 @@
-//! What is done to the text of a server's messages before rmcp reads it, and to rmcp's before a child does.
+//! Rewrites raw messages: a server's before rmcp parses them, and rmcp's before a child process reads them.
 
 use sse_stream::Sse;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
@@ -22,7 +22,7 @@ pub fn incoming_event(mut event: Sse) -> Sse {
     event
 }
 
-/// An overlong line passes in pieces, for rmcp to refuse.
+/// An overlong line is forwarded in pieces, and rmcp rejects it.
 pub fn from_child(output: ChildStdout) -> DuplexStream {
     let (writer, reader) = tokio::io::duplex(PIPE_BYTES);
     tokio::spawn(copy_lines(output, writer, MAX_MESSAGE_BYTES as u64, incoming));

@@ -1,4 +1,4 @@
-//! The hub from outside: raw JSON-RPC in, and a scripted HTTP server or a shell script behind.
+//! Black-box tests of the hub: raw JSON-RPC requests, with a scripted HTTP server or a shell script as the server.
 
 mod calls;
 mod clients;

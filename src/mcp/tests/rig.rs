@@ -33,13 +33,13 @@ pub struct Scripted {
 pub enum Listing {
     #[default]
     Usual,
-    /// Once for each permit in `released`.
+    /// Answers once for each permit in `released`.
     Slow,
     /// With tools that forbid, allow and require tasks.
     Tasks {
         streamed: bool,
     },
-    /// Two pages. The first ends with this cursor, and the second with that.
+    /// Two pages, and the cursor that ends each.
     Paged(&'static str, Option<&'static str>),
     /// One page that ends with an empty cursor, which the server then refuses or ignores.
     EndsEmpty {

@@ -1,4 +1,4 @@
-//! The key under which a tool call runs at most once.
+//! Idempotency keys, which make a tool call run at most once.
 
 use bytes::Bytes;
 use rmcp::model::{CallToolResult, RequestMetaObject};
@@ -12,7 +12,7 @@ const MAX_REMEMBERED_HEADERS: u64 = 10_000;
 
 pub struct Key {
     pub digest: [u8; 32],
-    /// Tells a repeat from another call under the same key.
+    /// Distinguishes a retry from a different call with the same key.
     pub fingerprint: [u8; 32],
     /// The field of `_meta` that it came in.
     field: Option<String>,
@@ -20,7 +20,7 @@ pub struct Key {
     header: Option<[u8; 32]>,
 }
 
-/// The call that each header key was last seen with, or `None` once it has come with two.
+/// The call that each header key was last used for, or `None` once it has been used for two different calls.
 pub struct HeaderKeys(moka::sync::Cache<[u8; 32], Option<[u8; 32]>>);
 
 impl Default for HeaderKeys {
@@ -31,7 +31,7 @@ impl Default for HeaderKeys {
 }
 
 impl HeaderKeys {
-    /// Notes a call, and says whether its key has proved to be set for a whole connection.
+    /// Records a call, and returns whether its key has been used for different calls, and so is set connection-wide.
     pub fn is_connection_wide(&self, key: &Key) -> bool {
         key.header.is_some_and(|header| {
             let only_call = self.0.entry(header).and_upsert_with(|seen| {
@@ -43,7 +43,8 @@ impl HeaderKeys {
 }
 
 impl Key {
-    /// A key in `_meta` names one call. A header may be set for a whole connection, so it names each distinct call.
+    /// A key in `_meta` identifies one call. A header may be set for a whole connection, so it is combined with the
+    /// tool name and arguments.
     pub fn of(client: &Client, server: &str, tool: &str, arguments: &Value) -> Result<Option<Self>, String> {
         let in_meta = client.context.meta.iter().find(|(field, key)| is_key_field(field) && !key.is_null());
         let key = match in_meta {
@@ -70,7 +71,7 @@ impl Key {
         self.header.is_some()
     }
 
-    /// A server that honours keys itself may see all clients as one, so it gets a key that differs between them.
+    /// Replaces the key with a per-client digest, since a server that honours keys may see all clients as one.
     pub fn disguise(&self, meta: &mut RequestMetaObject) {
         if let Some(field) = &self.field {
             meta.insert(field.clone(), blake3::Hash::from(self.digest).to_hex().as_str().into());
@@ -78,7 +79,7 @@ impl Key {
     }
 }
 
-/// MCP names no such field, so every usual spelling counts, under any prefix.
+/// MCP defines no such field, so every common spelling is accepted, under any prefix.
 fn is_key_field(field: &str) -> bool {
     let name = field.rsplit('/').next().unwrap_or(field).replace(['-', '_'], "");
     name.eq_ignore_ascii_case("idempotencyKey") || name.eq_ignore_ascii_case("xIdempotencyKey")

@@ -39,7 +39,7 @@ type ToolResponse = Result<CallToolResponse, ErrorData>;
 struct End {
     outcome: &'static str,
     answer: ToolResponse,
-    /// Whether a repeat under the same key gets this answer rather than another run.
+    /// Whether a retry with the same key replays this response instead of running the tool again.
     is_final: bool,
 }
 
@@ -63,7 +63,7 @@ struct Call<'a> {
     request: CallToolRequestParams,
     arguments: Value,
     record: Execution,
-    /// Whether an attempt that was followed by another may have run.
+    /// Whether an earlier attempt may have run.
     may_have_run: bool,
 }
 
@@ -96,13 +96,13 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
 }
 
 impl Call<'_> {
-    /// Here and below, `Err` is an end before the tool was sent.
+    /// Here and below, `Err` means that the call ended before it was sent.
     async fn run(&mut self) -> Result<End, Box<End>> {
         let tool = self.wait(self.server.settings.timeout, self.validate()).await??;
         let key = Key::of(self.client, self.server.name(), &self.request.name, &self.arguments);
         let key = key.map_err(|problem| End::refusal("invalid_key", problem))?;
         let is_connection_wide = key.as_ref().is_some_and(|key| self.hub.header_keys.is_connection_wide(key));
-        // Under a header, a repeat may be meant as a new call. Where running it is harmless, that is the safe reading.
+        // With a header key, a repeat may be meant as a new call, so run it again if that is harmless.
         let is_harmless = tool.is_safe_to_repeat() || (is_connection_wide && tool.is_named_as_lookup());
         let Some(key) = key.filter(|key| !(key.is_from_header() && is_harmless)) else {
             return self.execute(&tool, None).await;
@@ -117,7 +117,7 @@ impl Call<'_> {
                 let end = self.execute(&tool, Some(&key)).await.unwrap_or_else(|end| *end);
                 match &end.answer {
                     Ok(CallToolResponse::Complete(result)) if end.is_final => {
-                        // The tool has run, so its result is returned whether or not it could be kept.
+                        // The tool has run, so its result is returned even if it cannot be stored.
                         if let Err(error) = lease.commit(to_stored(result)).await {
                             tracing::warn!(server = self.server.name(), %error, "a keyed tool result was not stored");
                         }
@@ -145,7 +145,7 @@ impl Call<'_> {
         }
     }
 
-    /// A step before the tool is sent, which the client may cancel.
+    /// Awaits a step before the call is sent, with a timeout. The client may cancel it.
     async fn wait<T>(&self, limit: Duration, step: impl Future<Output = T>) -> Result<T, Box<End>> {
         match self.client.context.ct.run_until_cancelled(timeout(limit, step)).await {
             Some(Ok(done)) => Ok(done),
@@ -166,7 +166,7 @@ impl Call<'_> {
         self.route.public_name(self.server, tool)
     }
 
-    /// A call is refused only by the server's current list, never by a remembered one.
+    /// Refreshes the tool list before rejecting a call, since the cached list may be stale.
     async fn validate(&self) -> Result<Arc<Entry>, Box<End>> {
         let link = self.server.link().await.map_err(|fault| self.unsent(fault))?;
         let known = link.tools(Freshness::Known).await.ok().and_then(|tools| tools.get(&self.request.name));
@@ -194,7 +194,7 @@ impl Call<'_> {
         self.record.queue_ms = millis(queued.elapsed());
         let slot = slot?;
 
-        // A keyed call that changes things runs to its end, so that the client's retry finds its result.
+        // A keyed call with side effects is never cancelled, so that the client's retry finds its result.
         let is_cancellable = key.is_none() || tool.is_safe_to_repeat();
         let answer = tokio::select! {
             answer = within(server.settings.timeout, self.attempts(tool, key)) => answer,

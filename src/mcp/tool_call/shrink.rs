@@ -1,4 +1,4 @@
-//! Brings a tool result within its token limit. Images, audio and links are neither counted nor changed.
+//! Shrinks a tool result to its token limit. Images, audio and links are neither counted nor changed.
 
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
@@ -9,15 +9,15 @@ use crate::mcp::fault::clip;
 use crate::mcp::numbers;
 use crate::mcp::tool_schema::ToolSchema;
 
-/// With less than this each, blocks are joined and shrunk as one text.
+/// If each block's token budget is below this, the blocks are joined and shrunk as one text.
 const MIN_BLOCK_TOKENS: usize = 200;
 /// A string this short is an id or a label, and stays whole.
 const MIN_STRING_TOKENS: usize = 64;
-/// Room for the note about `structuredContent`.
+/// Tokens reserved for the note about `structuredContent`.
 const NOTE_TOKENS: usize = 40;
 const MAX_QUESTION_BYTES: usize = 2000;
 
-/// The result, and whether it was shrunk. The call's arguments say what to keep.
+/// Returns the result, and whether it was shrunk. The call's arguments are the query that decides what to keep.
 pub async fn fit(
     mut result: CallToolResult,
     max_tokens: usize,
@@ -74,7 +74,7 @@ fn shrink(
         let room = share.saturating_sub(NOTE_TOKENS);
         let smaller = shrink_structure(&whole, structured, room, question, schema);
         let kept = smaller.as_ref().map_or(0, |smaller| tokens::count(&numbers::to_json(smaller)));
-        // Clients refuse a result that breaks its schema, so what cannot shrink within it stays whole.
+        // Clients reject a result that violates its schema, so keep it whole if no smaller value is valid.
         if smaller.is_none() && schema.is_some() {
             result.structured_content = Some(whole);
         } else {
@@ -91,7 +91,7 @@ fn shrink(
     shrunk
 }
 
-/// The most that any one part may keep, where the small ones stay whole and the rest get equal shares.
+/// The token budget for each part: small parts stay whole, and the others split the rest equally.
 fn largest_share(sizes: &[usize], total: usize) -> usize {
     let claims: Vec<_> = sizes.iter().map(|size| 0..=*size).collect();
     compress::fair_shares(&claims, total).into_iter().max().unwrap_or(total)
@@ -112,8 +112,8 @@ fn shrink_blocks(blocks: &mut Vec<ContentBlock>, sizes: Vec<usize>, max_tokens: 
     }
 }
 
-/// The context pipeline keeps outliers and ids, but its markers may break a schema. Failing it, long strings are
-/// shrunk and long arrays lose their ends, which keeps every type.
+/// Tries the context pipeline first, which keeps outliers and ids, but its markers may violate the schema. The fallback
+/// shrinks long strings and truncates long arrays, which preserves every type.
 fn shrink_structure(
     whole: &Value,
     text: &str,

@@ -6,10 +6,10 @@ use super::{Memory, done};
 use crate::store::backend::{LEASE_MILLIS, LedgerBackend, PERIOD_RETENTION_MILLIS, StoreFuture};
 use crate::store::{Balance, Counts, Holds, Names, Posting, Spend, UsageRow, Watch, waiting_mark};
 
-/// Past this many rows, the oldest hours leave the ledger.
+/// Past this many rows, the oldest hours are dropped.
 const MAX_USAGE_ROWS: usize = 200_000;
 
-/// Past this many running totals, new ones are begun only for accounts that have a budget.
+/// Past this many running totals, new ones are created only for accounts that have a budget.
 const MAX_TOTALS: usize = 200_000;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! The store that keeps nothing past the process.
+//! The in-memory store. Its data is lost when the process exits.
 
 mod ledger;
 mod replies;

@@ -49,7 +49,7 @@ impl Redis {
     }
 }
 
-/// What each budget had spent when it was last seen, so that a server that forgets does not reset it.
+/// Each budget's last known spend, so that data loss in Redis does not reset it.
 #[derive(Default)]
 pub struct Totals(HashMap<String, [(String, u64); 2]>);
 

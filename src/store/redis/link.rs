@@ -1,10 +1,10 @@
-//! One connection to Redis, kept up by a background task.
+//! One connection to Redis, kept alive by a background task.
 //!
 //! The link starts as `Connecting`, and calls wait for the outcome. While it is `Down` they fail at once, and the task
 //! tries again twice a second. A call or a heartbeat that finds the connection broken makes it `Connecting` again.
 //!
-//! A server that has had no heartbeat from any replica for a while was down, frozen or cut off, and may have lost
-//! leases. The first heartbeat after that begins a recovery, in which it grants no new ones.
+//! A server that has had no heartbeat from any replica for a while was down, frozen or unreachable, and may have lost
+//! leases. The next heartbeat starts a recovery period, during which it grants no new leases.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,7 +25,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 
-/// Shorter than any outage in which a live lease can lapse.
+/// Shorter than any outage in which a live lease can expire.
 const GAP_MILLIS: u64 = 4_000;
 
 /// Long enough for every replica to connect again and renew its leases.
@@ -45,14 +45,14 @@ pub struct Link {
 struct Line {
     client: Client,
     state: watch::Sender<State>,
-    /// Past the first attempt to connect. To a replica that has just started, a gap only means that none ran before.
+    /// Set after the first connection attempt. At startup, a heartbeat gap only means that no replica was running.
     was_running: AtomicBool,
     is_recovering: AtomicBool,
     saw_gap: AtomicBool,
 }
 
 impl Link {
-    /// Only one of a store's links `logs` outages.
+    /// `logs` is set for only one of a store's links, so that an outage is logged once.
     pub fn start(client: Client, logs: bool) -> Self {
         let line = Arc::new(Line {
             client,
@@ -74,7 +74,7 @@ impl Link {
         }
     }
 
-    /// Runs a script that is safe to repeat, and repeats it once if the connection turns out to have closed.
+    /// Runs an idempotent script, and retries once if the connection turns out to have closed.
     pub async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Result<T, StoreError> {
         let outcome = match self.line.attempt(&self.connection().await?, script, CALL_TIMEOUT).await {
             Err(error) if is_broken(&error) && !error.is_timeout() => {
@@ -156,7 +156,7 @@ impl Line {
         Ok(connection)
     }
 
-    /// Returns once the connection is no longer to be used.
+    /// Sends heartbeats, and returns once the connection is unusable.
     async fn watch_over(&self, connection: &Arc<MultiplexedConnection>) {
         let mut state = self.state.subscribe();
         while timeout(HEARTBEAT_EVERY, state.wait_for(|state| !matches!(state, State::Up(_)))).await.is_err() {
@@ -216,7 +216,7 @@ impl Line {
         if let Some(password) = info.redis_settings().password().filter(|password| !password.is_empty()) {
             cause = cause.replace(password, "***");
         }
-        // A refusal during the handshake loses its code on the way.
+        // An authentication error during the handshake arrives without its error code.
         let is_login_refused = error.kind() == ErrorKind::AuthenticationFailed
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
             || cause.contains("Authentication required");

@@ -1,6 +1,6 @@
 //! The store that replicas share. Every step is one Lua script, on the server's clock.
 
-/// Builds a script from `scripts/NAME.lua` behind the common prelude, once.
+/// Builds a script, once, from the common prelude followed by `scripts/NAME.lua`.
 macro_rules! script {
     ($name:literal) => {{
         static SCRIPT: std::sync::LazyLock<redis::Script> = std::sync::LazyLock::new(|| {
@@ -29,11 +29,11 @@ use self::link::Link;
 pub use self::pace::{Pace, Paced};
 use super::StoreError;
 
-/// How long a start waits for the first connection, so that the first calls are already paced.
+/// How long startup waits for the first connection, so that shared rate limits apply to the first calls.
 const START_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Redis {
-    /// A connection of its own, so that a large reply never delays pacing or a renewal.
+    /// A separate connection, so that a large reply never delays rate limiting or a lease renewal.
     bulk: Link,
     control: Link,
     totals: Mutex<Totals>,
@@ -52,7 +52,7 @@ impl Redis {
         }
     }
 
-    /// Whether, since this was last asked, the server came back from a gap in which it may have lost data.
+    /// Whether, since the last call, the server recovered from an outage in which it may have lost data.
     pub fn take_gap(&self) -> bool {
         self.bulk.take_gap()
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Redis, hex, name};
 
-/// Past this a call goes on under the local limits, and so do later ones until Redis answers again.
+/// After this timeout a call falls back to the local limits, as do later calls until Redis responds again.
 const PACE_TIMEOUT: Duration = Duration::from_millis(500);
 
 const LONGEST_WAIT: Duration = Duration::from_secs(7 * 24 * 3_600);

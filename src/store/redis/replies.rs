@@ -5,7 +5,7 @@ use crate::store::StoreError;
 use crate::store::backend::{Found, LEASE_MILLIS, Replies, StoreFuture, Ticket};
 use crate::store::record::Record;
 
-/// Redis serves nobody else while a script runs.
+/// Kept small, since a running script blocks all other Redis clients.
 const RENEWALS_PER_SCRIPT: usize = 500;
 
 fn lease_name(ticket: &Ticket) -> String {
@@ -75,7 +75,7 @@ impl Replies for Redis {
     }
 
     fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()> {
-        // On the connection of the claim, so that it cannot overtake one that was cancelled.
+        // Uses the same connection as `claim`, so that it cannot arrive before a cancelled claim.
         Box::pin(
             async move { self.bulk.run(script!("release").key(lease_name(&ticket)).arg(lease_value(&ticket))).await },
         )

@@ -19,7 +19,7 @@ const APPLICATION_ID: i64 = 0x4f74_7267;
 
 const LOG_MAGIC: [u8; 3] = [0x37, 0x7f, 0x06];
 
-/// Another process's lock is waited out in short steps, since SQLite's own grow to 100 ms.
+/// Poll for another process's lock at short intervals, since SQLite's own backoff grows to 100 ms.
 const LOCK_STEP: Duration = Duration::from_millis(1);
 const LOCK_STEPS: i32 = 5_000;
 
@@ -38,11 +38,11 @@ pub fn prepare(directory: &Path) -> Result<PathBuf, StoreError> {
     Ok(path)
 }
 
-/// SQLite discards, without a word, a log that it cannot read or whose database is empty.
+/// SQLite silently discards a write-ahead log that it cannot read or whose database is empty.
 fn check_log(path: &Path) -> Result<(), StoreError> {
     let log = path.with_extension("db-wal");
     let mut magic = [0; 3];
-    // Zeros are what a power cut leaves of a log that held nothing yet.
+    // A power cut can leave a new, empty log filled with zeros.
     if File::open(&log).and_then(|mut log| log.read_exact(&mut magic)).is_err() || magic == [0; 3] {
         return Ok(());
     }
@@ -68,7 +68,7 @@ fn make_private(path: &Path) {
     }
 }
 
-/// Writes nothing to a file that it refuses.
+/// Opens the database. A file that fails the checks is left unmodified.
 pub fn connect(path: &Path) -> Result<Connection, StoreError> {
     let explain = |error| explain(path, &error);
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
@@ -124,7 +124,7 @@ fn configure(connection: &Connection, is_new: bool) -> rusqlite::Result<()> {
             }
         }
     }
-    // A commit reaches the operating system at once, which is what survives `kill -9`, and the disk at a checkpoint.
+    // A commit reaches the operating system at once, so it survives `kill -9`. It reaches the disk at a checkpoint.
     connection.execute_batch(
         "PRAGMA synchronous = NORMAL;
          PRAGMA secure_delete = ON;

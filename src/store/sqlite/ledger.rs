@@ -10,7 +10,7 @@ use crate::store::{Balance, Counts, Names, Posting, UsageRow, Watch, waiting_mar
 /// A page ends with the hour that holds this row.
 const PAGE_ROWS: i64 = 2_000;
 
-/// A sum past the largest integer becomes a float in SQLite; `min` brings it back.
+/// On integer overflow SQLite switches to a float; `min` clamps the sum back to an integer.
 static ADD_USAGE: LazyLock<String> = LazyLock::new(|| {
     let sums = Counts::NAMES.iter().map(|name| format!("{name} = min({name} + excluded.{name}, {})", i64::MAX));
     format!(

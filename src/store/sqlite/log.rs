@@ -1,4 +1,4 @@
-//! Takes the write-ahead log to the disk, and empties it once nobody writes.
+//! Flushes the write-ahead log to disk, and truncates it when idle.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use crate::store::{Clock, StoreError};
 
 pub struct Log {
     path: PathBuf,
-    /// A connection of its own, which no report holds up and which waits for no lock.
+    /// A separate connection, which reports do not block and which never waits for a lock.
     checkpointer: Worker,
     /// The log's length at the last sync.
     frames: AtomicI64,
@@ -21,7 +21,7 @@ impl Log {
         let mut connection = file::connect(database)?;
         connection.busy_handler(Some(|_| false)).map_err(|error| file::explain(database, &error))?;
         let checkpointer = Worker::start(connection, Role::Reader, database, clock)?;
-        // SQLite keeps the log beside the file that a link leads to.
+        // SQLite keeps the log beside the target of a symlink.
         let mut path = database.canonicalize().map_err(|error| file::io_error(database, &error))?.into_os_string();
         path.push("-wal");
         Ok(Self { path: path.into(), checkpointer, frames: AtomicI64::new(0) })
@@ -36,14 +36,14 @@ impl Log {
         tokio::task::spawn_blocking(sync).await.map_err(|_| StoreError::Stopped)??;
 
         let frames = self.checkpoint("PRAGMA wal_checkpoint(PASSIVE)").await?;
-        // Later writes would cover the copies of purged replies. With none coming, the log is cut instead.
+        // Later writes would overwrite the log's copies of purged replies. When idle, truncate the log instead.
         if self.frames.swap(frames, Ordering::Relaxed) == frames && frames > 0 {
             self.checkpoint("PRAGMA wal_checkpoint(TRUNCATE)").await?;
         }
         Ok(())
     }
 
-    /// Gives the log's length.
+    /// Returns the log's length in frames.
     async fn checkpoint(&self, pragma: &'static str) -> Result<i64, StoreError> {
         self.checkpointer.call(move |connection, _| connection.query_row(pragma, [], |row| row.get(1))).await
     }

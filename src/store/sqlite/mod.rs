@@ -14,7 +14,7 @@ use super::{Clock, StoreError};
 
 pub struct Sqlite {
     writer: Worker,
-    /// Reads reports, which need not hold up a keyed call.
+    /// A separate connection for reports, so that they do not block keyed calls.
     reader: Worker,
     log: Log,
 }
@@ -50,7 +50,7 @@ mod tests {
         commit(0).await.unwrap();
         set_room(1).await.unwrap();
 
-        // The writer is held back, so that both calls fall in its next transaction.
+        // Block the writer, so that both calls land in its next transaction.
         let gate = std::sync::Arc::new(std::sync::Barrier::new(2));
         let held = gate.clone();
         drop(store.writer.call(move |_, _| Ok([held.wait(), held.wait()])));

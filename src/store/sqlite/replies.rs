@@ -11,7 +11,7 @@ use crate::store::record::Record;
 const PURGE_ROWS: usize = 500;
 const PURGE_BYTES: i64 = 4 << 20;
 
-/// Free pages are kept for new replies up to here, and past it given back to the file system.
+/// Up to this many free pages are kept for new replies; the rest are returned to the file system.
 const SPARE_PAGES: i64 = 4_096;
 const VACUUM_PAGES: i64 = 512;
 
@@ -87,7 +87,8 @@ fn stored(connection: &Connection, ticket: &Ticket, now: i64) -> Result<Option<F
     found.optional()
 }
 
-/// The fingerprint of another's live lease. One that ends too far ahead dates from before the clock was set back.
+/// The fingerprint of another holder's live lease. Ignores a lease that expires too far ahead, which means that the
+/// clock was set back.
 fn rival(connection: &Connection, ticket: &Ticket, now: i64) -> Result<Option<Digest>> {
     let sql = "SELECT fingerprint FROM leases WHERE key = ? AND token != ? AND expires > ? AND expires < ?";
     let values = params![ticket.key, ticket.token, now, now + 2 * LEASE_MILLIS];
@@ -120,7 +121,7 @@ fn purge(connection: &Connection, now: i64) -> Result<bool> {
     Ok(free_pages()? < before)
 }
 
-/// Answers whether it stopped at its limit.
+/// Returns whether it stopped at the batch limit.
 fn purge_replies(connection: &Connection, now: i64) -> Result<bool> {
     let mut delete = connection.prepare_cached(
         "DELETE FROM replies WHERE rowid = (SELECT rowid FROM replies WHERE expires <= ? LIMIT 1) RETURNING weight",

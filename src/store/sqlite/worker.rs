@@ -43,7 +43,7 @@ impl<T: Send, F: Fn(&Connection, i64) -> rusqlite::Result<T> + Send> Job for Cal
     }
 
     fn finish(self: Box<Self>, outcome: Result<(), StoreError>) {
-        // The caller may have left.
+        // The caller may have been cancelled.
         let _ = self.answer.send(outcome.and(self.value.ok_or(StoreError::Stopped)));
     }
 }
@@ -101,11 +101,11 @@ impl Thread {
         while jobs.blocking_recv_many(&mut group, MAX_GROUP) > 0 {
             match self.transact(&mut group) {
                 Err(error @ StoreError::Busy { .. }) => {
-                    // Everything queued behind the lock has waited long enough too.
+                    // Fail the queued jobs too, since they have been waiting on the same lock.
                     group.extend(std::iter::from_fn(|| jobs.try_recv().ok()).take(MAX_QUEUE));
                     group.drain(..).for_each(|job| job.finish(Err(error.clone())));
                 }
-                // One job's failure is not another's: a full disk must not stop replays.
+                // Retry each job alone, so that one failure does not fail the rest: a full disk must not stop replays.
                 Err(_) if group.len() > 1 => {
                     for mut job in group.drain(..) {
                         let outcome = self.transact(std::slice::from_mut(&mut job));

@@ -56,7 +56,7 @@ contract!(
     the_longest_wait_in_another_process_is_seen,
 );
 
-/// One place to store things, which several processes open.
+/// One storage location, which several processes open.
 struct Site {
     settings: Settings,
     time: Arc<SimulatedTime>,
@@ -83,7 +83,7 @@ impl Site {
         [first, Store::start(second)]
     }
 
-    /// Redis keeps its own time, which has to be waited for.
+    /// Redis uses its own clock, so the test must really sleep.
     async fn pass(&self, seconds: u64) {
         match self.server {
             Some(_) => tokio::time::sleep(Duration::from_secs(seconds)).await,
@@ -145,7 +145,7 @@ async fn a_released_or_dropped_lease_frees_its_key(site: Site) {
     assert!(matches!(second.claim(key(0), OTHER_REQUEST).await, Ok(Claim::Won(_))));
 
     drop(win(&first, 1).await);
-    // Polled once, so that the store grants a lease to a caller who has gone.
+    // Polled once, so that the store grants a lease to a cancelled caller.
     drop(futures_util::FutureExt::now_or_never(first.claim(key(2), REQUEST)));
     for number in [1, 2] {
         let freed = tokio::time::timeout(Duration::from_secs(6), win(&second, number)).await;

@@ -162,7 +162,7 @@ async fn the_log_is_synced_while_another_program_reads() {
     for _ in 0..3 {
         store.sync().await.unwrap();
     }
-    // Only a failure shows that a sync was made, and this device refuses one.
+    // A sync is only observable when it fails, and syncing this device fails.
     let log = directory.path().join("outrigger.db-wal");
     fs::remove_file(&log).unwrap();
     std::os::unix::fs::symlink("/dev/null", &log).unwrap();

@@ -40,7 +40,7 @@ fn unlimited() -> Pace {
     Pace { key: [0; 16], model: "m".into(), per_second: None, burst: 1, tpm: None, tokens: 0, max_wait: Duration::MAX }
 }
 
-/// The wait in whole `unit`s of seconds, which are long enough for the test's own running time not to show.
+/// The wait in multiples of `unit` seconds, coarse enough to hide the test's own running time.
 async fn wait(store: &Store, ask: Pace, unit: f64) -> Result<u64, u64> {
     let round = |wait: Duration| (wait.as_secs_f64() / unit).round() as u64;
     match store.pace(ask).await.unwrap() {

@@ -13,7 +13,7 @@ if holder and holder ~= ours then
   return { fingerprint(holder) == fingerprint(ours) and 'held' or 'conflict', '', 0 }
 end
 
--- The key may only look free: a replica may be about to bring back its lease, or its reply.
+-- During recovery the key may only look free: a replica may be about to restore its lease or its reply.
 if not holder and redis.call('EXISTS', recovering) == 1 then
   return { 'held', '', 0 }
 end

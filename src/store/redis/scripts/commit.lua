@@ -1,7 +1,7 @@
 local expiry, weight, reply, lease = unpack(KEYS)
 local ours, record, ttl_millis, size = unpack(ARGV)
 
--- Deleting comes first: a script that has written may go on writing past `maxmemory`, and this reply is paid for.
+-- Delete first: a script that has written may keep writing past `maxmemory`, and this reply is already paid for.
 if redis.call('GET', lease) == ours then
   redis.call('DEL', lease)
 end

@@ -1,5 +1,5 @@
--- After the seven arguments named here come the watched accounts, then floors and the posting's changes, four
--- arguments each.
+-- After the seven arguments named here come the watched accounts, then floors (last known totals) and the posting's
+-- changes, four arguments each.
 local last_sequence, holds, hours, first_period, second_period = unpack(KEYS)
 local writer, sequence, held, lease_millis, keep_millis, watcher, watched = unpack(ARGV, 1, 7)
 local now = millis()
@@ -11,7 +11,7 @@ local function add(key, field, amount)
   end
 end
 
--- A total that is less than a replica has seen was lost in a restart.
+-- A total below what a replica last saw means that a restart lost data, so restore it.
 local changes = 8 + watched
 while ARGV[changes] == 'floor' do
   local key, account, seen = unpack(ARGV, changes + 1, changes + 3)

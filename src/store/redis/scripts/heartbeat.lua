@@ -1,4 +1,4 @@
--- Answers the store's format version, and whether it is recovering from a gap in the replicas' heartbeats.
+-- Returns the store's format version, and whether it is recovering from a gap in the replicas' heartbeats.
 local format, alive, recovering = unpack(KEYS)
 local our_version, was_running, alive_millis, recovery_millis = unpack(ARGV)
 

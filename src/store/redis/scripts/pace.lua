@@ -1,4 +1,4 @@
--- LedgerBackend one call by the generic cell rate algorithm. Times are microseconds; an interval of 0 means no limit.
+-- Reserves one call by the generic cell rate algorithm. Times are microseconds; an interval of 0 means no limit.
 local limits, pause = unpack(KEYS)
 local per_call, burst, per_token = tonumber(ARGV[1]), tonumber(ARGV[2]), tonumber(ARGV[3])
 local tokens, max_wait = tonumber(ARGV[4]), tonumber(ARGV[5])
@@ -11,11 +11,11 @@ if per_call > 0 then
   turn = math.max(turn, calls_full_at - slack)
 end
 if per_token > 0 then
-  -- A call larger than the bucket goes when the bucket is full.
+  -- A call larger than the token bucket is admitted when the bucket is full.
   turn = math.max(turn, tokens_full_at - minute + math.min(tokens * per_token, minute))
 end
 
--- A paused model's calls line up behind the pause at the same rate, without holding up the key's other models.
+-- A paused model's calls queue until the pause ends, at the same rate, without delaying the key's other models.
 local paused = redis.call('HMGET', pause, 'until', 'calls')
 local resumes_at, line_ends_at = tonumber(paused[1]) or 0, tonumber(paused[2]) or 0
 local is_paused = math.max(resumes_at, line_ends_at) > turn

@@ -1,4 +1,4 @@
--- Put in front of every script.
+-- Prepended to every script.
 
 local function micros()
   local time = redis.call('TIME')
@@ -9,7 +9,7 @@ local function millis()
   return math.floor(micros() / 1000)
 end
 
--- Lua would write a large number with an exponent, which Redis does not take for an integer.
+-- Lua would write a large number with an exponent, which Redis does not accept as an integer.
 local function whole(number)
   return string.format('%.0f', number)
 end
@@ -19,7 +19,7 @@ local function fingerprint(lease)
   return string.sub(lease, 1, 32)
 end
 
--- Redis removes expired replies by itself. This takes them off the total weight, and answers whether more are left.
+-- Redis removes expired replies itself. This subtracts them from the total size, and returns whether more are left.
 local function unweigh(expiry, weight)
   local expired = redis.call('ZRANGEBYSCORE', expiry, '-inf', whole(millis()), 'LIMIT', 0, 500)
   for _, entry in ipairs(expired) do
@@ -29,7 +29,7 @@ local function unweigh(expiry, weight)
   return #expired == 500
 end
 
--- Limits are kept as the time at which their bucket is full again. No debt runs past a week.
+-- Each limit is stored as the time at which its bucket is full again, at most a week ahead.
 local function owe(key, field, full_at, now)
   full_at = math.min(full_at, now + 7 * 86400e6)
   redis.call('HSET', key, field, string.format('%.2f', full_at))

@@ -1,4 +1,4 @@
--- Answers whole hours from ARGV[2] up to ARGV[3], until they add up to a few thousand fields.
+-- Returns whole hours from ARGV[2] up to ARGV[3], until they add up to a few thousand fields.
 local prefix, from, before = unpack(ARGV)
 local page, fields = {}, 0
 while fields < 10000 do
