@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 const TRIES: usize = 6;
-/// Above this, a second count costs more than the last few per cent of the room are worth.
+/// Above this budget, a second token count costs more than the last few per cent are worth.
 const LARGE_ROOM: usize = 16_000;
 
-/// Max-min fair shares: every claim gets the same, but no less than its start and no more than its end.
+/// Max-min fair shares: every claim gets the same amount, clamped to its range.
 pub fn fair_shares(claims: &[RangeInclusive<usize>], room: usize) -> Vec<usize> {
     let at = |level: usize| claims.iter().map(move |claim| level.max(*claim.start()).min(*claim.end()));
     let (mut low, mut high) = (0, room);
@@ -17,10 +17,10 @@ pub fn fair_shares(claims: &[RangeInclusive<usize>], room: usize) -> Vec<usize> 
     at(low).collect()
 }
 
-/// Searches for the allowance in bytes at which `write` comes closest to `room` tokens without passing it.
+/// Searches for the byte limit at which `write` comes closest to `room` tokens without exceeding it.
 ///
-/// Everything that selects text works in bytes, so only finished output meets the tokenizer. `write` returns its
-/// output with the exact count. `None` if it writes too much even with no allowance.
+/// Text is selected by bytes, so only finished output is tokenized. `write` returns its output and exact token count.
+/// Returns `None` if the output is too long even at a limit of zero.
 pub fn fill<T>(room: usize, bytes_per_token: f64, mut write: impl FnMut(usize) -> (T, usize)) -> Option<(T, usize)> {
     let slack = if room > LARGE_ROOM { room / 10 } else { room / 30 };
     let aim = (room - slack / 2) as f64;

@@ -1,4 +1,4 @@
-//! Keeps a user's document from being excerpted for a job that needs all of it.
+//! Prevents excerpting a user's document when the task needs all of it.
 
 use rustc_hash::FxHashMap;
 
@@ -10,19 +10,19 @@ use super::{lookup, shrink};
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Item, Role, Text, Turn};
 
-/// After this many more messages from the user, a document of modest size is history.
+/// After this many more user messages, a medium-sized document counts as history.
 const CURRENT_ASKS: usize = 4;
-/// A longer paragraph at the end of a document is the document's own, whatever it asks.
+/// A longer final paragraph counts as part of the document, even if it asks a question.
 const MAX_EMBEDDED_QUESTION: usize = 800;
 /// Longer instructions describe an agent, and may mention translating among much else.
 const MAX_JOB_BYTES: usize = 400;
-/// Where the user has written this many times more than the model, the messages are a document sent in pieces.
+/// If the user wrote this many times more than the model, the messages are treated as one document sent in pieces.
 const PIECES_RATIO: usize = 8;
 
-/// A turn, and one of its texts.
+/// A turn index and a text index within that turn.
 type Place = (usize, usize);
 
-/// As [`fit`], but `None` where that takes excerpts of a document and the user asks for more than a lookup.
+/// Like [`fit`], but returns `None` if it would excerpt a document for anything other than a lookup.
 pub fn fit_safely(conversation: &Conversation, options: &Options) -> Option<Fit> {
     let fitted = fit(conversation, options);
     let Fit::Changed(changed) = &fitted else { return Some(fitted) };
@@ -31,7 +31,7 @@ pub fn fit_safely(conversation: &Conversation, options: &Options) -> Option<Fit>
     if !cuts_any(&changed.items, &documents) || ask.looks_up(conversation, &documents) {
         return Some(fitted);
     }
-    // The rest of the conversation may be able to give way instead.
+    // Try shrinking the rest of the conversation instead.
     let mut protected = conversation.clone();
     for (at, index) in documents {
         let turn = &mut protected.turns[at];
@@ -60,7 +60,8 @@ fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place
     let brings_its_own = ask.turn.is_some_and(|at| bytes(&turns[at]) > MAX_PLAIN_BYTES);
     let model_bytes = written_by(Role::Assistant) + written_by(Role::Tool);
     let is_in_pieces = is_whole_job && written_by(Role::User) > PIECES_RATIO * model_bytes;
-    // An agent can ask a tool for less, so results count only where the job is plain. A log's excerpts do sum it up.
+    // An agent can request less from a tool, so results count only for an explicit task. Logs do not count, since
+    // excerpts summarise them well.
     let is_fetched_text =
         |part: &Text| part.from_tool && part.text.len() > MAX_PLAIN_BYTES && !shrink::is_records(&part.text);
     let instructions = turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
@@ -97,7 +98,7 @@ fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place
     places
 }
 
-/// What the user wants now.
+/// The user's latest request.
 struct Ask<'a> {
     turn: Option<usize>,
     /// The short texts of the latest message.
@@ -126,7 +127,7 @@ impl<'a> Ask<'a> {
         let question = if lookup::is_narrow_question(&plain) {
             plain
         } else {
-            // A document may itself end in a question, and the job be named anywhere else.
+            // A document may itself end in a question, while the task is stated elsewhere.
             let instructions = turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
             let is_short = |end: &&str| end.len() <= MAX_EMBEDDED_QUESTION;
             let is_job = |end: &str| if is_short(&end) { lookup::commands(end) } else { lookup::names_whole_job(end) };
@@ -162,7 +163,7 @@ fn own_words<'a>(turn: &'a Turn) -> impl Iterator<Item = &'a str> {
     turn.texts.iter().filter(|part| !part.from_tool).map(|part| &*part.text)
 }
 
-/// A short text, or what stands before and after the document in a long one.
+/// A short text whole, or the parts before and after the document in a long one.
 fn ends(text: &str) -> [&str; 2] {
     if text.len() <= MAX_PLAIN_BYTES {
         return [text, ""];

@@ -7,7 +7,7 @@ use super::shrink::Indexes;
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Role, Turn};
 
-/// A shorter text is always counted.
+/// Shorter texts are counted exactly, never sampled.
 const MIN_SAMPLED_BYTES: usize = 32 << 10;
 
 pub struct Draft<'a> {
@@ -21,7 +21,7 @@ pub struct Draft<'a> {
 
 pub struct Entry<'a> {
     pub parts: Vec<Part<'a>>,
-    /// The tokens that stay for as long as the turn does.
+    /// Tokens that cannot shrink while the turn is kept.
     pub rigid: usize,
     /// Instructions or a piece of a document, rather than history.
     pub is_instruction: bool,
@@ -54,7 +54,7 @@ impl<'a> Draft<'a> {
             total += rigid;
             let mut parts = Vec::with_capacity(turn.texts.len());
             for part in &turn.texts {
-                // Once it is known not to fit, only the tidied form of a result is worth an exact count.
+                // Once over budget, count a tool result exactly only after the lossless step.
                 let is_deferred = part.from_tool && total > budget;
                 let tokens = if is_deferred { 0 } else { measure(&part.text) };
                 uncounted.extend(part.from_tool.then_some((at, parts.len(), is_deferred)));

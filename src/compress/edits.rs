@@ -1,4 +1,4 @@
-//! What has been decided about each turn, and the items that this makes.
+//! The edits chosen for each turn, and the output items that they produce.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use super::draft::Draft;
 use super::options::Piece;
 use crate::conversation::Item;
 
-/// A note is a message of its own, or is joined to one by a blank line.
+/// The overhead of a note: a message of its own, or a blank line that joins it to one.
 pub const TOKENS_PER_NOTE: usize = 4;
 const MAX_LISTED: usize = 20;
 
@@ -35,7 +35,7 @@ impl Edits {
         if self.dropped.contains(&at) { 0 } else { entry.rigid + texts.sum::<usize>() }
     }
 
-    /// Every step, for people.
+    /// Describes each step in human-readable form.
     pub fn explain(&mut self, draft: &Draft) -> Vec<String> {
         let kept = draft.entries.iter().enumerate().filter(|(at, _)| !self.dropped.contains(at));
         let tidied = kept.flat_map(|(_, entry)| &entry.parts).filter(|part| part.is_tidied()).count();

@@ -13,7 +13,7 @@ pub struct Fitted {
     /// Texts that are far over the budget are estimated from samples.
     pub tokens_before: usize,
     pub tokens_after: usize,
-    /// What was cut and why, for people.
+    /// A human-readable account of what was cut and why.
     pub steps: Vec<String>,
     /// Pieces that have no summary yet, and went into the digest instead.
     pub unsummarised: Vec<Piece>,
@@ -25,7 +25,7 @@ pub enum Fit {
         tokens: usize,
     },
     Changed(Fitted),
-    /// What must survive exceeds the budget.
+    /// The content that must be kept exceeds the budget.
     TooLarge {
         needed: usize,
     },

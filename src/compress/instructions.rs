@@ -1,4 +1,4 @@
-//! Instructions and pre-cut documents: whole if at all possible, else ranked together as one document.
+//! Fits instructions and pre-chunked documents: kept whole if possible, else ranked together as one document.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use super::omission::{omitted, share_note, shown_bytes};
 use super::shrink::{self, Excerpt, Focus, counted};
 use super::{budget, question};
 
-/// Instructions this short are never shrunk, and those up to `MAX_SHORT` only if they take half the room.
+/// Instructions this short are never shrunk. Those up to `MAX_SHORT` shrink only if they take half the budget.
 const ALWAYS_WHOLE: usize = 256;
 const MAX_SHORT: usize = 2500;
 const MARKER_TOKENS: usize = 12;
@@ -60,7 +60,7 @@ impl<'a> Instructions<'a> {
         self.whole + markers * MARKER_TOKENS + if has_note { NOTE_TOKENS } else { 0 }
     }
 
-    /// Beside a document that has to shrink, the history gets a third, or more if the document has no use for it.
+    /// When a document must shrink, the history gets a third of the budget, plus whatever the document does not need.
     pub fn room_for_history(&self, room: usize, least_history: usize) -> usize {
         let free = room - self.least();
         (free / 3).max(free.saturating_sub(self.document_tokens())).max(least_history)
@@ -72,7 +72,7 @@ impl<'a> Instructions<'a> {
         self.document.iter().map(tokens).sum()
     }
 
-    /// Gives the document what the history has left of `room`.
+    /// Fits the document into the part of `room` that the history left unused.
     pub fn fit(&self, room: usize, edits: &mut Edits) {
         let Some(excess) = edits.tokens(self.draft).checked_sub(room).filter(|excess| *excess > 0) else { return };
         let query = question::query(self.draft.turns, self.draft.question);

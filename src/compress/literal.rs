@@ -60,7 +60,7 @@ pub fn string_length(bytes: &[u8]) -> Option<usize> {
     }
 }
 
-/// What a quoted string says. An escape that is not understood stays as it is.
+/// Decodes a quoted string. Unknown escapes are left unchanged.
 pub fn unquote(string: &str) -> String {
     let mut rest = string.get(1..string.len().saturating_sub(1)).unwrap_or_default();
     let mut text = String::with_capacity(rest.len());

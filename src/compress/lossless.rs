@@ -1,10 +1,10 @@
-//! Rewrites that lose nothing: JSON without its padding, and repeated lines as one.
+//! Lossless compression: minifies JSON and collapses repeated lines.
 
 use std::borrow::Cow;
 
 use super::literal;
 
-/// Less is not worth a change, or a marker.
+/// A smaller saving is not worth an edit or a marker.
 const MIN_SAVED_BYTES: usize = 16;
 const MIN_FOLDED_BYTES: usize = 96;
 

@@ -1,6 +1,6 @@
-//! The marks that tell a model what was left out.
+//! The markers that tell a model what was omitted.
 
-/// About the length of a mark.
+/// The approximate length of a marker.
 pub const MARK_BYTES: usize = 24;
 
 /// `[3 lines omitted]`, for a `unit` of `line`.
@@ -13,12 +13,12 @@ pub fn mark_with(count: usize, unit: &str, details: &str) -> String {
     format!("[{count} {unit}{} omitted{details}]", if count == 1 { "" } else { "s" })
 }
 
-/// The mark that stands for all of `text`.
+/// The marker that replaces all of `text`.
 pub fn omitted(text: &str) -> String {
     mark(text.chars().count(), "character")
 }
 
-/// Tells the model that it sees `shown` bytes of a text of `whole`.
+/// Tells the model that it sees `shown` of `whole` bytes.
 pub fn share_note(shown: usize, whole: usize) -> String {
     match shown * 100 / whole.max(1) {
         0 => "[Only excerpts are shown: under 1% of this text]".to_owned(),

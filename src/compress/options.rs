@@ -11,7 +11,7 @@ pub type SummaryOf<'a> = &'a dyn Fn(&PieceId) -> Option<Arc<str>>;
 
 pub struct Options<'a> {
     pub budget: usize,
-    /// How many of the latest turns are the last to be shrunk.
+    /// How many recent turns are shrunk only as a last resort.
     pub keep_recent: usize,
     pub indexes: &'a Indexes,
     pub summaries: Option<SummaryOf<'a>>,

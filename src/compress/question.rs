@@ -1,4 +1,4 @@
-//! Finds the question in a message that holds a document too, and makes a query of it.
+//! Extracts the question from a message that also holds a document, and builds a query from it.
 
 use std::ops::Range;
 
@@ -12,9 +12,9 @@ const MAX_CLOSING: usize = 2400;
 const MAX_SENTENCES: usize = 320;
 /// A closing paragraph up to this long, such as "Answer:", may follow the question.
 const MAX_CUE: usize = 160;
-/// A message up to this long is all question.
+/// A message up to this long is treated entirely as the question.
 pub const MAX_PLAIN_BYTES: usize = 2000;
-/// A question with fewer words than this leans on the one before it.
+/// A question with fewer words is combined with the previous one.
 const MIN_WORDS: usize = 2;
 pub const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
 
@@ -47,7 +47,7 @@ pub fn body(text: &str) -> Range<usize> {
     opening..from + last_break.unwrap_or_else(last_sentences)
 }
 
-/// Whether the turn is one sentence, and that a question.
+/// Whether the turn is a single sentence that asks a question.
 pub fn is_direct(turn: &Turn) -> bool {
     let text = turn.texts.last().map_or("", |part| part.text.trim());
     text.ends_with(QUESTION_MARKS) && segments::sentences(text, 0..text.len(), 0).nth(1).is_none()
@@ -66,14 +66,14 @@ pub fn query(turns: &[Turn], at: Option<usize>) -> Query {
 
 fn add_turn(query: Query, turn: &Turn, weight: f32) -> Query {
     let texts = || turn.texts.iter().rev().take(16).filter(|part| !part.from_tool).map(|part| &*part.text);
-    // Beside a short part, a long one is the document alone.
+    // If the turn also has a short text, the long one is probably just the document.
     let long_weight = if texts().any(|text| text.len() <= MAX_PLAIN_BYTES) { weight / 4.0 } else { weight };
     texts().fold(query, |query, text| {
         if text.len() <= MAX_PLAIN_BYTES { query.with(text, weight) } else { add_ends(query, text, long_weight) }
     })
 }
 
-/// One of the two ends is usually the document's own, and must not drown the other.
+/// One of the two ends usually belongs to the document, and must not outweigh the other.
 fn add_ends(query: Query, text: &str, weight: f32) -> Query {
     let body = body(text);
     let (opening, closing) = (text[..body.start].trim(), text[body.end..].trim());

@@ -1,4 +1,4 @@
-//! Tells a question from the documents that it is about.
+//! Separates a question from the documents that it is about.
 
 use std::ops::Range;
 
@@ -41,7 +41,7 @@ pub fn reading(conversation: &Conversation) -> Option<Reading> {
             }
         }
     }
-    // The ends of a document stay in the request, but only the question's are shown to those who read the rest.
+    // A document's first and last paragraphs stay in the request. Only those of the latest message join the question.
     asks.retain(|ask| !ask.is_empty());
     (!documents.is_empty()).then(|| Reading { question: asks.join("\n\n"), documents })
 }

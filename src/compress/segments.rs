@@ -1,8 +1,8 @@
-//! Finds lines and sentences, and cuts up what has neither.
+//! Splits text into lines and sentences, or by length where it has neither.
 
 use std::ops::Range;
 
-/// No sentence or part of a line is longer, so any budget can hold a few.
+/// The maximum length of a segment, small enough that any budget holds a few.
 pub const MAX_SEGMENT: usize = 640;
 /// Where a text has no full stops, as in Thai, a space ends a sentence of this many bytes.
 const CLAUSE: usize = 240;
@@ -48,7 +48,7 @@ fn spans(whole: Range<usize>, end_of: impl Fn(usize) -> usize) -> impl Iterator<
 
 fn sentence_length(text: &str, least: usize) -> usize {
     let window = &text[..text.floor_char_boundary(MAX_SEGMENT)];
-    // Only these bytes start a sign that can end a sentence.
+    // Only these bytes can start a character that ends a sentence.
     let may_stop = |byte: &u8| matches!(byte, b'.' | b'!' | b'?' | 0xd8 | 0xe0 | 0xe1 | 0xe3 | 0xef);
     for (at, _) in window.bytes().enumerate().skip(least).filter(|(_, byte)| may_stop(byte)) {
         let Some(sign) = window[at..].chars().next() else { break };

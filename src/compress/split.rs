@@ -27,7 +27,7 @@ pub fn split(text: &str, max_tokens: usize, overlap_tokens: usize) -> Vec<&str> 
             tokens <= max_tokens
         });
         let mut taken = fitting.count().max(1);
-        // Counts do not quite add up across a join.
+        // Token counts are not exactly additive when texts are joined.
         while within(&text[start..blocks[next + taken - 1].0.end], max_tokens).is_none() {
             if taken == 1 {
                 start = first.start;

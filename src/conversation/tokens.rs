@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::quality::RandomState;
 
-/// A longer run of letters, spaces or signs is counted in blocks, each rounded up by a token.
+/// A longer run of letters, spaces or symbols is counted in blocks, each rounded up by a token.
 const LONGEST_RUN: usize = 8 << 10;
 const SAMPLE_BYTES: usize = 192;
 const MAX_SAMPLES: usize = 64;
-/// A longer stretch between spaces is seldom met twice.
+/// Longer phrases seldom repeat, so they are not cached.
 const LONGEST_PHRASE: usize = 32;
 
-/// The counts of the words met lately: each in the lowest byte, under the rest of its word's hash.
+/// A cache of recent words. Each entry has the token count in its low byte, and the word's hash in the rest.
 static REMEMBERED: [AtomicU64; 1 << 18] = [const { AtomicU64::new(0) }; _];
 static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
@@ -43,7 +43,7 @@ pub fn estimate(text: &str) -> usize {
     }
     let (stride, mut bytes, mut tokens) = (text.len() / samples, 0, 0);
     for number in 0..samples {
-        // An uneven offset, so that records of one length are not always met at the same place.
+        // An irregular offset, so that fixed-length records are not always sampled at the same position.
         let start = text.floor_char_boundary(number * stride + number * 7919 % (stride - SAMPLE_BYTES));
         let sample = &text[start..text.floor_char_boundary(start + SAMPLE_BYTES)];
         bytes += sample.len();
@@ -53,8 +53,8 @@ pub fn estimate(text: &str) -> usize {
     (text.len() as f64 * tokens as f64 / bytes as f64) as usize
 }
 
-/// Cuts before each space that follows a visible ASCII sign. No token spans such a cut, so the counts add up, and a
-/// phrase that is remembered skips the tokenizer's slow search for words.
+/// Splits before each space that follows a visible ASCII character. No token spans such a split, so the counts add up,
+/// and a cached phrase skips the tokenizer's slow word splitting.
 fn phrases(text: &str) -> impl Iterator<Item = &str> {
     let (bytes, mut start) = (text.as_bytes(), 0);
     let cuts = memchr::memchr_iter(b' ', bytes).filter(|at| bytes[..*at].last().is_some_and(u8::is_ascii_graphic));

@@ -1,4 +1,4 @@
-//! Text in the form that it has inside a JSON string, so that it moves between documents without being decoded.
+//! Text kept in JSON-escaped form, so that it can be copied between documents without decoding.
 
 use std::borrow::Cow;
 
@@ -55,7 +55,7 @@ impl<'a> Escaped<'a> {
     }
 
     pub fn is_blank(&self) -> bool {
-        // Nearly every text shows a letter at once, and is not decoded.
+        // Nearly every text starts with a visible character, which avoids decoding it.
         !self.0.first().is_some_and(|byte| byte.is_ascii_graphic() && *byte != b'\\') && self.text().trim().is_empty()
     }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-/// The value of each byte as a hexadecimal digit. Any other byte is negative, which no shift or sum hides.
+/// Each byte's value as a hex digit. Other bytes are negative, and stay so through shifts and sums.
 const HEX_DIGITS: [i8; 256] = {
     let (mut values, mut byte) = ([-1; 256], 0);
     while byte < values.len() {
@@ -35,7 +35,7 @@ pub fn unescape(content: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
-/// An escape that JSON does not have loses its backslash.
+/// An invalid escape loses its backslash.
 pub fn for_each_piece<'a>(escaped: &'a str, mut take: impl FnMut(Piece<'a>)) {
     let (bytes, mut at) = (escaped.as_bytes(), 0);
     while let Some(length) = memchr::memchr(b'\\', &bytes[at..]) {

@@ -1,4 +1,4 @@
-//! A digest of what a JSON text means, whatever its spelling.
+//! A hash of a JSON text's canonical form.
 
 use std::borrow::Cow;
 
@@ -47,7 +47,7 @@ fn write_value(rest: &mut &[u8], out: &mut Vec<u8>, depth: usize) -> Option<()> 
     }
     rest.split_off_first();
     if opener == b'{' {
-        // Stable, so that which of two members with one name comes last still counts.
+        // A stable sort, because the order of duplicate keys matters.
         members.sort_by_key(|&(start, name_end, _)| &content[start..name_end]);
         content = members.iter().map(|&(start, _, end)| &content[start..end]).collect::<Vec<_>>().concat();
     }
@@ -61,7 +61,7 @@ fn peek(rest: &mut &[u8]) -> Option<u8> {
     Some(rest[0])
 }
 
-/// A long part stands as its hash, so that nesting never copies it again.
+/// A long part is replaced by its hash, so that outer levels never copy it again.
 fn write_part(out: &mut Vec<u8>, kind: u8, content: &[u8]) {
     match u8::try_from(content.len()) {
         Ok(length) if length < u8::MAX => {
@@ -75,7 +75,7 @@ fn write_part(out: &mut Vec<u8>, kind: u8, content: &[u8]) {
     }
 }
 
-/// Unlike the string's text, this tells one lone surrogate from another.
+/// Unlike decoding to text, this keeps different lone surrogates distinct.
 fn canonical_string(content: &[u8]) -> Option<Cow<'_, [u8]>> {
     if !content.contains(&b'\\') {
         return Some(content.into());

@@ -1,4 +1,4 @@
-//! JSON read in place and edited by splicing, so that every byte left alone survives.
+//! Reads JSON in place and edits it by splicing, so that unedited bytes are preserved.
 
 mod escaped;
 mod escapes;

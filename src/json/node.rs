@@ -18,7 +18,7 @@ impl<'a> Node<'a> {
         self.0
     }
 
-    /// Where this node stands in `source`, if it was read from there.
+    /// This node's byte range in `source`, if it was read from there.
     pub fn place_in(self, source: &[u8]) -> Option<Range<usize>> {
         let start = source.element_offset(self.0.first()?)?;
         Some(start..start + self.0.len()).filter(|place| place.end <= source.len())
@@ -82,7 +82,7 @@ impl<'a> Node<'a> {
         self.members().find(|(key, _)| **key == *name.as_bytes()).map(|(_, value)| value).unwrap_or_default()
     }
 
-    /// Several members in one pass. Of two with one name the last counts, as in the parsers that upstreams use.
+    /// Reads several members in one pass. The last duplicate key wins, as in the parsers that upstreams use.
     pub fn pick<const N: usize>(self, names: [&str; N]) -> [Self; N] {
         self.pick_checked(names).0
     }
@@ -94,7 +94,7 @@ impl<'a> Node<'a> {
         (found, is_whole)
     }
 
-    /// One copy of the loop serves every caller, and so stays in the processor's cache.
+    /// Not generic, so that all callers share one copy of the loop in the CPU cache.
     #[inline(never)]
     fn pick_into(self, names: &[&str], found: &mut [Self]) -> bool {
         let mut members = self.members();
@@ -206,7 +206,7 @@ fn container_length(bytes: &[u8]) -> Option<usize> {
     Some(at)
 }
 
-/// A name with no escape in it and its colon right after it, as nearly all are, and what follows that.
+/// A fast path for a key with no escapes, directly followed by its colon. Returns the key and the rest.
 #[inline(always)]
 fn plain_name(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let content = bytes.strip_prefix(b"\"")?;
@@ -236,12 +236,12 @@ fn long_string_end(bytes: &[u8], start: usize) -> Option<usize> {
     }
 }
 
-/// Skips blocks in which each quote follows exactly one backslash. JSON inside a string has such a quote every few bytes,
-/// and a search for each would cost several times as much. `at` is just past an escaped quote.
+/// Skips blocks in which each quote follows exactly one backslash. JSON inside a string has such a quote every few
+/// bytes, and a search for each would cost several times as much. `at` is just past an escaped quote.
 fn skip_escaped_quotes(bytes: &[u8], mut at: usize) -> usize {
     const BLOCK: usize = 32;
     while let Some(window) = bytes[at - 2..].first_chunk::<{ BLOCK + 2 }>() {
-        // With no branch in it, this becomes vector instructions.
+        // Branchless, so that the compiler vectorises it.
         let may_close = |i: usize| (window[i + 2] == b'"') & ((window[i + 1] != b'\\') | (window[i] == b'\\'));
         if (0..BLOCK).fold(0, |found, i| found | u8::from(may_close(i))) != 0 {
             break;
@@ -251,7 +251,7 @@ fn skip_escaped_quotes(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// In the first few words only. Most strings are short, and there this beats the set-up of a vector search.
+/// Searches only the first few machine words. Most strings are short, so this beats setting up a SIMD search.
 #[inline(always)]
 fn find_quote_or_escape(bytes: &[u8]) -> Option<usize> {
     const ONES: u64 = u64::MAX / 255;

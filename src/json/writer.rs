@@ -31,7 +31,7 @@ impl Writer {
         &self.0
     }
 
-    /// Bytes that are no JSON value, such as the framing of an event.
+    /// Appends raw bytes that are not a JSON value, such as event framing.
     pub fn verbatim(&mut self, bytes: &[u8]) -> &mut Self {
         self.0.extend_from_slice(bytes);
         self
@@ -76,7 +76,7 @@ impl Writer {
         self.verbatim(b"\"").verbatim(name.as_bytes()).verbatim(b"\":")
     }
 
-    /// No value ends in any of these bytes. The space is that of `data: `.
+    /// Adds a comma if a value precedes. No value ends in one of these bytes; the space is from `data: `.
     fn separate(&mut self) {
         if !matches!(self.0.last(), None | Some(b'{' | b'[' | b':' | b' ')) {
             self.0.push(b',');
@@ -101,7 +101,7 @@ impl Value for Escaped<'_> {
     }
 }
 
-/// One string, of these pieces.
+/// Writes the pieces as one string.
 impl<const N: usize> Value for [&Escaped<'_>; N] {
     fn write(&self, out: &mut Vec<u8>) {
         out.push(b'"');

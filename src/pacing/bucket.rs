@@ -28,7 +28,7 @@ impl Bucket {
         self.set(self.level(now) + amount, now);
     }
 
-    /// When `amount` can be taken. More than the bucket holds can be taken once it is full.
+    /// When `amount` can be taken. An amount above the capacity can be taken once the bucket is full.
     pub fn ready_at(&self, amount: f64, now: Seconds) -> Seconds {
         let missing = amount.min(self.capacity) - self.level(now);
         if missing <= 1e-6 {

@@ -1,4 +1,4 @@
-//! The asynchronous face of the scheduler: one lock, the clock, and the waiting.
+//! The async interface to the scheduler: locking, the clock and waiting.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -52,8 +52,8 @@ impl Gate {
         scheduler.wake_everyone();
     }
 
-    /// Waits for the call's turn. A call that can go now goes, whatever its deadline. Dropping the future gives up
-    /// the place.
+    /// Waits for the call's turn. A call that need not wait is admitted even past its deadline. Dropping the future
+    /// leaves the queue.
     pub async fn admit(self: &Arc<Self>, request: &Request<'_>) -> Result<Permit, Refusal> {
         // The wait is boxed, so that the calls that never wait do not carry its timer around.
         let waiting = match self.enter(request) {
@@ -65,7 +65,7 @@ impl Gate {
         waiting.await
     }
 
-    /// As in a snapshot, at a fraction of its cost.
+    /// The same count as in a snapshot, but much cheaper.
     pub fn queued(&self) -> usize {
         self.scheduler.lock().waiting()
     }
@@ -87,7 +87,7 @@ impl Gate {
         moment.saturating_duration_since(self.epoch).as_secs_f64()
     }
 
-    /// Rounds up, so that a timer never fires before the moment that it stands for.
+    /// Rounds up, so that a timer never fires early.
     fn instant(&self, moment: Seconds, now: Seconds) -> Instant {
         self.epoch + Duration::from_secs_f64(moment.clamp(now, now + LONGEST_WAIT) + 1e-7)
     }
@@ -96,7 +96,7 @@ impl Gate {
         self.tokens_configured.load(Relaxed) || self.tokens_announced.load(Relaxed)
     }
 
-    /// Has the calls that wait estimate their tokens, the first time that the upstream announces a limit on them.
+    /// Makes waiting calls estimate their tokens when the upstream first announces a token limit.
     pub(super) fn note_token_limit(&self, scheduler: &Scheduler) {
         if !self.tokens_announced.swap(true, Relaxed) {
             scheduler.wake_everyone();
@@ -140,7 +140,7 @@ impl Gate {
         let mut timer = pin!(sleep_until(self.epoch));
         poll_fn(|context| {
             loop {
-                // A limit on tokens may come to light during the wait.
+                // A token limit may be announced during the wait.
                 let tokens = (!estimated && self.limits_tokens()).then(request.tokens);
                 let (mut scheduler, now) = self.lock();
                 if let Some(tokens) = tokens {

@@ -17,7 +17,7 @@ pub const OTHER_MODELS: &str = "(other)";
 const FIRST_REST: Seconds = 30.0;
 const LONGEST_REST: Seconds = 600.0;
 
-/// Leave to send one call, and what was reserved for it.
+/// Permission to send one call, and what was reserved for it.
 #[derive(Debug)]
 pub struct Grant {
     pub key: KeyId,
@@ -59,7 +59,7 @@ impl Blocked {
     }
 }
 
-/// A pool key is left alone after the upstream called it revoked or out of credit.
+/// The cooldown of a pool key that the upstream reported as revoked or out of credit.
 #[derive(Clone, Copy, Debug)]
 pub struct Rest {
     pub reason: &'static str,
@@ -72,7 +72,7 @@ pub struct Rest {
 pub struct Key {
     rate: Option<Box<Rate>>,
     tokens: Option<Bucket>,
-    /// The tokens that calls in flight may yet give back.
+    /// Tokens reserved by calls in flight, which may still be refunded.
     reserved: f64,
     concurrency: u32,
     pub in_flight: u32,
@@ -88,7 +88,7 @@ impl Key {
         key
     }
 
-    /// What has been spent stays spent: a reload hands out no fresh burst.
+    /// Keeps current usage, so that a reload does not grant a new burst.
     pub fn configure(&mut self, limits: &Limits, now: Seconds) {
         self.concurrency = limits.concurrency.map_or(u32::MAX, |concurrency| concurrency.max(1));
         self.tokens = limits.tpm.map(|tpm| {
@@ -101,7 +101,7 @@ impl Key {
         self.rate = Rate::configure(self.rate.take(), limits, now);
     }
 
-    /// How long the configured limits remember a call.
+    /// How long a call counts against the configured limits.
     pub fn memory(&self) -> Seconds {
         self.rate.as_ref().map_or(0.0, |rate| rate.memory())
     }
@@ -132,8 +132,8 @@ impl Key {
         Some(Arc::clone(model))
     }
 
-    /// Takes from every limit or from none. `claimed` says that a call ahead of this one waits for the key's tokens;
-    /// it is set if this one does.
+    /// Acquires from all limits or none. `claimed` means that an earlier call is waiting for this key's tokens. It is
+    /// set if this call must wait for them.
     pub fn acquire(
         &mut self,
         id: KeyId,
@@ -154,12 +154,12 @@ impl Key {
         let slot_at = if *claimed || self.in_flight >= self.concurrency { NEVER } else { now };
         let others_at = lane_at.max(tokens_at).max(slot_at);
 
-        // Governor is asked last, because it gives nothing back.
+        // Check governor last, because it cannot refund.
         let rate_at =
             self.rate.as_mut().map_or(now, |rate| if others_at > now { rate.not_until() } else { rate.take(now) });
         if others_at.max(rate_at) > now {
             *claimed |= tokens_at > now && lane_at <= now;
-            // A reply or a refund may yet bring news, so only what none of them could change is certain.
+            // A reply or a refund may shorten the wait, so count only delays that neither can change.
             let quiet = lane.controller.in_flight() == 0;
             let held_until = lane.controller.held_until().max(rate_at).max(if quiet { requests_at } else { now });
             let refunded_at = self.tokens.as_ref().map_or(now, |bucket| bucket.ready_at(cost - self.reserved, now));
@@ -191,7 +191,7 @@ impl Key {
         let reserved = std::mem::take(&mut grant.reserved);
         self.reserved = (self.reserved - reserved).max(0.0);
         if let Some(bucket) = &mut self.tokens {
-            // One wild figure from the upstream must not close the key for hours.
+            // One absurd usage figure from the upstream must not block the key for hours.
             bucket.add(reserved - used.min(2.0 * bucket.capacity), now);
         }
     }
@@ -201,7 +201,7 @@ impl Key {
         self.rest = Some(Rest { reason, since: now, ..self.rest.unwrap_or(first) });
     }
 
-    /// A slow reply to a call from before the rest proves nothing.
+    /// A late reply to a call sent before the cooldown does not show that the key works.
     pub fn worked(&mut self, sent_at: Seconds) {
         self.rest.take_if(|rest| sent_at >= rest.since);
     }

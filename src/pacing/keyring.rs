@@ -9,7 +9,7 @@ use super::{Estimate, KeyId, KeyState, LaneState, Limits, NEVER, Seconds};
 /// Lanes over all keys. Past this, only half as many idle ones are kept: the most recently used.
 pub const MAX_LANES: usize = 20_000;
 const IDLE_LIFETIME: Seconds = 600.0;
-/// Stands in for the pool where there is none.
+/// A placeholder for an upstream with no key pool.
 const NO_POOL: [KeyId; 1] = [[0; 16]];
 
 /// The keys that a call may use. With an empty pool, `Any` and `Pinned` share the key of all zeros.
@@ -17,10 +17,10 @@ const NO_POOL: [KeyId; 1] = [[0; 16]];
 pub enum Choice {
     /// The caller's own.
     Own(KeyId),
-    /// Any in the pool, the conversation's own first.
+    /// Any pool key, preferring the one that this conversation hashes to.
     Any { conversation: u64 },
-    /// Always the same pool key for this number, across restarts and replicas, since state is stored under it.
-    /// While that key is rested, always the same other one.
+    /// Always the same pool key for this number, across restarts and replicas, since state is stored under it. During
+    /// that key's cooldown, always the same substitute.
     Pinned(u64),
 }
 
@@ -28,10 +28,10 @@ pub struct Keyring {
     pub limits: Limits,
     pool: Vec<KeyId>,
     keys: FxHashMap<KeyId, Key>,
-    /// No fewer than the lanes that exist.
+    /// An upper bound on the number of lanes.
     lanes: usize,
     crowded_at: usize,
-    /// Which key is tried first while all are rested.
+    /// Which key is tried first while all are in cooldown.
     rotation: usize,
     #[cfg(test)]
     pub tries: usize,
@@ -113,12 +113,12 @@ impl Keyring {
             (None, Choice::Any { conversation }) => conversation,
             (None, _) => return Err(Blocked::NO_KEY),
         };
-        // With every key rested they are all tried in turn, so that the first to recover is found.
+        // If all keys are in cooldown, try them in turn to find the first that recovers.
         let desperate = !self.has_healthy_key();
         self.rotation = self.rotation.wrapping_add(usize::from(desperate));
         let count = self.pool.len();
         let first = if desperate { self.rotation % count } else { favourite(&self.pool, conversation) };
-        // A second draw spreads the conversations of a busy or rested key evenly over the others.
+        // A second hash spreads the conversations of an unavailable key evenly over the others.
         let others = (mix(conversation) % (count as u64 - 1)) as usize;
         let mut blocked = Blocked::NO_KEY;
         for offset in std::iter::once(0).chain((0..count - 1).map(|n| 1 + (others + n) % (count - 1))) {
@@ -159,7 +159,7 @@ impl Keyring {
         outcome
     }
 
-    /// Whether a long pause on a key that this call could use was given up, for the call to test it.
+    /// Drops a long pause on a key that this call could use, so that the call can test it. Returns whether it did.
     pub fn recheck(&mut self, choice: Choice, model: &str, now: Seconds) -> bool {
         let only = self.only_key(choice, now);
         let ids = if only.is_some() { only.as_slice() } else { &self.pool };
@@ -182,7 +182,7 @@ impl Keyring {
         let mut idle: Vec<Seconds> =
             self.keys.values().flat_map(|key| key.lanes.values()).filter_map(|lane| lane.idle_since()).collect();
         let mut excess = if self.is_crowded() { idle.len().saturating_sub(MAX_LANES / 2) } else { 0 };
-        // Lanes idle since before this go, and as many of those idle since just then as make up the excess.
+        // Evict lanes idle since before this time, then ties until the excess is gone.
         let crowded_out = if excess > 0 { *idle.select_nth_unstable_by(excess - 1, f64::total_cmp).1 } else { -NEVER };
         self.keys.retain(|id, key| {
             let expired = now - IDLE_LIFETIME.max(key.memory());
@@ -196,7 +196,7 @@ impl Keyring {
             !key.lanes.is_empty() || self.pool.contains(id)
         });
         self.lanes = self.keys.values().map(|key| key.lanes.len()).sum();
-        // Lanes in use cannot go. Leaving room above them keeps sweeps rare.
+        // Lanes in use cannot be evicted. Leaving headroom above them keeps sweeps rare.
         self.crowded_at = MAX_LANES.max(self.lanes + MAX_LANES / 2);
     }
 
@@ -226,7 +226,7 @@ fn affinity(id: KeyId, number: u64) -> u64 {
     mix(mix(number ^ id as u64) ^ (id >> 64) as u64)
 }
 
-/// SplitMix64's finaliser. The hashers at hand do not promise the same output from one release to the next.
+/// SplitMix64's finaliser. The available hashers do not guarantee stable output across releases.
 fn mix(value: u64) -> u64 {
     let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -1,4 +1,4 @@
-//! What is known about one model on one key.
+//! A lane: the rate-limit state of one model on one key.
 
 use std::sync::Arc;
 
@@ -11,10 +11,10 @@ pub struct Lane {
     pub model: Arc<str>,
     pub controller: Controller,
     pub announced: Announced,
-    /// Permits that have yet to be dropped. A lane is never evicted from under one.
+    /// Outstanding permits. A lane is never evicted while it has one.
     pub permits: u32,
     pub used_at: Seconds,
-    /// Of the calls that were accepted, on average.
+    /// The average size of accepted calls.
     usual_size: u64,
 }
 
@@ -38,7 +38,7 @@ impl Lane {
         size > self.usual_size.saturating_add(self.usual_size / 4)
     }
 
-    /// When the lane last mattered, which is in the future while it is held. None while it is in use.
+    /// When the lane became idle, which is in the future while it is paused. `None` while it is in use.
     pub fn idle_since(&self) -> Option<Seconds> {
         (self.permits == 0).then(|| self.used_at.max(self.controller.held_until()))
     }

@@ -1,4 +1,4 @@
-//! A call's hold on the gate, from admission to the end of its reply.
+//! The permit that a call holds from admission to the end of its reply.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::scheduler::Attempt;
 use super::{Feedback, Gate, KeyAdvice, KeyId, Request, Ticket};
 use crate::units::Usage;
 
-/// Leave to make one upstream call. It holds a slot until it is dropped, or until any answer but acceptance.
+/// A permit for one upstream call. It holds a slot until it is dropped, or the call gets any answer but acceptance.
 pub struct Permit {
     gate: Arc<Gate>,
     grant: Grant,

@@ -1,5 +1,5 @@
-//! The order of the calls that wait for one own key, or for the pool: by priority, then by agent in turn, then by
-//! ticket. Calls stand in one line per model and pinned key, so that a line that is held blocks no other.
+//! Orders the calls that wait for one caller's key, or for the pool: by priority, then round-robin by agent, then by
+//! ticket. Each model and pinned key has its own line, so that a blocked line does not block others.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -41,7 +41,7 @@ struct Agent {
 
 /// One agent's calls in one line at one priority.
 struct Flow {
-    /// The turn under which `Class::order` lists it, which falls behind when the agent is served in another line.
+    /// Its position in `Class::order`, which goes stale when the agent is served in another line.
     listed: Ticket,
     calls: BTreeSet<(Ticket, WaiterId)>,
 }
@@ -56,9 +56,9 @@ struct Class {
 #[derive(Default)]
 struct Line {
     classes: [Class; 3],
-    /// As bits, which order like the moments that they stand for.
+    /// Stored as float bits, which sort in the same order as the times.
     deadlines: BTreeSet<(u64, WaiterId)>,
-    /// The call that waits for tokens, and how many had been served when it began to.
+    /// The call that waits for tokens, and the count of served calls when it began waiting.
     hungry: Option<(WaiterId, u64)>,
 }
 
@@ -175,7 +175,7 @@ impl Queue {
         Some(waiter)
     }
 
-    /// The first call of every line, the most deserving first.
+    /// The first call of every line, in serving order.
     pub fn heads(&mut self) -> Vec<WaiterId> {
         // Of 16 turns, high priority has first claim on 12, normal on 3 and low on 1.
         let preference = match self.served % 16 {

@@ -1,4 +1,4 @@
-//! A key's configured rate of calls, kept by governor.
+//! A key's configured request rate, enforced with governor.
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::{Limits, Seconds};
 
 const YEAR: Seconds = 365.0 * 86_400.0;
 
-/// Governor's own clock would not stop with tokio's in a test.
+/// Governor's own clock would ignore tokio's paused time in tests.
 struct TokioClock(Instant);
 
 impl Clock for TokioClock {
@@ -27,7 +27,7 @@ impl Clock for TokioClock {
 pub struct Rate {
     quota: Quota,
     limiter: RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>,
-    /// Governor cannot be asked without taking, so its last "not until" is remembered.
+    /// Governor cannot be checked without consuming quota, so its last "not until" is cached.
     not_until: Seconds,
 }
 
@@ -45,7 +45,7 @@ impl Rate {
         Some(Box::new(Self { quota, limiter, not_until: now }))
     }
 
-    /// Takes one call's share, or returns a later moment at which there will be one.
+    /// Takes quota for one call, or returns when it will be available.
     pub fn take(&mut self, now: Seconds) -> Seconds {
         if self.not_until <= now
             && let Err(refusal) = self.limiter.check()
@@ -63,7 +63,7 @@ impl Rate {
         self.quota.replenish_interval().as_secs_f64().recip()
     }
 
-    /// How long a whole burst takes to come back.
+    /// How long a full burst takes to refill.
     pub fn memory(&self) -> Seconds {
         self.quota.burst_size_replenished_in().as_secs_f64()
     }

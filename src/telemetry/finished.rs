@@ -1,4 +1,4 @@
-//! One request after it is over, as the log and the console show it.
+//! A finished request, as the log and the console show it.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -43,7 +43,7 @@ pub struct Finished {
     pub stream: bool,
     pub status: u16,
     pub error: Option<&'static str>,
-    /// The message of an error of the gateway's own. An upstream's may quote a prompt, and is never kept.
+    /// The error message, if it is the gateway's own. An upstream's may quote a prompt, so it is never kept.
     pub cause: Option<String>,
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
     pub duration: Duration,

@@ -14,7 +14,7 @@ use crate::units::{Money, Usage};
 use crate::upstream::Upstream;
 
 const MAX_LABEL_VALUES: usize = 200;
-/// A model can think for ten minutes, far past the crate's own buckets.
+/// A model can think for ten minutes, far beyond the crate's default buckets.
 const SECONDS: [f64; 15] = [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
 
 pub struct Metrics {
@@ -36,7 +36,7 @@ pub struct Metrics {
     pub(super) cost: CounterVec,
     mcp_calls: IntCounterVec,
     mcp_duration: HistogramVec,
-    /// Locked from filling them to reading them.
+    /// Locked from setting the gauges until they have been read.
     gauges: Mutex<Gauges>,
 }
 
@@ -151,7 +151,7 @@ impl Metrics {
             }),
             registry,
         };
-        // A series that is there from the start lets `increase()` see its first event.
+        // Create each series up front, so that `increase()` sees its first event.
         for result in ["new", "joined", "replayed", "adopted", "conflict"] {
             metrics.idempotency.with_label_values(&[result]);
         }

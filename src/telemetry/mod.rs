@@ -1,4 +1,4 @@
-//! What the gateway tells of its work: metrics, the log, and the latest requests.
+//! Telemetry: metrics, the log and recent requests.
 
 mod finished;
 pub mod log;
@@ -40,7 +40,7 @@ impl Telemetry {
         drop((recent, oldest));
     }
 
-    /// A request that the guard turned away. It is not listed, so that a stranger cannot push out the real ones.
+    /// Records a request that access control rejected. It is not listed as recent, so strangers cannot evict real ones.
     pub fn refused(&self, id: u64, route: &'static str, status: u16, error: &str, cause: Option<&str>) {
         self.metrics.count_status(route, "", status);
         tracing::warn!(id = %RequestId(id), route, status, error, cause, "request");

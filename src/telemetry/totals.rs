@@ -73,7 +73,7 @@ fn label<'a>(series: &'a Metric, name: &str) -> &'a str {
     series.get_label().iter().find(|pair| pair.name() == name).map_or("", |pair| pair.value())
 }
 
-/// Over the series whose label `name` is wanted.
+/// Sums the series whose label `name` satisfies `is_wanted`.
 fn sum(counter: &dyn Collector, name: &str, is_wanted: impl Fn(&str) -> bool) -> u64 {
     series(counter)
         .filter(|series| is_wanted(label(series, name)))

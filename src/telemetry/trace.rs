@@ -23,10 +23,10 @@ pub struct Record {
     /// Attempts that the upstream has not yet answered.
     pub under_way: u32,
     pub queued: Duration,
-    /// Of every upstream call made for the request.
+    /// The total over all upstream calls for the request.
     pub usage: Option<Usage>,
     pub cost: Option<Money>,
-    /// Some call had no price, so `cost` is not the whole of it.
+    /// Some call had no price, so `cost` is incomplete.
     pub unpriced: bool,
     /// With the milliseconds from the request's start.
     pub steps: Vec<(u64, Step)>,
@@ -38,7 +38,7 @@ impl Record {
     }
 }
 
-/// Noted when it is over.
+/// A step is recorded when it ends.
 #[derive(Clone, Serialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 pub enum Step {

@@ -1,4 +1,4 @@
-//! The note that stands for omitted turns: what the user asked for, and the ids and values that tools returned.
+//! The digest that replaces omitted turns: the user's requests, and the ids and values that tools returned.
 
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use crate::compress::shrink::counted;
 const ASK_BYTES: usize = 320;
 const GIST_BYTES: usize = 140;
 const LABEL_BYTES: usize = 12;
-/// Older turns are read until there is this much more to choose from than there is room for.
+/// Older turns are read until there are this many candidate bytes per token of budget.
 const CHOICE_BYTES_PER_TOKEN: usize = 120;
 
 /// One text or call.
@@ -37,7 +37,7 @@ enum Voice {
 pub struct Digest {
     pub text: String,
     pub tokens: usize,
-    /// The turns that it has word for word, in order.
+    /// The turns quoted verbatim, in order.
     pub quoted: Vec<usize>,
 }
 
@@ -88,16 +88,16 @@ fn read<'a>(draft: &'a Draft, dropped: &[&Step], room: usize) -> Vec<Line<'a>> {
     lines
 }
 
-/// What is known of an id from all the lines that have it.
+/// All mentions of one id.
 struct Mentions {
-    /// Where it is said the most briefly: the first time in data, else the first time at all.
+    /// Its shortest mention: the first in structured data, else the first anywhere.
     place: (usize, usize),
     last_line: usize,
-    /// Whether the user or the assistant took it up.
+    /// Whether the user or the assistant used it.
     is_used: bool,
 }
 
-/// The line and the place in it of every fact, best first.
+/// The line and index of every fact, best first.
 fn rank(lines: &[Line], summaries: &[Summary]) -> Vec<(usize, usize)> {
     let mut ids: FxHashMap<&str, Mentions> = FxHashMap::default();
     let is_data = |at: usize| matches!(lines[at].voice, Voice::Tool | Voice::Call);
@@ -142,7 +142,7 @@ fn rank(lines: &[Line], summaries: &[Summary]) -> Vec<(usize, usize)> {
     ranked.into_iter().map(|(_, at, index)| (at, index)).collect()
 }
 
-/// A time of day is read, but seldom passed on.
+/// Times of day are seldom reused in later calls.
 fn is_time(value: &str) -> bool {
     value.as_bytes().windows(4).any(|part| matches!(part, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9']))
         && !value.contains('/')

@@ -1,4 +1,4 @@
-//! Finds what a digest could say about one text, and writes the part of that which was chosen.
+//! Extracts candidate facts for the digest from one text, and formats the chosen ones.
 
 use std::ops::Range;
 
@@ -10,7 +10,7 @@ const MAX_READ_BYTES: usize = 64 << 10;
 const MAX_LEAVES: usize = 600;
 const MAX_VALUE_BYTES: usize = 100;
 const MAX_MENTIONS: usize = 24;
-/// The words before an id say what it is.
+/// How much text to keep before an id, since it explains what the id is.
 const LEAD_BYTES: usize = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +108,7 @@ pub fn write(text: &str, facts: &[&Fact]) -> String {
     (line + rest).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// As a table would: a row with the keys of the one before it has values alone.
+/// Formats rows like a table: keys are left out when they repeat the previous row's.
 fn write_rows(leaves: &[Leaf]) -> String {
     let (mut rows, mut above, mut named): (_, &[Leaf], Vec<&str>) = (Vec::new(), &[], Vec::new());
     let mut group = "";
@@ -117,7 +117,7 @@ fn write_rows(leaves: &[Leaf]) -> String {
         let cells = row.iter().enumerate().map(|(at, leaf)| {
             let head = segments::head(leaf.value, MAX_VALUE_BYTES);
             let value = if head.len() < leaf.value.len() { format!("{head}…") } else { head.to_owned() };
-            // An id shows what it is once one like it has been named.
+            // An id needs no key once another id has been shown with that key.
             let is_known = is_id(leaf.value) && named.contains(&leaf.key);
             if is_alike || is_known || leaf.key.is_empty() || (at > 0 && row[at - 1].key == leaf.key) {
                 return value;

@@ -1,4 +1,4 @@
-//! Settles the schedule against what the latest turns need: which steps go, and what each kept text may take.
+//! Adjusts the schedule to fit the latest turns: which steps are dropped, and each kept text's token budget.
 
 use std::ops::RangeInclusive;
 
@@ -8,7 +8,7 @@ use super::schedule::{Schedule, Shares};
 use super::{BARE_NOTE_TOKENS, History, steps};
 use crate::compress::draft::Part;
 
-/// The notes give way to recent turns, but not below this, or a share of a small room.
+/// Notes shrink to make space for recent turns, but not below this (or a share of a small budget).
 const MIN_NOTES: usize = 1000;
 
 pub struct Layout {
@@ -16,17 +16,17 @@ pub struct Layout {
     pub schedule: Schedule,
     /// The schedule's cut, or a later one if the recent turns need the room.
     pub cut: usize,
-    /// The tokens that the digest would like.
+    /// The tokens requested for the digest.
     pub digest: usize,
     /// The tokens left for the notes.
     pub spare: usize,
-    /// The tokens held for the flexible texts, beyond the least that they claim.
+    /// The tokens reserved for resizable texts, above their minimum.
     pub set_aside: usize,
     room: usize,
     recent: usize,
     /// Whether the recent turns are too long to stay whole.
     is_squeezed: bool,
-    /// Whether even a fair part of each text is more than there is room for.
+    /// Whether the budget is too small even for a fair share of each text.
     is_bare: bool,
 }
 
@@ -83,7 +83,7 @@ impl Layout {
         at < self.cut && !history.must_stay(at) && Some(at) != self.schedule.anchor
     }
 
-    /// The least and the most tokens for a text in the step `at`.
+    /// The minimum and maximum tokens for a text in step `at`.
     pub fn claim(&self, history: &History, at: usize, place: (usize, usize), part: &Part) -> RangeInclusive<usize> {
         let (whole, is_question) = (part.tokens, history.is_question(place, part));
         let is_live = at >= self.recent || history.must_stay(at);

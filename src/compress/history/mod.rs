@@ -24,15 +24,15 @@ use recall::Recall;
 use schedule::Shares;
 use steps::Step;
 
-/// Holds any marker.
+/// Enough tokens for any omission marker.
 const MARKER_TOKENS: usize = 16;
-/// In less room than this, a tool result is left to its markers to say how much of it is missing.
+/// Below this budget, a tool result gets no note of the share shown, only omission markers.
 const MIN_ROOM_FOR_SHARE: usize = 400;
-/// Holds the note that says how much was omitted, and no more.
+/// Just enough tokens for a note that says how much was omitted.
 const BARE_NOTE_TOKENS: usize = 20;
-/// With less room than this a provider caches little or nothing of it, so the digest takes whatever is free.
+/// Below this budget providers cache little or nothing, so the digest takes all free tokens.
 const UNCACHED_ROOM: usize = 2000;
-/// With less room than this, recall for a direct question may push out kept turns, and the cached prefix with them.
+/// Below this budget, recall for a direct question may evict kept turns and so break the cached prefix.
 const TIGHT_ROOM: usize = 12_000;
 const MAX_TIGHT_RECALL: usize = 4000;
 const AMPLE_RECALL: usize = 2000;
@@ -53,7 +53,7 @@ impl<'a> History<'a> {
         Self { draft, options, steps, asked, query: question::query(draft.turns, draft.question) }
     }
 
-    /// The tokens of what must survive.
+    /// The tokens of the content that must be kept.
     pub fn least(&self) -> usize {
         let (mut kept, mut others) = (0, 0);
         for (at, step) in self.steps.iter().enumerate() {
@@ -74,7 +74,7 @@ impl<'a> History<'a> {
         Some(turn) == self.draft.question && !part.from_tool
     }
 
-    /// The least that a text may shrink to.
+    /// The minimum size of a text, in tokens.
     fn floor(&self, place: (usize, usize), part: &Part) -> usize {
         match &*part.text {
             _ if !self.is_question(place, part) => part.tokens.min(MARKER_TOKENS),
@@ -125,14 +125,14 @@ impl<'a> History<'a> {
         self.shrink_texts(&layout, spare, edits);
     }
 
-    /// The turn that the digest comes before: the cut, unless the assistant would then be the first to speak.
+    /// The turn to insert the digest before: the cut point, unless the assistant would then speak first.
     fn digest_place(&self, layout: &Layout) -> usize {
         let first_kept = (0..layout.cut).find(|at| !layout.drops(self, *at)).unwrap_or(layout.cut);
         let start = self.steps[first_kept].turns.start;
         if first_kept > 0 && !self.draft.turns[start].asks() { start } else { self.steps[layout.cut].turns.start }
     }
 
-    /// Drops the old turns, and returns what stands for them.
+    /// Drops the old turns, and returns the digest that replaces them.
     fn omit(&self, layout: &Layout, room: usize, edits: &mut Edits) -> Digest {
         let dropped: Vec<_> = (0..layout.cut).filter(|at| layout.drops(self, *at)).map(|at| &self.steps[at]).collect();
         let room = room.saturating_sub(TOKENS_PER_NOTE);
@@ -146,7 +146,7 @@ impl<'a> History<'a> {
         digest
     }
 
-    /// Old texts get their fixed size, and the flexible ones share what was set aside for them and `spare`.
+    /// Old texts get their fixed size. Resizable ones share their reserved tokens plus `spare`.
     fn shrink_texts(&self, layout: &Layout, spare: usize, edits: &mut Edits) {
         let (mut flexible, mut claims) = (Vec::new(), Vec::new());
         for (at, step) in self.steps.iter().enumerate().filter(|(at, _)| !layout.drops(self, *at)) {
@@ -166,7 +166,7 @@ impl<'a> History<'a> {
         }
     }
 
-    /// An old text is shrunk towards the question of its own time, so that it reads the same on every request.
+    /// An old text is ranked against the question asked at the time, so it is identical on every request.
     fn shrink_text(
         &self,
         step: &Step,
@@ -192,7 +192,7 @@ impl<'a> History<'a> {
         let is_attachment = self.draft.turns[place.0].role == Role::User;
         let cut = match part.from_tool {
             false => shrink::cut_message,
-            // A line before data would make it invalid, and its gaps give their sizes.
+            // A leading note would make structured data invalid, and its markers already state what is missing.
             true if is_attachment || (room >= MIN_ROOM_FOR_SHARE && !literal::is_literal(&part.text)) => {
                 shrink::cut_document
             }
@@ -202,7 +202,7 @@ impl<'a> History<'a> {
     }
 }
 
-/// What a call searched for. A path says where it looked, and would match by chance.
+/// A call's search terms. Paths are left out because they would match by accident.
 fn argument_values(call: &str) -> String {
     let arguments = call.split_once(' ').map_or("", |(_, arguments)| arguments);
     let values = literal::leaves(arguments).take(16).map(|leaf| leaf.value);

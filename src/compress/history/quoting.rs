@@ -2,7 +2,7 @@
 
 use crate::conversation::Role;
 
-/// Who a text is from, as the notes name them.
+/// The speaker label used in notes.
 pub fn speaker(role: Role, from_tool: bool) -> &'static str {
     match role {
         _ if from_tool => "tool",
@@ -11,7 +11,7 @@ pub fn speaker(role: Role, from_tool: bool) -> &'static str {
     }
 }
 
-/// A tool's text must not be able to end the note that quotes it, and go on as the user.
+/// Prevents prompt injection: tool output must not close the note that quotes it and pose as the user.
 pub fn defused(quoted: &str) -> String {
     quoted.replace("[End of ", "(End of ")
 }

@@ -1,18 +1,18 @@
-//! Where the history is cut. Replays its growth, so the answer changes only when a new turn overflows the room.
+//! Chooses where to cut the history. Replays it turn by turn, so the cut moves only when a new turn exceeds the budget.
 //!
-//! Nothing here may depend on a step later than the one being replayed: that is what keeps the prefix the same from
-//! one request to the next, on any replica.
+//! Nothing here may depend on a step later than the one being replayed. That keeps the prefix identical between
+//! requests, on any replica.
 
 use super::steps::{self, Step};
 use crate::compress::draft::{Draft, Part};
 
-/// Old tool results are held to a quarter of the room each, or to one of this many halvings of that.
+/// Each old tool result is capped at a quarter of the budget, halved further at each of this many levels.
 const LEVELS: usize = 6;
 const MIN_CAP: usize = 160;
-/// A compaction leaves this share, in per cent, of the room for turns.
+/// The percentage of the turns' budget that is still in use after a compaction.
 const LOW_WATER: usize = 45;
 
-/// How the room is divided.
+/// How the token budget is divided.
 #[derive(Clone, Copy)]
 pub struct Shares {
     pub room: usize,
@@ -21,7 +21,7 @@ pub struct Shares {
 }
 
 impl Shares {
-    /// Values that tools returned cannot be guessed back, so the digest grows with them.
+    /// The model cannot reconstruct values that tools returned, so the digest grows with them.
     fn digest(&self, tool_tokens: usize) -> usize {
         let most = (self.room * 7 / 10).min((self.room / 6).max(1800));
         let for_asks = if self.recall > self.room / 2 { self.room / 24 } else { self.room / 8 };
@@ -36,7 +36,7 @@ impl Shares {
         (self.room >> (2 + level)).max(MIN_CAP)
     }
 
-    /// The size of an old text. Those a little over the cap are left alone, as is all but a document that people wrote.
+    /// The size of an old text after trimming. Texts just over the cap stay whole, as do messages other than documents.
     pub fn trimmed(&self, part: &Part, level: usize) -> usize {
         let cap = self.cap(level);
         if part.tokens > if part.from_tool { cap } else { self.cap(0) } * 3 / 2 { cap } else { part.tokens }
@@ -86,7 +86,7 @@ impl Schedule {
                 while sizes.between(now.cut, recent) > goal {
                     now.cut += 1;
                 }
-                // An exchange reads better from its question on, if one is near.
+                // Prefer to cut at a nearby question, so that the kept exchange is complete.
                 let mut near = (now.cut..=recent).take(16).take_while(|at| sizes.between(now.cut, *at) <= goal / 3);
                 now.cut = near.find(|at| steps[*at].asked.is_some_and(|(_, step)| step == *at)).unwrap_or(now.cut);
                 now.trimmed = recent;

@@ -1,4 +1,4 @@
-//! The history as a row of steps: turns that are kept or dropped together.
+//! Groups the history into steps: turns that are kept or dropped together.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ pub struct Step {
     pub turns: Range<usize>,
     /// Never dropped.
     pub stays: bool,
-    /// The latest turn, up to the end of this step, in which the user speaks, and the step that it is in.
+    /// The latest user turn up to the end of this step, and the step that contains it.
     pub asked: Option<(usize, usize)>,
 }
 
@@ -29,13 +29,13 @@ pub fn of(draft: &Draft) -> Vec<Step> {
 }
 
 impl Step {
-    /// Each text, with its turn and its place in that.
+    /// Each text, with its turn index and text index.
     pub fn parts<'d>(&self, draft: &'d Draft) -> impl Iterator<Item = ((usize, usize), &'d Part<'d>)> + use<'d> {
         let turns = self.turns.clone().filter(|at| !draft.entries[*at].is_instruction);
         turns.flat_map(|at| draft.entries[at].parts.iter().enumerate().map(move |(index, part)| ((at, index), part)))
     }
 
-    /// Its tokens, if each text takes what `size` says.
+    /// The step's tokens, with `size` giving those of each text.
     pub fn tokens(&self, draft: &Draft, size: impl Fn((usize, usize), &Part) -> usize) -> usize {
         let entries = draft.entries[self.turns.clone()].iter().filter(|entry| !entry.is_instruction);
         let rigid: usize = entries.map(|entry| entry.rigid).sum();

@@ -20,7 +20,7 @@ pub struct Summary {
     pub text: String,
 }
 
-/// The summaries of the latest pieces, in order, as many as most of `room` holds. Adds the missing ones to `wanted`.
+/// The latest pieces' summaries that fit in most of `room`, in order. Adds pieces without one to `wanted`.
 pub fn gather(history: &History, layout: &Layout, room: usize, wanted: &mut Vec<Piece>) -> Vec<Summary> {
     let Some(look_up) = history.options.summaries else { return Vec::new() };
     let most = (layout.shares.room / 2).clamp(SUMMARY_TOKENS.end, MAX_PIECE_TOKENS);
@@ -46,7 +46,7 @@ pub fn gather(history: &History, layout: &Layout, room: usize, wanted: &mut Vec<
     summaries
 }
 
-/// A piece ends where the history was once cut, unless it would be too small for a call of its own, or when it is full.
+/// A piece ends when it is full, or at an earlier cut point unless it would be too small to summarise alone.
 fn pieces<'h>(history: &'h History, cuts: &[usize], most: usize) -> Vec<(&'h [Step], usize)> {
     let (mut pieces, mut start, mut tokens) = (Vec::new(), 0, 0);
     for end in 1..=cuts.last().copied().unwrap_or(0) {

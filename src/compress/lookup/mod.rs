@@ -1,6 +1,6 @@
-//! Tells a question that looks something up, which excerpts can answer, from anything else.
+//! Detects lookup questions, which excerpts can answer.
 //!
-//! It takes positive signs: the form of a question in a known language, and a word that points into the document.
+//! It requires positive evidence: a question in a known language, and a keyword that occurs in the document.
 
 mod words;
 
@@ -12,9 +12,9 @@ use words::{LISTS, Words, is_unspaced};
 
 /// Only this many words are searched for, since each may cost a pass over the document.
 const MAX_TERMS: usize = 24;
-/// Words that start alike are taken for forms of one word.
+/// Words that share this many first letters count as forms of one word.
 const STEM_LETTERS: usize = 5;
-/// A word that occurs more often than this singles out no passage.
+/// A word that occurs more often than this is too common to identify a passage.
 const MAX_RARE_OCCURRENCES: usize = 20;
 
 /// Whether `text` names a job such as translating, which needs every part of a document.
@@ -30,7 +30,7 @@ pub fn commands(text: &str) -> bool {
 /// Whether `text` asks a question, and nothing in it asks for more than a few passages.
 pub fn is_narrow_question(text: &str) -> bool {
     let (lists, words) = (&*LISTS, Words::of(text));
-    // In "Where can you park?", nothing is asked of the model.
+    // "Where can you park?" is a question, not a request to the model.
     let is_request = |sentence: &str| {
         let words = Words::of(sentence);
         lists.request.is_in(&words) && !lists.inquiry.is_in(&words) && !lists.opens.starts(&words)
@@ -45,9 +45,9 @@ pub fn is_narrow_question(text: &str) -> bool {
     asks && !is_broad && !commands(text) && !sentences(text).any(is_request)
 }
 
-/// Whether a telling word of `question` is in one of `documents`. Without one, excerpts would be chosen blindly.
+/// Whether a keyword of `question` occurs in `documents`. Without one, excerpts would be arbitrary.
 ///
-/// A question that counts or compares needs more: a rare word, in a text that may state the result.
+/// A question that counts or compares also needs a rare word, in a text that may state the result.
 pub fn points_into(question: &str, documents: &[&str]) -> bool {
     let mut terms = terms(question).into_iter().take(MAX_TERMS);
     if !LISTS.aggregate.is_in(&Words::of(question)) {

@@ -49,12 +49,12 @@ impl Words {
     }
 }
 
-/// Thai, Chinese, Japanese, and Korean, whose endings join their words.
+/// Thai, Chinese and Japanese, which have no spaces, and Korean, whose suffixes attach to words.
 pub fn is_unspaced(sign: char) -> bool {
     matches!(sign, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
 }
 
-/// Each entry has a space at each end that must meet the end of a word.
+/// A space at either end of an entry means that it must match at a word boundary there.
 pub struct List(Vec<String>);
 
 impl List {
@@ -74,7 +74,7 @@ impl List {
         self.0.iter().any(|entry| words.0.contains(entry))
     }
 
-    /// Whether an entry comes first, but for a word such as "please".
+    /// Whether the text starts with an entry, ignoring words such as "please".
     pub fn starts(&self, words: &Words) -> bool {
         let leads = [" please", " now", " then", " and", " also", " just"];
         let rest = leads

@@ -1,14 +1,14 @@
-//! An index from terms to the passages that hold them, in four bytes for each occurrence.
+//! An inverted index from terms to passages, using four bytes per occurrence.
 
 use super::terms::{self, Term};
 
-/// On average, even where passages are few and long: a search reads a whole bucket for each term.
+/// Caps the average bucket size even with few, long passages, since a search scans a whole bucket per term.
 const MOST_PER_BUCKET: usize = 64;
 
 /// A term's highest `bits` choose its bucket. An entry is the rest of the term, and a passage in the freed bits.
 pub struct Bag {
     bits: u32,
-    /// Bucket after bucket, each in the order of its passages.
+    /// All buckets, concatenated, each sorted by passage.
     entries: Vec<u32>,
     /// Where each bucket starts, and where the last one ends.
     starts: Vec<u32>,
@@ -26,7 +26,7 @@ impl Bag {
         }
         let bits = lengths.len().max(terms.len() / MOST_PER_BUCKET).max(2).next_power_of_two().ilog2();
 
-        // A counting sort. Each bucket is filled from its end, which leaves its start behind.
+        // A counting sort. Each bucket is filled backwards, so its cursor ends at its start.
         let mut starts = vec![0u32; (1 << bits) + 1];
         terms.iter().for_each(|term| starts[bucket(*term, bits)] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);

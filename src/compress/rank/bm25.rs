@@ -9,7 +9,7 @@ const FILTER_BITS: usize = 1 << 14;
 /// Where the terms of a query occur, in the passages of one bag or of several in a row.
 pub struct Hits<'q> {
     query: &'q Query,
-    /// Rules out nearly every term without a look at the query's map.
+    /// A bit filter that rejects most terms without a lookup in the query's map.
     filter: Vec<u64>,
     /// For each term of the query, the passage of each occurrence, in order.
     found: Vec<Vec<u32>>,
@@ -73,7 +73,7 @@ impl<'q> Hits<'q> {
         (0..self.lengths.len()).map(|passage| scores[group_of(passage)]).collect()
     }
 
-    /// For each passage, whether it has a whole word of the query that at most `most` groups have.
+    /// For each passage, whether it has a whole query word that occurs in at most `most` groups.
     pub fn telling(&self, group_of: impl Fn(usize) -> usize, most: usize) -> Vec<bool> {
         let (mut telling, mut holders) = (vec![false; self.lengths.len()], Vec::new());
         for (_, found) in self.query.terms.iter().zip(&self.found).filter(|((term, _), _)| !terms::is_weak(*term)) {
@@ -90,7 +90,7 @@ impl<'q> Hits<'q> {
 fn tally(passages: &[u32], group_of: impl Fn(usize) -> usize, holders: &mut Vec<(usize, u32)>) {
     holders.resize(passages.len(), (0, 0));
     let (mut groups, mut last, mut count) = (0, usize::MAX, 0);
-    // With no branch, since nothing predicts where a group ends.
+    // Branchless, because group boundaries are unpredictable.
     for group in passages.iter().map(|passage| group_of(*passage as usize)) {
         let is_same = std::mem::replace(&mut last, group) == group;
         (groups, count) = (groups + usize::from(!is_same), count * u32::from(is_same) + 1);
@@ -106,16 +106,16 @@ pub fn normalise(mut scores: Vec<f32>) -> Vec<f32> {
     scores
 }
 
-/// The places of `scores`, from the highest score down, and in order where two are equal.
+/// The indices of `scores`, highest score first. Ties keep their order.
 pub fn best_first(scores: &[f32]) -> impl Iterator<Item = usize> + use<> {
-    // Whole numbers sort several times faster. The bits of a positive float rise with it, and those of a negative fall.
+    // Integers sort several times faster. A float's bits rise with its value if positive, and fall if negative.
     let falling = |score: f32| if score.is_sign_negative() { score.to_bits() } else { score.to_bits() ^ u32::MAX >> 1 };
     let mut keys: Vec<_> = scores.iter().zip(0..).map(|(score, at)| u64::from(falling(*score)) << 32 | at).collect();
     keys.sort_unstable();
     keys.into_iter().map(|key| key as u32 as usize)
 }
 
-/// For each passage, the best score among the others, faded by `onward` or `backward` for each step away.
+/// For each passage, the best score among the others, decayed by `onward` or `backward` per step of distance.
 pub fn spread(scores: &[f32], onward: f32, backward: f32) -> Vec<f32> {
     const NEGLIGIBLE: f32 = 1e-4;
     let fade = |score: f32, by: f32| if score < NEGLIGIBLE { 0.0 } else { score * by };

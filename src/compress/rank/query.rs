@@ -8,9 +8,9 @@ use super::terms::{self, Term};
 
 const MAX_TERMS: usize = 1024;
 const WEAK: f32 = 0.35;
-/// A Thai word makes several terms, and must not outweigh a name or a number by that.
+/// A Thai word yields several terms, so each weighs less, or the word would outweigh a name or a number.
 const UNSPACED: f32 = 0.3;
-/// Questions are full of these and logs are not, so rarity alone would overrate them.
+/// Stop words. They are common in questions and rare in logs, so rarity alone would overrate them.
 const FUNCTION_WORDS: &str = "a an the and or but if of to in on at by for from with about as into than then so \
     is are was were be been am do does did done has have had can could would should will may might \
     what which who whom whose when where why how any some there here it its this that these those s t \
@@ -46,7 +46,7 @@ impl Query {
             let word;
             (word, rest) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
             terms::scan(word, &mut found);
-            // The start of "there" goes with it, though it is the start of "therapy" too.
+            // Drop the prefix term of a stop word such as "there" too, although "therapy" shares it.
             if found.iter().all(|term| terms::is_weak(*term) || IGNORED.contains(term)) && word.is_ascii() {
                 found.clear();
             }
@@ -73,7 +73,7 @@ impl Query {
         !found.is_empty() && found.iter().all(|term| self.places.contains_key(term))
     }
 
-    /// How many words, or pairs of ideographs, it has to go by.
+    /// The number of words, or pairs of ideographs, in the query.
     pub fn words(&self) -> usize {
         self.terms.iter().filter(|(term, _)| !terms::is_weak(*term)).count()
     }

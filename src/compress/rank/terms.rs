@@ -1,4 +1,4 @@
-//! Turns text into terms: stems where there are spaces, and runs of characters where there are none.
+//! Tokenizes text into terms: stems for scripts with spaces, and character n-grams for those without.
 
 use std::cell::RefCell;
 use std::hash::Hasher;
@@ -7,18 +7,18 @@ use std::sync::LazyLock;
 use rust_stemmers::{Algorithm, Stemmer};
 use rustc_hash::{FxHashMap, FxHasher};
 
-/// A hash. The lowest bit marks a weak term: a word's start, or a single ideograph.
+/// A hash. The lowest bit marks a weak term: a word's prefix, or a single ideograph.
 pub type Term = u32;
 
-/// A word's hash, its stem and its start.
+/// A word's hash, stem and prefix.
 type Stem = (u64, Term, Option<Term>);
 
 const MAX_STEMMED_BYTES: usize = 32;
-/// Words that start alike are often forms of one word, in languages that have no stemmer here too.
+/// Words with the same prefix are often forms of one word. This also works for languages with no stemmer here.
 const PREFIX_CHARS: usize = 4;
 const REMEMBERED_WORDS: usize = 1 << 15;
 
-/// A question asks "did she buy" where the text says "she bought", which no stemmer joins.
+/// Irregular forms, which a stemmer misses: "did she buy" should match "she bought".
 static IRREGULAR: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
     let families = "become became,begin began begun,break broke broken,bring brought,build built,buy bought,\
         catch caught,child children,choose chose chosen,come came,draw drew drawn,drive drove driven,eat ate eaten,\
@@ -32,7 +32,7 @@ static IRREGULAR: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
 });
 
 thread_local! {
-    /// Stemming costs twenty times as much as looking here.
+    /// A cache, since stemming costs twenty times as much as a lookup.
     static STEMS: RefCell<Vec<Stem>> = RefCell::new(vec![(0, 0, None); REMEMBERED_WORDS]);
 }
 
@@ -106,7 +106,7 @@ fn compound(text: &str, stems: &mut [Stem], terms: &mut Vec<Term>) -> usize {
     }
 }
 
-/// And whether the word is the usual kind: ASCII letters, with no capital but the first.
+/// Also returns whether the word is plain: ASCII letters, with no capital after the first.
 fn word_length(text: &str) -> (usize, bool) {
     let bytes = text.as_bytes();
     let first = usize::from(bytes[0].is_ascii_uppercase());
@@ -115,7 +115,7 @@ fn word_length(text: &str) -> (usize, bool) {
     (length, length == plain)
 }
 
-/// A word, and the parts of one in camel case.
+/// Adds a word and, if it is camel case, its parts.
 fn humps(word: &str, stems: &mut [Stem], terms: &mut Vec<Term>) {
     let mut start = 0;
     for (at, pair) in word.as_bytes().windows(2).enumerate() {
@@ -159,7 +159,7 @@ fn stem(word: &str) -> (Term, Option<Term>) {
     (strong(hash(&Stemmer::create(algorithm).stem(word))), prefix.map(|prefix| strong(hash(prefix)) | 1))
 }
 
-/// Reads a run without spaces as overlapping groups of characters, a short weak one and a longer one.
+/// Splits text without spaces into overlapping n-grams: a short, weak one and a longer one.
 fn grams(text: &str, run: Script, terms: &mut Vec<Term>) -> usize {
     let short_bits = if run == Script::Ideographic { 21 } else { 42 };
     let mix = |gram: u64| strong(gram.wrapping_mul(0x9e37_79b9_7f4a_7c15));
@@ -177,7 +177,7 @@ fn grams(text: &str, run: Script, terms: &mut Vec<Term>) -> usize {
     text.len()
 }
 
-/// Blind to the case of ASCII letters.
+/// Ignores ASCII case.
 fn hash(word: &str) -> u64 {
     let mut hasher = FxHasher::default();
     for chunk in word.as_bytes().chunks(8) {

@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::passage::Builder;
 use crate::compress::segments::{self, MAX_SEGMENT};
 
-/// Against a best match of about 3, so that an outline of the file comes before weak matches.
+/// The best match scores about 3, so this ranks the file's outline above weak matches.
 const SIGNATURE_MERIT: f32 = 1.2;
 const FILE_MERIT: f32 = 1.6;
-/// It comes with its lines, and is no use without them.
+/// A hunk header is useless alone, so it is kept only with its lines.
 const HUNK_HEADER_MERIT: f32 = -4.0;
 const MAX_NESTING: usize = 8;
 const DECLARING: [&str; 24] = [
@@ -74,7 +74,7 @@ pub fn matched_file(line: &str) -> Option<&str> {
 }
 
 pub fn outline_source(text: &str, least: usize, out: &mut Builder) {
-    // The signatures around the current line, with their indents.
+    // The signatures that enclose the current line, with their indents.
     let mut open: Vec<(usize, u32)> = Vec::new();
     let mut is_joinable = false;
     for span in segments::lines(text, least) {
@@ -145,7 +145,7 @@ pub fn outline_search(text: &str, least: usize, out: &mut Builder) {
     }
 }
 
-/// As `git log -p` and `git format-patch` write it.
+/// Matches the format of `git log -p` and `git format-patch`.
 fn begins_commit(line: &str) -> bool {
     let hash = line.strip_prefix("commit ").or(line.strip_prefix("From ")).and_then(|rest| rest.as_bytes().get(..7));
     hash.is_some_and(|hash| hash.iter().all(u8::is_ascii_hexdigit))

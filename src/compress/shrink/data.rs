@@ -1,4 +1,4 @@
-//! JSON and printed literals: the shape stays, long strings shrink by their own kind, and long arrays lose rows.
+//! Shrinks JSON and printed literals. The structure stays, long strings shrink by kind, and long arrays lose rows.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -19,7 +19,7 @@ const MAX_FIELDS: usize = 40;
 const GAP_BYTES: usize = 22;
 const MIN_ROW_BYTES: usize = 400;
 
-/// A value that is read only as far as it has to shrink.
+/// A value that is parsed lazily, only as deep as shrinking needs.
 pub struct Value<'a> {
     raw: &'a str,
     depth: usize,
@@ -38,7 +38,7 @@ enum Shape<'a> {
 
 struct Container<'a> {
     children: Vec<(&'a str, &'a str)>,
-    /// Those of the children that are not [`SMALL`], by their place.
+    /// The children larger than [`SMALL`], with their indices.
     large: Vec<(usize, Value<'a>)>,
     ranking: OnceCell<rows::Ranking<'a>>,
 }
@@ -67,7 +67,7 @@ impl<'a> Value<'a> {
         }
         if literal::is_string(self.raw) {
             let text = literal::unquote(self.raw);
-            // Each level of encoding is read again at every size, so only two are followed.
+            // Each level of encoding is parsed again for every size tried, so only two are followed.
             if self.depth < MAX_DEPTH * 2 / 3 && literal::is_literal(&text) && literal::children(text.trim()).is_some()
             {
                 return Some(Shape::Encoded(text));
@@ -134,7 +134,7 @@ impl<'a> Container<'a> {
         let mut kept = BTreeMap::new();
         for (place, at) in ranking.order.iter().copied().enumerate() {
             let (key, raw) = self.children[at];
-            // A few long rows share the room, the best of them taking the most.
+            // A few long rows share the budget, and the best-ranked get the most.
             unplaced -= key.len() + raw.len() + 2;
             let most = (left / (count - place).min(3))
                 .max(left.saturating_sub(unplaced))
@@ -161,7 +161,7 @@ impl<'a> Container<'a> {
         let (mut out, mut next) = (Vec::new(), 0);
         for (at, row) in kept.into_iter().chain([(count, String::new())]) {
             if at > next {
-                // The place makes the key of each gap its own.
+                // The index makes each gap's key unique.
                 out.push(if is_object { format!("\"…{next}\":{}", marker(next..at)) } else { marker(next..at) });
             }
             out.extend((at < count).then_some(row));

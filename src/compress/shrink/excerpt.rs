@@ -26,7 +26,7 @@ impl Excerpt {
             return Self { outline, order, counts };
         }
         let mut scores = prose::scores(&outline.passages, &outline.bag, focus.query);
-        // The start says what a text is, and the end what came of it.
+        // Favour the start, which introduces a text, and the end, which gives its outcome.
         for edge in [0, scores.len().saturating_sub(1)] {
             scores.get_mut(edge).into_iter().for_each(|score| *score += 1.0);
         }
@@ -53,7 +53,7 @@ impl Excerpt {
             if left < MARK_BYTES {
                 break;
             }
-            // Once the room is nearly full, most passages are plainly too long.
+            // A fast path: once the budget is nearly spent, most passages are too long.
             if !kept[run.start] && passages[run.start].span.len() > left + 2 * MARK_BYTES {
                 continue;
             }
@@ -63,7 +63,7 @@ impl Excerpt {
             for at in run.clone().chain(parents.map(|at| at as usize)) {
                 if !kept[at] {
                     let is_open = |side: Option<usize>| side.and_then(|side| kept.get(side)) == Some(&false);
-                    // One gap becomes two, one or none.
+                    // Keeping a passage splits, shortens or closes a gap.
                     let gaps = usize::from(is_open(at.checked_sub(1))) + usize::from(is_open(Some(at + 1)));
                     cost += passages[at].span.len() + gaps * MARK_BYTES;
                     refund += MARK_BYTES;

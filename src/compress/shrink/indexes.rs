@@ -1,4 +1,4 @@
-//! What is worth remembering about a long text, by the hash of its content.
+//! Caches what is computed for long texts, keyed by content hash.
 
 use std::sync::Arc;
 
@@ -9,10 +9,10 @@ use super::outline::Outline;
 use crate::compress::rank::Query;
 use crate::conversation::tokens::count;
 
-/// Shorter texts are read again sooner than they are hashed and stored.
+/// Shorter texts are faster to process again than to hash and cache.
 const MIN_COUNTED_BYTES: usize = 512;
 const MIN_OUTLINED_BYTES: usize = 1024;
-/// What the cache itself holds for an entry.
+/// The cache's overhead per entry.
 const ENTRY_BYTES: usize = 256;
 
 /// The query that ranks passages, and the cache that speeds that up.

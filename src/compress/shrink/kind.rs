@@ -1,4 +1,4 @@
-//! Tells what kind of text this is, from lines spread over it.
+//! Detects the kind of a text from a sample of its lines.
 
 use rustc_hash::FxHashSet;
 
@@ -73,7 +73,7 @@ fn is_sentence(line: &str) -> bool {
     line.len() > 400 || line.starts_with('#') || (line.len() > 60 && line.ends_with(['.', '。', '?', '？', '!', '！']))
 }
 
-/// Whether lines repeat but for their numbers, or all have as many fields.
+/// Whether lines differ only in their numbers, or all have the same number of fields.
 fn is_repetitive(lines: &[&str]) -> bool {
     let templates: FxHashSet<_> = lines.iter().map(|line| template::of(line)).collect();
     let is_table = [',', '\t'].iter().any(|separator| {

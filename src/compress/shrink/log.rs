@@ -9,9 +9,9 @@ use super::{severity, template};
 use crate::compress::rank::{Bag, Hits, Query, normalise};
 use crate::compress::segments;
 
-/// Beyond this many templates, a log has no pattern worth the time, and new ones count as harmless.
+/// Past this many templates, scoring is not worth the time, and new ones count as harmless.
 const MAX_JUDGED: usize = 20_000;
-/// Each record of a template this rare is an event of its own.
+/// Records of a template this rare count as distinct events, not repeats.
 const RARE: u32 = 5;
 
 pub fn outline(text: &str, least: usize, out: &mut Builder) {
@@ -88,7 +88,7 @@ fn sort(records: &mut [Record]) {
     records.sort_by(|left, right| right.score.total_cmp(&left.score));
 }
 
-/// Lowers a record for each better one of its template, and a template that only varies a better one by a word.
+/// Penalises a record for each better one with its template, and a template one word away from a better one.
 fn discount_repeats(text: &str, passages: &[Passage], records: &mut [Record], counts: &[u32]) {
     let mut least_relevance = vec![f32::MAX; counts.len()];
     for record in records.iter() {
@@ -105,7 +105,7 @@ fn discount_repeats(text: &str, passages: &[Passage], records: &mut [Record], co
             novelty[template] = [0.55, 0.7, 0.9].get(new_words).filter(|_| !has_trace).map_or(1.0, |share| *share);
         }
         shown[template] += 1.0;
-        // A line that names what the question names, as its template's other lines do not.
+        // This line matches the question much better than others with its template.
         let is_singled_out = record.relevance - least_relevance[template] > 0.5;
         let tolerated = match () {
             () if is_singled_out => 8.0,

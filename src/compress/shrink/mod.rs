@@ -37,7 +37,7 @@ pub fn shrink(text: &str, max_tokens: usize, question: &str) -> Option<String> {
     Some(cut(&tidied, estimate(&tidied), max_tokens, Focus { query: &query, indexes: &indexes }).0)
 }
 
-/// A text of about `tokens`, in at most `room`, with its exact count. Empty if not even a marker fits.
+/// Shrinks a text of about `tokens` to at most `room`, and counts the result. Empty if not even a marker fits.
 pub fn cut(text: &str, tokens: usize, room: usize, focus: Focus) -> (String, usize) {
     excerpt(text, 0..text.len(), false, tokens, room, focus)
         .or_else(|| Some(counted(omitted(text))).filter(|(_, tokens)| *tokens <= room))

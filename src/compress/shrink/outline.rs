@@ -1,4 +1,4 @@
-//! The passages of a text and their terms: all that can be worked out before the question is known.
+//! A text's passages and terms: everything that can be computed before the question is known.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ const TALLY_BYTES: usize = 256;
 
 pub struct Outline {
     pub(super) kind: Kind,
-    /// In order, and together the whole text.
+    /// In order, and covering the whole text.
     pub passages: Vec<Passage>,
     pub bag: Bag,
     /// The characters before every [`TALLY_BYTES`]th byte.
@@ -56,7 +56,7 @@ impl Outline {
     }
 }
 
-/// Of the characters that start in `utf8`.
+/// Counts the characters that start in `utf8`.
 fn count_characters(utf8: &[u8]) -> usize {
     utf8.iter().map(|byte| u16::from(byte & 0xc0 != 0x80)).sum::<u16>().into()
 }

@@ -10,7 +10,7 @@ pub struct Passage {
     pub(super) block: u32,
     /// What lies under one heading or in one file. In a log, the record's template.
     pub(super) section: u32,
-    /// What it is worth whatever the question.
+    /// The base score, independent of the question.
     pub(super) merit: f32,
 }
 

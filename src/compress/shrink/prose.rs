@@ -9,7 +9,7 @@ const MAX_HEADING: usize = 200;
 /// A longer paragraph, or a longer stretch without a heading, counts as several.
 const MAX_BLOCK: usize = 2400;
 const MAX_SECTION: usize = 24_000;
-/// A line this short that does not end a sentence was wrapped, and the next one goes on with it.
+/// A line of this length that does not end a sentence is hard-wrapped, and continues on the next.
 const WRAPPED: std::ops::Range<usize> = 50..130;
 
 pub fn outline(text: &str, least: usize, out: &mut Builder) {
@@ -53,7 +53,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
                 out.start_section();
                 (section_start, blocks) = (sentence.start, 1.0);
             }
-            // With nothing else to go by, the first paragraphs of every section say the most.
+            // When nothing matches, prefer the first paragraphs of each section.
             let at = out.push(sentence.end, table.or(headings.last().map(|(_, at)| *at)), 0.02 / blocks.max(1.0));
             table = table.or(is_row.then_some(at));
         }
@@ -76,7 +76,7 @@ fn heading_level(line: &str) -> Option<usize> {
     }
 }
 
-/// A passage is worth what it, its neighbours, its block and its section have in common with the question.
+/// Scores a passage by how well it, its neighbours, its block and its section match the question.
 pub fn scores(passages: &[Passage], bag: &Bag, query: &Query) -> Vec<f32> {
     let hits = Hits::of(query, bag);
     let own = normalise(hits.scores(|at| at));

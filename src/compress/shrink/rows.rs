@@ -9,14 +9,14 @@ use crate::compress::literal::{self, Leaf};
 use crate::compress::rank::{Bag, Hits, Query, best_first, normalise};
 
 const MAX_COLUMNS: usize = 256;
-/// A column with more distinct values is not a category, and none of them stands out by being rare.
+/// A column with more distinct values is not categorical, so a rare value in it is not an outlier.
 const MAX_CATEGORIES: usize = 32;
 const MAX_LEAVES: usize = 256;
 const OUTLIER_DEVIATIONS: f64 = 4.0;
 
 pub struct Ranking<'a> {
     pub order: Vec<usize>,
-    /// The name of what tells the rows apart, and its value in each.
+    /// The name of the identifying column, and its value in each row.
     pub ids: Option<(&'a str, Vec<&'a str>)>,
 }
 
@@ -41,7 +41,7 @@ pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
             columns.entry(leaf.key).or_default().add(leaf.value);
         }
     }
-    // Each further row that is odd in the same way says less.
+    // Each further outlier of the same kind scores less.
     let mut shown: FxHashMap<(&str, &str), f32> = FxHashMap::default();
     for (at, (_, row)) in rows.iter().enumerate() {
         let oddities = leaves(row).filter_map(|leaf| {
@@ -87,7 +87,7 @@ impl<'a> Column<'a> {
         }
     }
 
-    /// How far the value stands out, if it does, and in what way.
+    /// The value's outlier score and kind, if it is an outlier.
     fn oddity(&self, value: &'a str, rows: usize) -> Option<(f32, &'a str)> {
         if self.cells * 10 <= rows {
             return Some((0.8, ""));
@@ -101,7 +101,7 @@ impl<'a> Column<'a> {
         }
         let is_category = self.values.len() <= MAX_CATEGORIES.min(self.cells / 4);
         let share = *self.values.get(value).filter(|_| is_category)? as f32 / self.cells as f32;
-        // Rare among its like: one of thirty even values is not.
+        // Rarity is relative: one of thirty equally common values is not rare.
         Some((1.0 - share * self.values.len() as f32 * 2.0, value)).filter(|(oddity, _)| *oddity > 0.0)
     }
 }

@@ -1,4 +1,4 @@
-//! How alarming a line sounds.
+//! Scores the severity of a log line.
 
 const GRAVE: [&str; 12] = [
     "fatal",

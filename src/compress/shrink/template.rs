@@ -1,4 +1,4 @@
-//! What stays the same between the lines that one statement in a program logs.
+//! Log templates: the fixed text shared by all lines from one logging statement.
 
 use std::hash::Hasher;
 
@@ -11,7 +11,7 @@ pub fn of(line: &str) -> u64 {
     hasher.finish()
 }
 
-/// The words of a line, without dates and without anything that has a digit in it, bar a failed HTTP status.
+/// The words of a line, without dates or words that contain a digit. HTTP error statuses are kept.
 pub fn words(line: &str) -> impl Iterator<Item = &[u8]> {
     let (bytes, mut at) = (line.as_bytes(), 0);
     let is_inner = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');

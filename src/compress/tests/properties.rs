@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::*;
 
-/// The pieces that the kinds of text are recognised and cut by.
+/// Fragments that trigger the detection and splitting of each kind of text.
 #[rustfmt::skip]
 const PIECES: [&str; 40] = [
     "\n", "\n\n", "\r\n", " ", "    ", "\t", ". ", "? ", "。", "{", "}", "[", "]", "\"", "'", "\\", "\\u4f60", ":", ",", "(",

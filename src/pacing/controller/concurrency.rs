@@ -3,20 +3,20 @@
 use super::Mark;
 use crate::pacing::Seconds;
 
-/// Calls for each slot that is then tried, so that the refusals of a failed trial are a small share of them.
+/// Calls required per extra slot before trying it, so that a failed trial's refusals are a small share of calls.
 const CALLS_PER_TRIAL: u32 = 50;
-/// A cap is given up at this many doubts, and a new one starts with most of them.
+/// A cap is dropped when `doubts` reaches this. A new cap starts close to it.
 const MOST_DOUBTS: u32 = 5;
 const FIRST_DOUBTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cap {
     limit: u32,
-    /// The limit at the last refusal. What trials have added since may have been luck.
+    /// The limit at the last refusal. Increases since then are unconfirmed.
     settled: u32,
-    /// The slots on trial above the limit.
+    /// The extra slots being tried above the limit.
     extra: u32,
-    /// When the slots on trial were first all in use.
+    /// When the extra slots were first all in use.
     filled_at: Option<Seconds>,
     calls: u32,
     since: Seconds,
@@ -62,7 +62,7 @@ impl Cap {
         }
     }
 
-    /// The cap after a refusal, or none if refusals do not follow the number in flight after all.
+    /// The cap after a refusal, or `None` if refusals turn out not to depend on concurrency.
     pub fn refused(self, mark: Mark, previous: Mark, was_probe: bool) -> Option<Self> {
         let (limit, doubts) = if self.is_on_trial() && mark.most_in_flight >= self.settled {
             let limit = mark.least_in_flight.clamp(self.settled, self.limit);
@@ -70,7 +70,7 @@ impl Cap {
             (limit, if has_moved { self.doubts + 2 } else { self.doubts.saturating_sub(1) })
         } else {
             let level = mark.most_in_flight.midpoint(mark.least_in_flight);
-            // After a real fall, probes are refused at every level on the way down.
+            // When the limit really drops, probes are refused at every level on the way down.
             let is_falling = was_probe && self.doubts < FIRST_DOUBTS;
             let doubts = if is_falling { 0 } else { 1 + u32::from(!mark.same_level(previous)) };
             (level.min(self.limit), self.doubts + doubts)

@@ -1,4 +1,4 @@
-//! What a refusal does to a lane: whether it stops, for how long, and what it believes afterwards.
+//! Handles a refusal: whether the lane pauses, for how long, and how its estimated limit changes.
 
 use super::concurrency::Cap;
 use super::rate::Pace;
@@ -8,38 +8,38 @@ use crate::pacing::Seconds;
 /// The bounds on one step of probing upward.
 const SHORTEST_STEP: Seconds = 3.0;
 const LONGEST_STEP: Seconds = 90.0;
-/// A longer stop is an outage or a spent quota, and says no more about the rate.
+/// A longer pause means an outage or an exhausted quota, and says nothing more about the rate.
 const LONGEST_WINDOW: Seconds = 60.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Refused {
     pub retry_after: Seconds,
-    /// Tells a newly refused request from one that keeps coming back.
+    /// Whether this is the request's first refusal.
     pub first_time: bool,
     pub backoff: ProbeBackoff,
 }
 
-/// The refusals of calls that were all sent before the first of them was heard. They are one piece of news, so each
-/// refines the same revision of `before`.
+/// The refusals of calls that were all sent before the first refusal arrived. They count as one signal, so each
+/// recomputes the same update from `before`.
 #[derive(Debug)]
 pub struct CongestionEvent {
-    /// The first call sent in the knowledge of it.
+    /// The number of the first call sent after this event began.
     pub next_number: u64,
     mark: Mark,
     previous: Option<Mark>,
     before: Belief,
     /// The pace as it was when calls stopped passing. Each refused probe corrects what was measured then.
     unmeasured: Option<Pace>,
-    /// Probes refused in a row, and since when nothing has passed.
+    /// Consecutive refused probes, and the time since which no call has passed.
     pub streak: u32,
     blocked_since: Seconds,
     pub early_probes: u32,
-    /// Of the wait before the next probe.
+    /// How many times the wait before the next probe has doubled.
     doublings: u32,
 }
 
 impl Controller {
-    /// Whether a refusal is put down to chance, in which case the call is to be `dismissed`.
+    /// Whether a refusal is treated as random. If so, end the call with `dismissed`.
     pub fn excuses(&mut self, call: Sent, refusal: Refused) -> bool {
         let expected = match (&self.belief.cap, &self.belief.pace) {
             (Some(cap), _) => cap.is_on_trial(),
@@ -52,8 +52,8 @@ impl Controller {
         self.noise.excuse(call.number, refusal.first_time, expected)
     }
 
-    /// The pace is searched for again rather than dropped: if there is a limit after all, it must not meet the whole
-    /// queue at once.
+    /// Restarts the rate search instead of removing the pace, so that a real limit is not hit by the whole queue at
+    /// once.
     fn stop_slowing_if_random(&mut self, call: Sent) {
         if let (Belief { pace: Some(pace), cap: None, .. }, Some(congestion)) = (&mut self.belief, &self.congestion)
             && !self.noise.are_common()
@@ -65,7 +65,7 @@ impl Controller {
         }
     }
 
-    /// Keeps the lane for a call that was excused, if that is cheap. Returns whether it did.
+    /// Pauses the lane for a randomly refused call, if that is cheap. Returns whether it did.
     pub fn wait_out_sporadic(&mut self, length: Seconds, now: Seconds) -> bool {
         self.hold.pause(length, now)
     }
@@ -113,7 +113,7 @@ impl Controller {
         }
     }
 
-    /// Takes every refusal heard so far to be of an earlier call, which is true of a congestion event's last.
+    /// Assumes that all refusals so far were of earlier calls, which holds for the last one of a congestion event.
     fn mark(&self, call: Sent) -> Mark {
         let passed = call.number.saturating_sub(self.refused);
         let in_flight = |finished| u32::try_from(passed.saturating_sub(finished)).unwrap_or(u32::MAX);
@@ -146,7 +146,7 @@ impl Controller {
         }));
     }
 
-    /// Calls sent together arrive in any order, so some that went after the refused one may have taken its room.
+    /// Calls sent together arrive in any order, so later ones may have taken the refused call's slot.
     fn count_overtakers(&mut self) {
         let in_flight = self.in_flight();
         let on_the_way = self.duration.map_or(0.0, |duration| (self.hold.latency() / duration).min(1.0));
@@ -156,15 +156,15 @@ impl Controller {
         }
     }
 
-    /// Works out the belief afresh, from the one before the congestion event and its latest mark.
+    /// Recomputes the estimated limits from those before the congestion event, and its latest mark.
     fn revise(&mut self) {
         let Some(&CongestionEvent { mark, previous, before, unmeasured, streak, blocked_since, .. }) =
             self.congestion.as_deref()
         else {
             return;
         };
-        // A window may be spent at any point, but it always opens at the same one. So measurements run between the
-        // last moments at which calls were known not to pass.
+        // A window can run out at any point, but always resets at the same one. So measure between the last moments at
+        // which calls were known to be blocked.
         let spent = Mark { at: mark.at.max(self.hold.needed_until()).min(blocked_since + LONGEST_WINDOW), ..mark };
         let mut belief = before;
         belief.served_at_once = before.served_at_once.max(mark.least_in_flight);
@@ -184,8 +184,8 @@ impl Controller {
                     belief.agreeing = 0;
                 } else if streak == 0 {
                     belief.agreeing += 1;
-                    // Steady pacing also keeps the number in flight steady, so it takes more to believe in a cap
-                    // that the upstream has been seen to exceed.
+                    // Steady pacing also keeps concurrency steady, so require more evidence for a cap that the upstream
+                    // has been seen to exceed.
                     let exceeded = mark.most_in_flight < belief.served_at_once;
                     let needed = (1 + 2 * u32::from(exceeded)) << belief.wrong_caps.min(4);
                     belief.cap = (belief.agreeing >= needed).then(|| Cap::new(mark));
@@ -201,12 +201,12 @@ impl Controller {
         self.belief = belief;
     }
 
-    /// Of the last second or two.
+    /// The share of calls refused in the last second or two.
     fn share_refused(&self) -> f64 {
         (self.refused - self.checkpoints[0].refused) as f64 / (self.sent - self.checkpoints[0].number) as f64
     }
 
-    /// Where calls spend much of their time on the way, the number in flight says little of the number being served.
+    /// If calls spend much of their time in transit, the number in flight is a poor measure of the number being served.
     fn can_count_in_flight(&self) -> bool {
         self.duration.is_none_or(|duration| duration > 3.0 * self.hold.latency())
     }

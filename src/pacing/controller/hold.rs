@@ -1,4 +1,4 @@
-//! The stop after a refusal: wait, send one call as a probe, and let the rest follow only if it passes.
+//! The pause after a refusal: wait, send one call as a probe, and let the rest follow only if it passes.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::runtime::backoff::Backoff;
 /// The first wait after a refusal, unless `base_delay` is shorter still.
 const FIRST_DELAY: Seconds = 0.05;
 const SHORTEST_DELAY: Seconds = 0.002;
-/// The most of its time that a lane spends waiting for calls that were refused by chance.
+/// The largest share of time that a lane may pause for random refusals.
 const PAUSED_SHARE: f64 = 0.02;
 
 /// The backoff between the probes of a rate-limited lane.
@@ -26,7 +26,7 @@ impl ProbeBackoff {
         Self { first, longest: max_delay, max_delay }
     }
 
-    /// One probe stands for everyone who waits, so a crowd may look more often than a lone caller.
+    /// One probe serves all waiting callers, so probes may be more frequent when many wait.
     pub fn shared_by(self, callers: usize) -> Self {
         Self { longest: (self.longest / callers.clamp(1, 8) as f64).max(self.first.min(self.longest)), ..self }
     }
@@ -37,8 +37,8 @@ impl ProbeBackoff {
         Backoff { first, longest }.delay(doublings, random.f64()).as_secs_f64()
     }
 
-    /// For a lane whose calls go `interval` apart. A probe that comes sooner than the next call could is wasted, and
-    /// probes that keep coming nearly as often would be a large share of its calls.
+    /// The backoff for a lane whose calls go `interval` apart. An earlier probe is wasted, and probes at nearly that
+    /// rate would be a large share of the lane's calls.
     pub fn paced(self, interval: Seconds) -> Self {
         let longest = self.longest.max((10.0 * interval).min(self.max_delay));
         Self { first: self.first.max(interval), longest, ..self }
@@ -58,12 +58,12 @@ enum Probe {
 
 #[derive(Debug, Default)]
 pub struct Hold {
-    /// What the upstream asked for.
+    /// The end of the wait that the upstream requested.
     asked_until: Seconds,
     backoff_until: Seconds,
     next_pause: Seconds,
     probe: Probe,
-    /// How long a refusal takes to come back, leaning to the slow side.
+    /// How long a refusal takes to arrive, biased high.
     latency: Seconds,
 }
 
@@ -85,7 +85,7 @@ impl Hold {
         self.latency
     }
 
-    /// Acceptance may take 30 s to be heard but a refusal comes at once, so silence for this long means "passed".
+    /// Acceptance may take 30 s to arrive but a refusal is immediate, so no answer for this long means "passed".
     pub fn verdict(&self) -> Seconds {
         (1.5 * self.latency + 0.005).min(10.0)
     }
@@ -113,7 +113,7 @@ impl Hold {
         }
     }
 
-    /// Ends the wait for this call's verdict. If it proved nothing, the next call is a probe in its place.
+    /// Stops waiting for this call's outcome. If it was inconclusive, the next call becomes the probe.
     pub fn answered(&mut self, call: u64, passed: bool) {
         if matches!(self.probe, Probe::Out { number, .. } if number == call) {
             self.probe = if passed { Probe::None } else { Probe::Due };
@@ -134,7 +134,7 @@ impl Hold {
         (self.backoff_until, self.probe) = (until, Probe::Due);
     }
 
-    /// A stop with no probe after it, unless there was one lately. Returns whether the lane is stopped.
+    /// Pauses the lane without a probe afterwards, unless it paused recently. Returns whether the lane is paused.
     pub fn pause(&mut self, length: Seconds, now: Seconds) -> bool {
         if now >= self.next_pause {
             (self.backoff_until, self.next_pause) = (now + length, now + length / PAUSED_SHARE);
@@ -146,7 +146,7 @@ impl Hold {
         self.backoff_until = -NEVER;
     }
 
-    /// Gives up a long `Retry-After`, which may have been for one call alone. The probe's refusal will bring it back.
+    /// Drops a long `Retry-After`, which may have applied to only one call. A refused probe restores it.
     pub fn recheck(&mut self, now: Seconds) -> bool {
         let due = self.asked_until - now > LONGEST_TRUSTED_HOLD.as_secs_f64();
         if due {

@@ -1,11 +1,11 @@
-//! Works out a hidden limit from refusals alone. A pure state machine: it is told what happened and when.
+//! Infers a hidden limit from refusals alone. A pure state machine: the caller supplies events and their times.
 //!
-//! A lane starts open. Every refusal but the `sporadic refusals` stops it briefly (`congestion event`, `hold`). Once several calls have
-//! been refused it is paced (`rate`); if refusals keep coming at the same number of calls in flight, it is capped
-//! instead (`concurrency`); and once the limit has held nobody back for a while, it is open again. If
-//! slowing down ends no refusals (`random_refusals`), they are all taken for sporadic refusals and the lane speeds up.
+//! A lane starts unlimited. Each refusal pauses it briefly (`congestion`, `hold`), unless it looks random (`noise`).
+//! After several refusals the lane is paced (`rate`). If refusals keep coming at the same number of calls in flight, it
+//! is capped instead (`concurrency`). A limit that has delayed no call for a while is removed. If slowing down does not
+//! reduce refusals (`random_refusals`), they are all treated as random and the lane speeds up.
 //!
-//! A call counts as passed from the moment it is sent until it is refused, so a slow reply delays no measurement.
+//! A call counts as passed from when it is sent until it is refused, so slow replies do not delay measurements.
 
 mod concurrency;
 mod congestion;
@@ -26,10 +26,10 @@ use rate::Pace;
 use super::{NEVER, Seconds};
 
 const FORGET_AFTER: Seconds = 120.0;
-/// How often in one run of refusals the end of a call may cut the wait short.
+/// How many times in one run of refusals a finished call may trigger an early probe.
 const EARLY_PROBES: u32 = 2;
 
-/// The controller's note of a call, handed back with the call's fate.
+/// A record of a sent call, passed back with its outcome.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
     pub at: Seconds,
@@ -39,14 +39,14 @@ pub struct Sent {
     finished: u64,
 }
 
-/// Where things stood at a refusal.
+/// A snapshot of the counters at a refusal.
 #[derive(Clone, Copy, Debug)]
 struct Mark {
     at: Seconds,
     number: u64,
     /// Calls sent before it and not refused.
     passed: f64,
-    /// Calls that the upstream was serving: some that were in flight at sending had ended when the refusal came.
+    /// Bounds on the calls that the upstream was serving. Some in flight at sending had ended before the refusal.
     most_in_flight: u32,
     least_in_flight: u32,
 }
@@ -59,7 +59,7 @@ impl Mark {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Belief {
-    /// Holds nothing back under a cap.
+    /// Not enforced while there is a cap.
     pace: Option<Pace>,
     cap: Option<Cap>,
     /// Refusals in a row at one number of calls in flight.
@@ -80,9 +80,9 @@ pub struct Controller {
     congestion: Option<Box<CongestionEvent>>,
     noise: NoiseFilter,
     random_refusals: RandomRefusalDetector,
-    /// A call of one to two seconds ago, and one of up to a second ago.
+    /// The counters from one to two seconds ago, and from up to a second ago.
     checkpoints: [Sent; 2],
-    /// The shortest time between tries at a higher limit. It grows with what a refusal has been seen to cost.
+    /// The minimum time between tries at a higher limit. It grows with the observed cost of a refusal.
     step: Seconds,
     /// How long a call that passes takes, on average.
     duration: Option<Seconds>,
@@ -97,7 +97,7 @@ impl Controller {
         u32::try_from(self.sent - self.refused - self.finished).unwrap_or(u32::MAX)
     }
 
-    /// When the next call may go, or never if one must end first.
+    /// When the next call may be sent, or `NEVER` if another must finish first.
     pub fn ready_at(&mut self, now: Seconds) -> Seconds {
         self.forget_if_stale(now);
         if let Some(pace) = &mut self.belief.pace {
@@ -110,7 +110,7 @@ impl Controller {
         })
     }
 
-    /// The moment before which nothing will go, whatever happens.
+    /// The earliest time that any call can be sent.
     pub fn held_until(&self) -> Seconds {
         if self.may_probe_early() && self.in_flight() > 0 { self.hold.asked_until() } else { self.hold.until() }
     }
@@ -136,7 +136,7 @@ impl Controller {
         self.noise.are_common()
     }
 
-    /// Whether a long pause was given up, so that one call can test it. Its refusals were no measure of a rate.
+    /// Drops a long pause so that one call can test it, and returns whether it did. Its refusals do not measure a rate.
     pub fn recheck(&mut self, now: Seconds) -> bool {
         let is_lifted = self.hold.recheck(now);
         if is_lifted {

@@ -1,17 +1,17 @@
-//! Tells a limit from refusals that have nothing to do with load, by their share of the calls sent.
+//! Distinguishes a real limit from random refusals, by the share of calls refused.
 
 /// The share of calls that may be refused without a limit being the cause.
 const SHARE: f64 = 0.04;
-/// The share once slowing down has proved useless, and the calls without a refusal after which that lapses.
+/// The share allowed once slowing down has not helped, and how many calls without a refusal end that state.
 const COMMON_SHARE: f64 = 0.35;
 const COMMON_FOR: u32 = 400;
-/// How many refusals a lane has credit for at first, can save up for, and can owe.
+/// A lane's initial credit, maximum credit and maximum debt, in refusals.
 const FIRST_CREDIT: f64 = 3.0;
 const MOST_CREDIT: f64 = 16.0;
 const MOST_DEBT: f64 = 2.0;
 /// After a refusal that counts, a lane keeps credit for this share of the calls since the one before.
 const KEPT_SHARE: f64 = 0.01;
-/// Chance seldom picks the same call twice, or two calls in a row, so either costs as much as this many refusals.
+/// Random refusals seldom hit one call twice, or two calls in a row, so either costs this many refusals.
 const REPEAT_COST: f64 = 4.0;
 /// This many newly refused calls above the share show a limit, or fewer if probes keep being refused too.
 const PRESSURE_TO_LEARN: f64 = 6.5;
@@ -23,9 +23,9 @@ pub struct NoiseFilter {
     least_credit: f64,
     /// Calls since the last refusal that counted.
     calls: f64,
-    /// Leaves out the calls that come back, so that one call which is always refused teaches nothing.
+    /// Evidence of a limit. Excludes retries, so that one call which is always refused cannot set a limit.
     pressure: f64,
-    /// One was excused since the last refusal that counted.
+    /// Whether a refusal was treated as random since the last one that counted.
     seen: bool,
     last_call: Option<u64>,
     /// While sporadic refusals are taken to be common, the calls since the last one.
@@ -52,7 +52,7 @@ impl NoiseFilter {
         self.since_common =
             self.since_common.map(|calls| calls + 1).filter(|calls| calls.saturating_sub(in_flight) < COMMON_FOR);
         self.credit = if self.are_common() {
-            // Calls in flight have earned their credit, but their refusals are yet to be heard.
+            // Calls in flight have earned credit, but their refusals have not arrived yet.
             (self.credit + COMMON_SHARE).min(MOST_CREDIT + COMMON_SHARE * f64::from(in_flight))
         } else {
             (self.credit + SHARE).min(MOST_CREDIT)
@@ -64,13 +64,13 @@ impl NoiseFilter {
         self.since_common.is_some()
     }
 
-    /// Lasts until refusals stop, or one is not excused.
+    /// Treats random refusals as common, until they stop or one is not judged random.
     pub fn expect_many(&mut self) {
         (self.since_common, self.credit, self.seen) = (Some(0), MOST_CREDIT, true);
     }
 
-    /// Whether a refusal can be put down to chance. One that was `expected`, because the lane was trying for more
-    /// than the limit that it knows, is believed unless there are sporadic refusals about.
+    /// Whether a refusal can be treated as random. One that was `expected`, because the lane was probing above its
+    /// known limit, counts as real unless random refusals were seen recently.
     pub fn excuse(&mut self, call: u64, first_time: bool, expected: bool) -> bool {
         let follows_another = self.last_call.replace(call).is_some_and(|last| last.abs_diff(call) == 1);
         let cost = if self.are_common() || (first_time && !follows_another) { 1.0 } else { REPEAT_COST };
@@ -83,7 +83,7 @@ impl NoiseFilter {
         excused
     }
 
-    /// Takes in a refusal that was not excused. It `stops` the lane unless that has stopped already.
+    /// Records a refusal that was not random. `stops` is true if it pauses a lane that was running.
     pub fn count(&mut self, first_time: bool, stops: bool) {
         if self.since_common.take().is_some() {
             self.calls = 0.0;

@@ -1,30 +1,30 @@
-//! Notices when slowing down does not help. Under a limit, a cut in the pace is followed by a long run of calls that
-//! pass, and the measured rate stays put. Under refusals at random, the runs are as short at any pace, and the
-//! measured rate follows the pace down.
+//! Detects when slowing down does not help. Under a real limit, slowing down gives a long run of successes, and the
+//! measured rate is stable. Under random refusals, runs are equally short at any pace, and the measured rate falls with
+//! the pace.
 
 /// A run of this many calls that pass cancels one refusal.
 const LONG_RUN: f64 = 40.0;
-/// The refusals that must be left over, and how far the measured rate must have fallen while they came.
+/// The evidence required: uncancelled refusals, and the fall in the measured rate over them.
 const EVIDENCE: f64 = 6.0;
 const FALL: f64 = 0.42;
-/// The weight of earlier measurements, since one that spans a few calls can be far out.
+/// The weight of earlier measurements, since one over a few calls can be very inaccurate.
 const SMOOTHING: f64 = 0.6;
 
 #[derive(Debug, Default)]
 pub struct RandomRefusalDetector {
     evidence: f64,
-    /// The highest rate since there was last no evidence.
+    /// The highest rate since the evidence was last zero.
     fastest: f64,
     /// The measured rate, smoothed.
     rate: f64,
     last_refused: u64,
-    /// Verdicts that a limit then proved wrong. Each calls for a deeper fall.
+    /// Detections that a real limit later disproved. Each makes the next require a larger fall.
     mistakes: i32,
 }
 
 impl RandomRefusalDetector {
-    /// Takes in the refusal of `call`, in a lane that is measured at `rate` and has run since call `resumed`. Returns
-    /// the rate to go back to, if slowing down has proved useless.
+    /// Records the refusal of `call`, in a lane measured at `rate` that has run since call `resumed`. Returns the rate
+    /// to restore if slowing down has not helped.
     pub fn refused(&mut self, call: u64, resumed: u64, rate: f64) -> Option<f64> {
         let run = call.saturating_sub(resumed.max(self.last_refused));
         self.last_refused = self.last_refused.max(call);

@@ -1,23 +1,23 @@
-//! A learned limit on rate. At a refusal the upstream's allowance is spent, so the calls that passed between two
-//! refusals, over the time between them, are its rate.
+//! A learned rate limit. A refusal means that the upstream's allowance is used up, so the rate is the number of calls
+//! that passed between two refusals, divided by the time between them.
 
 use super::Mark;
 use crate::pacing::Seconds;
 
-/// A count is off by up to one call, so this many make a firm measurement.
+/// A count can be off by one call, so a reliable measurement needs this many.
 const FIRM: f64 = 40.0;
-/// How many steps the pace creeps for, before it takes the limit to have been raised and searches again.
+/// Steps of gradual increase before assuming that the limit was raised, and searching again.
 const CREEP_STEPS: f64 = 4.0;
 /// Timers fire this late, and the pace may catch up by as much.
 const TIMER_SLACK: Seconds = 0.004;
-/// A call that was waiting and goes up to this late was held up by a busy machine: the lane was not idle.
+/// A waiting call sent up to this late was delayed by a busy machine, so the lane does not count as idle.
 const LONGEST_STALL: Seconds = 0.5;
-/// Calls in a row that must go without a pause, and for how long, to show that the pace is what holds them back.
+/// How many back-to-back calls, over how long, show that the pace is the bottleneck.
 const BUSY_CALLS: u32 = 8;
 const BUSY_FOR: Seconds = 0.05;
-/// The share of a hold that is left out of a measurement: a bucket saves up during it, but a window does not.
+/// The share of a pause left out of a measurement: a token bucket refills during it, but a fixed window does not.
 const HOLD_DISCOUNT: f64 = 0.7;
-/// The shortest time in which a search raises the pace by a factor of e: as a rule, and where no limit is expected.
+/// The minimum time for a search to raise the pace by a factor of e: normally, and when no limit is expected.
 const RISE: Seconds = 0.7;
 const QUICK_RISE: Seconds = 0.2;
 const SLOWEST: f64 = 1.0 / 120.0;
@@ -28,24 +28,24 @@ pub struct Pace {
     anchor: Mark,
     /// The measured limit, if there is one yet.
     estimate: Option<f64>,
-    /// From 0 to 1. A loose estimate is left behind sooner.
+    /// From 0 to 1. With low confidence, the pace rises past the estimate sooner.
     confidence: f64,
-    /// Steps crept since the last refusal.
+    /// Steps of gradual increase since the last refusal.
     progress: f64,
     per_second: f64,
     rise: Seconds,
     next_at: Seconds,
-    /// The calls that passed just before the first refusal, and in how long: they show the upstream's burst.
+    /// The calls that passed just before the first refusal, and their time span. They show the upstream's burst size.
     opening: (f64, Seconds),
-    /// How long since the anchor nobody wanted to send.
+    /// Idle time since the anchor.
     idle: Seconds,
-    /// How long the last hold may have outlasted the need for it.
+    /// How much longer than necessary the last pause may have been.
     overheld: Seconds,
-    /// Calls sent since the pace last had room to spare.
+    /// Calls sent since the pace last had spare capacity.
     busy: u32,
     /// A call has been told to wait for `next_at`.
     is_awaited: bool,
-    /// The pace of a little while ago, which the upstream has had time to object to.
+    /// A slightly earlier pace, old enough for any refusal of it to have arrived.
     trailing: f64,
 }
 
@@ -86,12 +86,12 @@ impl Pace {
         self.is_awaited |= now < self.next_at;
     }
 
-    /// Whether it has crept past the estimate, so that a refusal is to be expected.
+    /// Whether the pace is above the estimate, so that a refusal is expected.
     pub fn is_on_trial(&self) -> bool {
         self.estimate.is_some() && (1.0..CREEP_STEPS).contains(&self.progress)
     }
 
-    /// Gives up the credit that a hold would otherwise earn.
+    /// Resumes without accumulating credit for the pause.
     pub fn resume(&mut self, needed_until: Seconds, now: Seconds) {
         self.overheld += (now - self.next_at.max(needed_until)).max(0.0);
         self.next_at = self.next_at.max(now);
@@ -102,18 +102,18 @@ impl Pace {
         (self.anchor, self.next_at, self.idle, self.overheld) = (mark, mark.at, 0.0, 0.0);
     }
 
-    /// Drops an estimate that refusals by chance had worn down.
+    /// Discards an estimate that random refusals had lowered.
     pub fn search_from(&mut self, per_second: f64) {
         *self = Self { per_second, rise: QUICK_RISE, ..Self::search(self.anchor, self.opening) };
     }
 
-    /// Takes over again from a cap that proved wrong.
+    /// Resumes pacing after a concurrency cap proved wrong.
     pub fn take_over(&mut self) {
         self.confidence = self.confidence.min(0.25);
     }
 
-    /// Returns whether the pace is what holds calls back. `step` is the shortest time for one step of creeping,
-    /// and `verdict` how long a refusal takes to be heard.
+    /// Returns whether the pace is the bottleneck. `step` is the minimum time for one step of increase, and `verdict`
+    /// is how long a refusal takes to arrive.
     pub fn send(&mut self, step: Seconds, verdict: Seconds, now: Seconds) -> bool {
         let interval = 1.0 / self.per_second;
         let burst = self.estimate.map_or(0.0, |rate| (self.opening.0 - rate * self.opening.1).max(0.0) / 2.0);
@@ -150,7 +150,7 @@ impl Pace {
         }
         let measured = calls / (span - HOLD_DISCOUNT * self.overheld.min(span));
         if self.idle > 0.3 * span {
-            // The upstream's allowance may have sat full, so the count is only a lower bound.
+            // The upstream may have had unused allowance, so the count is only a lower bound.
             let from = match self.estimate {
                 // Only a faster pace was refused, which says nothing against the estimate.
                 Some(estimate) if self.per_second > estimate => estimate.max(0.5 * self.trailing),
@@ -163,7 +163,7 @@ impl Pace {
             let (estimate, confidence) = match self.estimate.filter(|_| self.confidence >= 1.0) {
                 // Too few calls to contradict a firm estimate.
                 Some(firm) if calls < FIRM && (firm * span - calls).abs() <= 1.0 => (firm.min(measured * 1.02), 1.0),
-                // A real fall shows again at once; a lull in the upstream does not.
+                // A real drop will show again at once; a brief upstream slowdown will not.
                 Some(firm) if calls >= FIRM && measured < 0.7 * firm => (0.7 * firm, 0.5),
                 _ => (self.hopeful(measured), (calls / FIRM).min(1.2 - 2.0 * self.overheld / span).clamp(0.15, 1.0)),
             };
@@ -177,8 +177,8 @@ impl Pace {
         self.trailing = self.per_second;
     }
 
-    /// If more passed than was expected, the upstream may have had allowance to spare for most of the time, and
-    /// the last pace is nearer its limit than the average. If not, the next refusal comes soon and corrects it.
+    /// If more calls passed than expected, the upstream may have had spare allowance, so the last pace is nearer its
+    /// limit than the average. If that is wrong, the next refusal soon corrects it.
     fn hopeful(&self, measured: f64) -> f64 {
         let surprise = match self.estimate {
             Some(_) if self.progress >= CREEP_STEPS && self.confidence < 1.0 => 1.0,

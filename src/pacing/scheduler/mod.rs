@@ -1,4 +1,4 @@
-//! Everything behind the gate's lock. This file matches waiting calls with keys.
+//! The scheduler, which runs under the gate's lock and matches waiting calls with keys.
 
 mod outcome;
 mod records;
@@ -20,7 +20,7 @@ use super::{Estimate, KeyId, Limits, NEVER, Priority, Refusal, Seconds, Snapshot
 const SWEEP_EVERY: Seconds = 60.0;
 pub const LONGEST_WAIT: Seconds = 7.0 * 86_400.0;
 
-/// A call, as far as admission cares.
+/// The parts of a call that admission needs.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
     pub ticket: Ticket,
@@ -32,7 +32,7 @@ pub struct Call<'a> {
     pub deadline: Seconds,
 }
 
-/// Whose queue: an own key's, or the pool's.
+/// Identifies a queue: a caller's own key, or `None` for the pool.
 type Owner = Option<KeyId>;
 
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ pub enum Entry {
     StandAside(Seconds),
 }
 
-/// A queue, and its alarm. There is no task behind it: one of the waiters, the keeper, sleeps until `wake_at`.
+/// A queue and its timer. There is no background task: one waiter, the keeper, sleeps until `wake_at`.
 struct Room {
     queue: Queue,
     wake_at: Seconds,
@@ -58,7 +58,7 @@ struct Room {
 pub struct Scheduler {
     keyring: Keyring,
     rooms: FxHashMap<Owner, Room>,
-    /// Verdicts that their waiters have yet to collect.
+    /// Decisions that waiters have not collected yet.
     decided: FxHashMap<WaiterId, Result<Grant, Refusal>>,
     records: Records,
     next_id: WaiterId,
@@ -160,7 +160,7 @@ impl Scheduler {
         entry
     }
 
-    /// The waiter's verdict, or else when it must look again.
+    /// The decision for this waiter, or else when to poll again.
     pub fn poll(&mut self, place: Place, waker: &Waker, now: Seconds) -> (Poll<Result<Grant, Refusal>>, Seconds) {
         if self.rooms.get(&place.owner).is_some_and(|room| room.wake_at <= now) {
             self.dispatch(place.owner, now);
@@ -216,8 +216,8 @@ impl Scheduler {
         self.mind_alarm(owner);
     }
 
-    /// Lets through every call that can go and turns away those that cannot make their deadline. Returns what
-    /// blocks the line of `watched`.
+    /// Admits every call that is ready, and rejects those that cannot meet their deadline. Returns what blocks the line
+    /// of `watched`.
     fn serve(&mut self, owner: Owner, watched: Option<WaiterId>, now: Seconds) -> Option<Blocked> {
         let room = self.rooms.get_mut(&owner)?;
         let queue = &mut room.queue;
@@ -265,13 +265,13 @@ impl Scheduler {
         }
     }
 
-    /// Closes an empty room, or sees that one of its waiters is set to wake in time.
+    /// Removes an empty queue, or ensures that one of its waiters wakes in time.
     fn mind_alarm(&mut self, owner: Owner) {
         let Some(room) = self.rooms.get_mut(&owner) else { return };
         if room.queue.is_empty() {
             self.rooms.remove(&owner);
         } else if room.keeper.and_then(|id| room.queue.get_mut(id)).is_none() {
-            // The newest is likely to stay the longest.
+            // The newest waiter is likely to stay the longest.
             room.keeper = room.queue.newest();
             if let Some(waker) = room.keeper.and_then(|id| room.queue.get_mut(id)?.waker.as_ref()) {
                 waker.wake_by_ref();
@@ -308,7 +308,7 @@ fn owner(choice: Choice) -> Owner {
     }
 }
 
-/// A second where the wait is shorter or unknown.
+/// One second if the wait is shorter or unknown.
 fn retry_after(until: Seconds, now: Seconds) -> Duration {
     Duration::from_secs_f64(if until.is_finite() { (until - now).clamp(1.0, LONGEST_WAIT) } else { 1.0 })
 }

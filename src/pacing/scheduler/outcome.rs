@@ -1,4 +1,4 @@
-//! Takes in what became of a call: the upstream's answer, the tokens used, and the end of its permit.
+//! Records a call's outcome: the upstream's answer, the tokens used, and the release of its permit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,16 +12,16 @@ use crate::pacing::keyring::Choice;
 use crate::pacing::{Feedback, KeyAdvice, Seconds, Ticket, may_be_too_large};
 use crate::units::Usage;
 
-/// How a call came not to be served.
+/// Why a call was not served.
 pub enum Fate {
     Refused(Refused),
-    /// Never sent, or turned away for a reason that is no limit of the lane's.
+    /// Never sent, or rejected for a reason other than the lane's limits.
     Dismissed,
     /// It got past the upstream's limits, and counts against them.
     Failed,
 }
 
-/// One sending of a call.
+/// One attempt at a call.
 pub struct Attempt<'a> {
     pub grant: &'a mut Grant,
     pub ticket: Ticket,
@@ -30,7 +30,7 @@ pub struct Attempt<'a> {
 }
 
 impl Scheduler {
-    /// Takes in the upstream's answer. Any but acceptance frees the call's slot.
+    /// Records the upstream's answer. Any answer but acceptance frees the call's slot.
     pub fn answered(&mut self, attempt: Attempt<'_>, answer: Feedback, readings: &Readings, now: Seconds) -> KeyAdvice {
         let Attempt { grant, ticket, choice, size } = attempt;
         let mut next = KeyAdvice::Done;
@@ -79,14 +79,14 @@ impl Scheduler {
         let mut record = self.records.get(ticket).unwrap_or_default();
         let refusal =
             Refused { retry_after, first_time: record.refusals == 0, backoff: backoff.shared_by(1 + waiting) };
-        // In a pool the hold is what sends the call to another key. The last open key is left to the smaller calls.
+        // In a pool, pausing the lane moves the call to another key. The last open key stays open for smaller calls.
         let has_other_key = line.pinned.is_none() && self.keyring.has_other_open_key(grant.key, &grant.model, now);
         let Some(lane) = self.keyring.lane(grant.key, &grant.model, now) else { return };
         let waits_alone =
             !has_other_key && may_be_too_large(size, Duration::from_secs_f64(retry_after)) && lane.is_outsized(size);
         let controller = &mut lane.controller;
         record.singled_out |= record.refusals >= 2 && controller.passed_since(record.refused_at);
-        // Chance then picks some calls again and again, and every refusal must count for a limit to be noticed.
+        // Random refusals hit some calls repeatedly, and every refusal must count for a limit to be detected.
         record.singled_out &= !controller.refuses_at_random();
         record.singled_out |= waits_alone;
         let is_sporadic = !record.singled_out && controller.excuses(grant.sent, refusal);
@@ -100,7 +100,7 @@ impl Scheduler {
         } else if is_dismissed {
             now + delay
         } else if record.refusals > 0 {
-            // Someone else is to be the next probe: whether that call passes tells whose fault this is.
+            // Let another call probe next. Its result shows whether this call or the lane is at fault.
             let lane = self.keyring.lane(grant.key, &grant.model, now).filter(|_| line.pinned.is_some());
             let next_probe = lane.map_or(now, |lane| lane.controller.next_probe(now));
             next_probe + backoff.delay(0, &mut self.random)
@@ -134,7 +134,7 @@ impl Scheduler {
         }
     }
 
-    /// The end of a permit. Whatever is still reserved counts as used.
+    /// Releases a permit. Tokens that are still reserved count as used.
     pub fn release(&mut self, grant: &mut Grant, holds_slot: bool, now: Seconds) {
         let Some(key) = self.keyring.key(grant.key) else { return };
         key.settle(grant, grant.reserved, now);

@@ -1,10 +1,10 @@
-//! What is remembered of refused calls between their attempts.
+//! State kept for refused calls between attempts.
 
 use rustc_hash::FxHashMap;
 
 use crate::pacing::{Seconds, Ticket};
 
-/// A refused call comes back at once or not at all, but it may then wait in the queue for long.
+/// A refused call is retried at once or never, but may then wait a long time in the queue.
 const LIFETIME: Seconds = 600.0;
 const MAX_RECORDS: usize = 100_000;
 
@@ -12,12 +12,12 @@ const MAX_RECORDS: usize = 100_000;
 pub struct Record {
     pub refusals: u32,
     pub refused_at: Seconds,
-    /// It is refused while others pass, so the fault is its own.
+    /// This call is refused while others pass, so the call itself is the cause.
     pub singled_out: bool,
     pub not_before: Seconds,
 }
 
-/// Mostly empty, and then no lookup hashes anything.
+/// Usually empty, in which case lookups skip hashing.
 #[derive(Default)]
 pub struct Records(FxHashMap<Ticket, Record>);
 
@@ -28,7 +28,7 @@ impl Records {
 
     pub fn keep(&mut self, ticket: Ticket, record: Record) {
         if self.0.len() >= MAX_RECORDS {
-            // Most belong to callers who left. The others merely count as new to the lane, which still holds them.
+            // Most belong to callers who left. The rest will just count as new calls, and the lane still limits them.
             self.0.clear();
         }
         self.0.insert(ticket, record);

@@ -32,8 +32,8 @@ fn bucket(per_second: f64, capacity: f64, cost: f64, announce: fn(f64, Seconds) 
     })
 }
 
-/// After one call has brought the headers, sends `calls` at once. Each reply is heard only after `reply`. Gives the
-/// number refused, and when the last one went.
+/// Makes one call to get the headers, then sends `calls` at once. Each reply takes `reply`. Returns the number refused,
+/// and when the last call was sent.
 async fn volley(upstream: Upstream, calls: usize, tokens: (u64, u64), reply: Seconds) -> (usize, Seconds) {
     fastrand::seed(1);
     let (gate, upstream, began) = (gate(unlimited()), Arc::new(Mutex::new(upstream)), Instant::now());

@@ -1,4 +1,4 @@
-//! What callers can make the gate remember, and what a long queue costs.
+//! Bounds on the gate's memory, and the cost of a long queue.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;

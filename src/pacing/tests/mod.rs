@@ -169,7 +169,7 @@ impl Ask {
     }
 }
 
-/// Calls that ask in the order in which they join, and are accepted as soon as they are let through.
+/// Calls that queue in the order they are added, and are accepted as soon as they are admitted.
 struct Crowd {
     gate: Arc<Gate>,
     began: Instant,
@@ -191,7 +191,7 @@ impl Crowd {
         }));
     }
 
-    /// Who went, and when.
+    /// Which calls were admitted, and when.
     async fn served(self) -> (Vec<String>, Vec<Seconds>) {
         for task in self.tasks {
             task.await.unwrap();

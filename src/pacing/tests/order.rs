@@ -1,4 +1,4 @@
-//! Who goes next.
+//! The order in which queued calls are admitted.
 
 use super::*;
 

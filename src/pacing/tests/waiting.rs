@@ -1,4 +1,4 @@
-//! How long and how many may wait, and what a caller gives back on leaving.
+//! Limits on waiting time and queue length, and what is released when a caller leaves.
 
 use super::*;
 

@@ -8,7 +8,7 @@ use tracing_subscriber::layer::{Context, Layer};
 
 use super::{Level, write};
 
-/// Takes the gateway's own `tracing` events. Those of its libraries may hold bodies or keys.
+/// Logs only the gateway's own `tracing` events, since those of libraries may contain bodies or keys.
 pub struct Events(pub Level);
 
 impl<S: tracing::Subscriber> Layer<S> for Events {

@@ -53,7 +53,7 @@ impl Line<'_> {
         }
     }
 
-    /// No text can end the line or steer the terminal.
+    /// Escapes text so that it cannot inject line breaks or terminal control codes.
     pub(super) fn escaped(&mut self, text: &str, quoted: bool) {
         if !quoted && text.bytes().all(is_plain) {
             return self.raw([text.as_bytes()]);

@@ -1,4 +1,4 @@
-//! Callers, the real scheduler, a network and a provider, run event by event.
+//! A discrete-event simulation of callers, the real scheduler, a network and a provider.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,9 +23,9 @@ pub struct Scenario {
     /// The limit that takes over, and when.
     pub change: (Seconds, Limit),
     pub hint: Hint,
-    /// A reply takes half to one and a half times this long, and nothing of it is heard before its end.
+    /// A reply takes 0.5 to 1.5 times this long, and arrives all at once at the end.
     pub reply: Seconds,
-    /// The way to the provider takes this long, and up to a quarter more. So does the way back.
+    /// The network delay in each direction, plus up to 25 % jitter.
     pub network: Seconds,
     /// Calls a second, at random moments.
     pub demand: f64,
@@ -34,7 +34,7 @@ pub struct Scenario {
     /// Calls at the very start, and how often they come again.
     pub volley: usize,
     pub volley_every: Seconds,
-    /// A busy machine stands still for this long, about three times a second.
+    /// Simulates a busy machine that stalls for this long, about three times a second.
     pub stall: Seconds,
     /// Calls a second from another program, which takes no notice of refusals.
     pub rival: f64,
@@ -53,10 +53,10 @@ pub struct Tally {
     pub accepted: f64,
     pub refused: f64,
     pub rival_accepted: f64,
-    /// From arrival to the attempt that was accepted, in all and at most.
+    /// Total and longest time from arrival to the accepted attempt.
     pub waited: Seconds,
     pub longest_wait: Seconds,
-    /// The rate and the concurrency that the lane believed in at the end.
+    /// The learned rate and concurrency at the end.
     pub learned: (Option<f64>, Option<u32>),
 }
 
@@ -92,7 +92,7 @@ struct World {
     provider: Provider,
     random: fastrand::Rng,
     now: Seconds,
-    /// By the bits of their moment, which order as it does, and then first come.
+    /// Ordered by time (as float bits, which sort the same way), then by insertion.
     events: BTreeMap<(u64, u64), Event>,
     planned: u64,
     /// Those that the provider has yet to accept.
