@@ -155,7 +155,8 @@ impl<'a> Ask<'a> {
             earlier.filter(|text| text.len() <= MAX_PLAIN_BYTES && lookup::is_narrow_question(text))
         };
         !question.is_empty()
-            && (lookup::points_into(&question, &searched) || before().any(|text| lookup::points_into(text, &searched)))
+            && (lookup::has_keyword_in(&question, &searched)
+                || before().any(|text| lookup::has_keyword_in(text, &searched)))
     }
 }
 

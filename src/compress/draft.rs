@@ -22,7 +22,7 @@ pub struct Draft<'a> {
 pub struct Entry<'a> {
     pub parts: Vec<Part<'a>>,
     /// Tokens that cannot shrink while the turn is kept.
-    pub rigid: usize,
+    pub unshrinkable: usize,
     /// Instructions or a piece of a document, rather than history.
     pub is_instruction: bool,
 }
@@ -50,8 +50,8 @@ impl<'a> Draft<'a> {
         let (mut entries, mut total) = (Vec::with_capacity(turns.len()), conversation.fixed_tokens);
         let mut uncounted = Vec::new();
         for (at, turn) in turns.iter().enumerate() {
-            let rigid = turn.opaque_tokens + turn.calls.iter().map(|call| indexes.count(call)).sum::<usize>();
-            total += rigid;
+            let unshrinkable = turn.opaque_tokens + turn.calls.iter().map(|call| indexes.count(call)).sum::<usize>();
+            total += unshrinkable;
             let mut parts = Vec::with_capacity(turn.texts.len());
             for part in &turn.texts {
                 // Once over budget, count a tool result exactly only after the lossless step.
@@ -62,7 +62,7 @@ impl<'a> Draft<'a> {
                 parts.push(Part { text: Cow::from(&*part.text), tokens, from_tool: part.from_tool });
             }
             let is_instruction = turn.role == Role::System || (turn.chunk && Some(at) != question);
-            entries.push(Entry { parts, rigid, is_instruction });
+            entries.push(Entry { parts, unshrinkable, is_instruction });
         }
         if total <= budget {
             return Err(total);
@@ -83,7 +83,7 @@ impl<'a> Draft<'a> {
 
 impl Entry<'_> {
     pub fn tokens(&self) -> usize {
-        self.rigid + self.parts.iter().map(|part| part.tokens).sum::<usize>()
+        self.unshrinkable + self.parts.iter().map(|part| part.tokens).sum::<usize>()
     }
 }
 

@@ -32,7 +32,7 @@ impl Edits {
         let entry = &draft.entries[at];
         let parts = entry.parts.iter().enumerate();
         let texts = parts.map(|(index, part)| self.shrunk.get(&(at, index)).map_or(part.tokens, |(_, tokens)| *tokens));
-        if self.dropped.contains(&at) { 0 } else { entry.rigid + texts.sum::<usize>() }
+        if self.dropped.contains(&at) { 0 } else { entry.unshrinkable + texts.sum::<usize>() }
     }
 
     /// Describes each step in human-readable form.

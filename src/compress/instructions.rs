@@ -39,7 +39,8 @@ impl<'a> Instructions<'a> {
             if !draft.turns[at].chunk && (tokens <= ALWAYS_WHOLE || fits) {
                 short += tokens;
             } else {
-                instructions.whole -= tokens + if instructions.may_drop(at) { draft.entries[at].rigid } else { 0 };
+                instructions.whole -=
+                    tokens + if instructions.may_drop(at) { draft.entries[at].unshrinkable } else { 0 };
                 instructions.document.push((at, index));
             }
         }
@@ -67,8 +68,9 @@ impl<'a> Instructions<'a> {
     }
 
     fn document_tokens(&self) -> usize {
-        let tokens =
-            |(at, index): &(usize, usize)| self.draft.entries[*at].parts[*index].tokens + self.draft.entries[*at].rigid;
+        let tokens = |(at, index): &(usize, usize)| {
+            self.draft.entries[*at].parts[*index].tokens + self.draft.entries[*at].unshrinkable
+        };
         self.document.iter().map(tokens).sum()
     }
 
@@ -109,7 +111,7 @@ impl<'a> Instructions<'a> {
                 }
                 let part = counted(part.unwrap_or_else(|| omitted(whole)));
                 shown += shown_bytes(&part.0);
-                tokens += part.1 + self.draft.entries[at].rigid;
+                tokens += part.1 + self.draft.entries[at].unshrinkable;
                 if part.0 != whole {
                     attempt.shrunk.insert((at, index), part);
                 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::budget::Account;
-use crate::store::{Balance, Holds, waiting_mark};
+use crate::store::{Balance, Holds, waiting_since_key};
 use crate::units::Money;
 
 /// A call gives way to one that has waited this much longer in another process. A strict order would pass the turn
@@ -68,7 +68,7 @@ impl<'a> Admission<'a> {
             return Verdict::Fits;
         };
         let waiting = self.waiting.entry(&account.key).or_insert_with(|| {
-            self.holds.insert(waiting_mark(&account.key), demand.arrived);
+            self.holds.insert(waiting_since_key(&account.key), demand.arrived);
             0
         });
         *waiting += 1;

@@ -47,7 +47,7 @@ impl Fault {
     }
 
     /// Whether this is an official SDK's timeout or connection-closed error, forwarded by a proxy.
-    pub fn is_relayed_loss(&self) -> bool {
+    pub fn is_proxied_disconnect(&self) -> bool {
         let Self::Answered(error) = self else { return false };
         let message = error.message.to_ascii_lowercase();
         matches!(error.code.0, -32001 | -32000 | -32603 | 408)

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::client::ClientName;
-use super::inbound::questions::Parked;
+use super::inbound::questions::SuspendedCalls;
 use super::inbound::route::Route;
 use super::inbound::sessions::Sessions;
 use super::outbound::pool::{Launcher, Pool};
@@ -27,7 +27,7 @@ pub struct Hub {
     pub(super) sessions: Sessions,
     pub(super) store: Store,
     pub(super) journal: Journal,
-    pub(super) parked: Parked,
+    pub(super) parked: SuspendedCalls,
     pub(super) header_keys: HeaderKeys,
     pub(super) closing: CancellationToken,
 }
@@ -45,7 +45,7 @@ impl Hub {
             sessions: Sessions::new(),
             store,
             journal: Journal::new(observe),
-            parked: Parked::default(),
+            parked: SuspendedCalls::default(),
             header_keys: HeaderKeys::default(),
             closing: CancellationToken::new(),
         });
@@ -71,7 +71,7 @@ impl Hub {
         }
         for pool in previous {
             pool.retire();
-            pool.announcer().everything_changed();
+            pool.notifier().everything_changed();
         }
     }
 

@@ -9,7 +9,7 @@ use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::client::ClientName;
-use super::outbound::watchlist::Watch;
+use super::outbound::subscriptions::Watch;
 
 /// The resources that one client subscribes to, by URI.
 pub type Watched = Arc<Mutex<HashMap<String, Watch>>>;
@@ -24,13 +24,13 @@ pub struct Notice {
 
 /// Broadcasts the notifications from one server connection.
 #[derive(Clone)]
-pub struct Announcer {
+pub struct Notifier {
     server: Arc<str>,
     only_for: Arc<OnceLock<ClientName>>,
     notices: broadcast::Sender<Notice>,
 }
 
-impl Announcer {
+impl Notifier {
     pub fn new(server: &str, notices: broadcast::Sender<Notice>) -> Self {
         Self { server: server.into(), only_for: Arc::default(), notices }
     }

@@ -14,8 +14,8 @@ use super::{Estimate, KeyId, Limits, NEVER, Seconds};
 /// Models in use at once on one key. Any more share [`OTHER_MODELS`].
 pub const MAX_MODELS: usize = 256;
 pub const OTHER_MODELS: &str = "(other)";
-const FIRST_REST: Seconds = 30.0;
-const LONGEST_REST: Seconds = 600.0;
+const FIRST_COOLDOWN: Seconds = 30.0;
+const LONGEST_COOLDOWN: Seconds = 600.0;
 
 /// Permission to send one call, and what was reserved for it.
 #[derive(Debug)]
@@ -61,7 +61,7 @@ impl Blocked {
 
 /// The cooldown of a pool key that the upstream reported as revoked or out of credit.
 #[derive(Clone, Copy, Debug)]
-pub struct Rest {
+pub struct Cooldown {
     pub reason: &'static str,
     since: Seconds,
     length: Seconds,
@@ -76,14 +76,15 @@ pub struct Key {
     reserved: f64,
     concurrency: u32,
     pub in_flight: u32,
-    pub rest: Option<Rest>,
+    pub cooldown: Option<Cooldown>,
     pub lanes: FxHashMap<Arc<str>, Box<Lane>>,
 }
 
 impl Key {
     pub fn new(limits: &Limits, now: Seconds) -> Self {
         let lanes = FxHashMap::default();
-        let mut key = Self { rate: None, tokens: None, reserved: 0.0, concurrency: 0, in_flight: 0, rest: None, lanes };
+        let mut key =
+            Self { rate: None, tokens: None, reserved: 0.0, concurrency: 0, in_flight: 0, cooldown: None, lanes };
         key.configure(limits, now);
         key
     }
@@ -175,9 +176,9 @@ impl Key {
         if let Some(bucket) = &mut self.tokens {
             bucket.add(-cost, now);
         }
-        if let Some(rest) = self.rest.as_mut().filter(|rest| rest.trial_at <= now) {
-            rest.length = (2.0 * rest.length).min(LONGEST_REST);
-            rest.trial_at = now + rest.length;
+        if let Some(cooldown) = self.cooldown.as_mut().filter(|cooldown| cooldown.trial_at <= now) {
+            cooldown.length = (2.0 * cooldown.length).min(LONGEST_COOLDOWN);
+            cooldown.trial_at = now + cooldown.length;
         }
         self.reserved += cost;
         self.in_flight += 1;
@@ -196,13 +197,13 @@ impl Key {
         }
     }
 
-    pub fn put_to_rest(&mut self, reason: &'static str, now: Seconds) {
-        let first = Rest { reason, since: now, length: FIRST_REST, trial_at: now + FIRST_REST };
-        self.rest = Some(Rest { reason, since: now, ..self.rest.unwrap_or(first) });
+    pub fn start_cooldown(&mut self, reason: &'static str, now: Seconds) {
+        let first = Cooldown { reason, since: now, length: FIRST_COOLDOWN, trial_at: now + FIRST_COOLDOWN };
+        self.cooldown = Some(Cooldown { reason, since: now, ..self.cooldown.unwrap_or(first) });
     }
 
     /// A late reply to a call sent before the cooldown does not show that the key works.
     pub fn worked(&mut self, sent_at: Seconds) {
-        self.rest.take_if(|rest| sent_at >= rest.since);
+        self.cooldown.take_if(|cooldown| sent_at >= cooldown.since);
     }
 }

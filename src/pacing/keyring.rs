@@ -65,13 +65,13 @@ impl Keyring {
     }
 
     pub fn has_healthy_key(&self) -> bool {
-        self.pool.iter().any(|id| self.keys.get(id).is_none_or(|key| key.rest.is_none()))
+        self.pool.iter().any(|id| self.keys.get(id).is_none_or(|key| key.cooldown.is_none()))
     }
 
     /// Whether a key of the pool other than `id` could take a call for `model` now.
     pub fn has_other_open_key(&self, id: KeyId, model: &str, now: Seconds) -> bool {
         let is_open = |key: &Key| {
-            key.rest.is_none() && key.lanes.get(model).is_none_or(|lane| lane.controller.held_until() <= now)
+            key.cooldown.is_none() && key.lanes.get(model).is_none_or(|lane| lane.controller.held_until() <= now)
         };
         self.pool.iter().any(|other| *other != id && self.keys.get(other).is_none_or(is_open))
     }
@@ -91,8 +91,9 @@ impl Keyring {
         match (choice, self.pool()) {
             (Choice::Own(id), _) | (_, &[id]) => Some(id),
             (Choice::Pinned(number), pool) => {
-                let is_usable =
-                    |id| self.keys.get(&id).and_then(|key| key.rest).is_none_or(|rest| rest.trial_at <= now);
+                let is_usable = |id| {
+                    self.keys.get(&id).and_then(|key| key.cooldown).is_none_or(|cooldown| cooldown.trial_at <= now)
+                };
                 pool.iter().max_by_key(|id| (is_usable(**id), affinity(**id, number))).copied()
             }
             (Choice::Any { .. }, _) => None,
@@ -114,18 +115,18 @@ impl Keyring {
             (None, _) => return Err(Blocked::NO_KEY),
         };
         // If all keys are in cooldown, try them in turn to find the first that recovers.
-        let desperate = !self.has_healthy_key();
-        self.rotation = self.rotation.wrapping_add(usize::from(desperate));
+        let all_in_cooldown = !self.has_healthy_key();
+        self.rotation = self.rotation.wrapping_add(usize::from(all_in_cooldown));
         let count = self.pool.len();
-        let first = if desperate { self.rotation % count } else { favourite(&self.pool, conversation) };
+        let first = if all_in_cooldown { self.rotation % count } else { favourite(&self.pool, conversation) };
         // A second hash spreads the conversations of an unavailable key evenly over the others.
         let others = (mix(conversation) % (count as u64 - 1)) as usize;
         let mut blocked = Blocked::NO_KEY;
         for offset in std::iter::once(0).chain((0..count - 1).map(|n| 1 + (others + n) % (count - 1))) {
             let id = self.pool[(first + offset) % count];
-            match self.keys.get(&id).and_then(|key| key.rest) {
-                Some(rest) if !desperate && rest.trial_at > now => {
-                    blocked.retry_at = blocked.retry_at.min(rest.trial_at)
+            match self.keys.get(&id).and_then(|key| key.cooldown) {
+                Some(cooldown) if !all_in_cooldown && cooldown.trial_at > now => {
+                    blocked.retry_at = blocked.retry_at.min(cooldown.trial_at)
                 }
                 _ => match self.acquire_key(id, model, tokens, claimed, now) {
                     Ok(grant) => return Ok(grant),
@@ -210,7 +211,7 @@ impl Keyring {
     }
 
     pub fn key_states(&self) -> Vec<KeyState> {
-        let state = |id| self.keys.get(id).and_then(|key| key.rest).map_or("ok", |rest| rest.reason);
+        let state = |id| self.keys.get(id).and_then(|key| key.cooldown).map_or("ok", |cooldown| cooldown.reason);
         self.pool.iter().enumerate().map(|(index, id)| KeyState { index, state: state(id) }).collect()
     }
 }

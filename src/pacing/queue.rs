@@ -59,7 +59,7 @@ struct Line {
     /// Stored as float bits, which sort in the same order as the times.
     deadlines: BTreeSet<(u64, WaiterId)>,
     /// The call that waits for tokens, and the count of served calls when it began waiting.
-    hungry: Option<(WaiterId, u64)>,
+    token_waiter: Option<(WaiterId, u64)>,
 }
 
 #[derive(Default)]
@@ -151,7 +151,7 @@ impl Queue {
         }
         let line = self.lines.get_mut(&waiter.line)?;
         line.deadlines.remove(&(waiter.deadline.to_bits(), id));
-        line.hungry.take_if(|(hungry, _)| *hungry == id);
+        line.token_waiter.take_if(|(token_waiter, _)| *token_waiter == id);
         let class = &mut line.classes[waiter.priority as usize];
         let flow = class.flows.get_mut(&waiter.agent)?;
         flow.calls.remove(&(waiter.ticket, id));
@@ -184,7 +184,7 @@ impl Queue {
             _ => [Priority::High, Priority::Normal, Priority::Low],
         };
         // Rank 0 is for a call that was overtaken too often; of those, the one that began to wait first leads.
-        let head = |line: &mut Line| match line.hungry {
+        let head = |line: &mut Line| match line.token_waiter {
             Some((id, since)) if self.served - since >= u64::from(MAX_OVERTAKEN) => {
                 Some((0, Position { turn: Ticket(since), ticket: Ticket(0), id }))
             }
@@ -199,7 +199,7 @@ impl Queue {
 
     pub fn waits_for_tokens(&mut self, id: WaiterId) {
         if let Some(line) = self.waiters.get(&id).and_then(|waiter| self.lines.get_mut(&waiter.line)) {
-            line.hungry.get_or_insert((id, self.served));
+            line.token_waiter.get_or_insert((id, self.served));
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use jsonschema::{ValidationError, Validator};
 use serde_json::Value;
 
-use super::effort::{Plan, Purpose};
+use super::cost_limit::{Plan, Purpose};
 use super::explain::explain;
 use super::translate::translate;
 
@@ -51,10 +51,10 @@ impl Schema {
     /// `None` for a value that is valid or too costly to check; an empty list for one too costly to explain.
     pub(super) fn violations<'a>(&'a self, value: &'a Value) -> Option<Vec<ValidationError<'a>>> {
         let Compiled { validator, plan, .. } = self.0.as_deref()?;
-        if !plan.affords(value, Purpose::Decide) || validator.is_valid(value) {
+        if !plan.is_within_budget(value, Purpose::Decide) || validator.is_valid(value) {
             return None;
         }
-        if !plan.affords(value, Purpose::Explain) {
+        if !plan.is_within_budget(value, Purpose::Explain) {
             return Some(Vec::new());
         }
         Some(validator.iter_errors(value).take(MAX_ERRORS).collect())

@@ -19,7 +19,8 @@ const MAX_DROPPED: usize = 16;
 /// The validator rounds a longer number, so an error there may be caused by the rounding.
 const EXACT_DIGITS: usize = 15;
 /// Arguments in which a model explains itself. They change nothing that a tool does.
-const REMARKS: [&str; 7] = ["description", "explanation", "justification", "reason", "reasoning", "thought", "why"];
+const EXPLANATION_FIELDS: [&str; 7] =
+    ["description", "explanation", "justification", "reason", "reasoning", "thought", "why"];
 
 /// How far a correction may differ from the call that it replaces.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,7 +30,7 @@ pub enum Tolerance {
     /// The tool is read-only.
     Lookup,
     /// The tool is read-only, and both responses hold only this call, so the two calls clearly match.
-    LoneLookup,
+    SingleLookup,
 }
 
 /// The arguments of an invalid tool call, parsed as far as possible.
@@ -80,7 +81,7 @@ impl<'a> Draft<'a> {
         Self { form: Form::Broken { is_cut: syntax::is_cut(&text) }, text, schema }
     }
 
-    pub fn is_mended_by(&self, corrected: &str, tolerance: Tolerance) -> bool {
+    pub fn is_corrected_by(&self, corrected: &str, tolerance: Tolerance) -> bool {
         let (old, new) = (self.root(), Node::new(corrected.as_bytes()));
         match &self.form {
             Form::Blank => true,
@@ -88,7 +89,7 @@ impl<'a> Draft<'a> {
             // Truncated inside its first value, so there is no complete value to compare.
             Form::Broken { is_cut: true } => {
                 self.is_continued_by(corrected)
-                    || (tolerance == Tolerance::LoneLookup && self.text.starts_with("{\"") && !has_member(old))
+                    || (tolerance == Tolerance::SingleLookup && self.text.starts_with("{\"") && !has_member(old))
             }
             Form::Json(faults) => Comparison { faults, schema: self.schema, tolerance }.keeps(old, new, "", 0),
         }
@@ -96,12 +97,12 @@ impl<'a> Draft<'a> {
 
     /// Whether `corrected` is distinct from `sibling`, a valid call of the same tool, rather than a reworded duplicate.
     /// The draft must already have differed from it, and the correction must differ in a required argument.
-    pub fn tells_apart(&self, corrected: &str, sibling: &str) -> bool {
+    pub fn is_distinct_from(&self, corrected: &str, sibling: &str) -> bool {
         let [new, sibling] = [corrected, sibling].map(|text| members(Node::new(text.as_bytes())));
-        let at = |object: &Members<'_>, name: &[u8]| object.get(name).map(|value| gist(*value));
+        let at = |object: &Members<'_>, name: &[u8]| object.get(name).map(|value| normalised_hash(*value));
         let differs = |name: &[u8]| at(&new, name) != at(&sibling, name);
         let mut required = self.schema.get("required").items().filter_map(Node::text).peekable();
-        members(self.root()).iter().any(|(name, old)| Some(gist(*old)) == at(&new, name) && differs(name))
+        members(self.root()).iter().any(|(name, old)| Some(normalised_hash(*old)) == at(&new, name) && differs(name))
             && (required.peek().is_none() || required.any(|name| differs(name.as_bytes())))
     }
 
@@ -200,15 +201,17 @@ impl Comparison<'_> {
         });
         // A single call with none of its required members has no target yet, so it may drop a numeric argument.
         let mut required = self.schema.get("required").items().filter_map(Node::text);
-        let is_sketch = self.tolerance == Tolerance::LoneLookup
+        let lacks_all_required = self.tolerance == Tolerance::SingleLookup
             && at.is_empty()
             && !required.any(|name| had.contains_key(name.as_bytes()));
         let may_go = |(name, value): &(String, Node)| match added.is_empty() {
             true => {
                 self.faults.forbidden.contains(&child(at, name))
-                    && (self.tolerance >= Tolerance::Lookup || !value.has_content() || REMARKS.contains(&name.as_str()))
+                    && (self.tolerance >= Tolerance::Lookup
+                        || !value.has_content()
+                        || EXPLANATION_FIELDS.contains(&name.as_str()))
             }
-            false => is_sketch && is_declared(name) && is_number(*value),
+            false => lacks_all_required && is_declared(name) && is_number(*value),
         };
         dropped.iter().all(may_go)
             && added.iter().all(|(name, _)| self.faults.missing.contains(&child(at, name)))
@@ -248,7 +251,7 @@ fn is_same(one: Node, other: Node) -> bool {
 }
 
 /// Equal for values that differ only in case, punctuation or notation.
-fn gist(value: Node) -> [u8; 32] {
+fn normalised_hash(value: Node) -> [u8; 32] {
     fingerprint(value.text().map(|text| words(&text).concat()).as_ref().map_or(value.raw(), String::as_bytes))
 }
 
@@ -296,7 +299,7 @@ mod tests {
         "card":{"anyOf":[{"type":"object","required":["id","pin"]},{"type":"null"}]}}}"#;
 
     fn mends(old: &str, new: &str) -> bool {
-        Draft::new(old, Node::new(SCHEMA.as_bytes())).is_mended_by(new, Tolerance::Strict)
+        Draft::new(old, Node::new(SCHEMA.as_bytes())).is_corrected_by(new, Tolerance::Strict)
     }
 
     #[test]
@@ -375,8 +378,8 @@ mod tests {
             r#"{"to":"Al"#,
         ] {
             let draft = Draft::new(old, Node::new(SCHEMA.as_bytes()));
-            let mends = |tolerance| draft.is_mended_by(r#"{"to":"B","amount":7}"#, tolerance);
-            assert_eq!((mends(Tolerance::Strict), mends(Tolerance::LoneLookup)), (false, true), "{old}");
+            let mends = |tolerance| draft.is_corrected_by(r#"{"to":"B","amount":7}"#, tolerance);
+            assert_eq!((mends(Tolerance::Strict), mends(Tolerance::SingleLookup)), (false, true), "{old}");
         }
     }
 }

@@ -5,8 +5,8 @@
 
 mod coerce;
 mod compiled;
+mod cost_limit;
 mod draft;
-mod effort;
 mod explain;
 mod judge;
 mod spelling;

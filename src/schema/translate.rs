@@ -9,7 +9,7 @@ use jsonschema::{Draft, PatternCache, PatternOptions, ValidationOptions};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
-use super::effort::{BYTES_PER_STEP, Node, Plan};
+use super::cost_limit::{BYTES_PER_STEP, Node, Plan};
 
 const MAX_NODES: usize = 10_000;
 const MAX_NESTING: usize = 32;

@@ -10,11 +10,11 @@ use tokio::time::Instant;
 
 /// Descriptors reserved for the store, the runtimes and MCP servers.
 const OTHER_DESCRIPTORS: usize = 64;
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// Connections in the listen backlog are accepted within this time of capacity freeing up.
 const BACKLOG_CLEARS: Duration = Duration::from_secs(1);
 /// The warning is repeated only after this long below the limit.
-const CALM: Duration = Duration::from_secs(60);
+const WARNING_QUIET_PERIOD: Duration = Duration::from_secs(60);
 
 /// Each connection holds a clone of the `Arc`, so its reference count is the connection count.
 pub struct ConnectionLimit {
@@ -47,13 +47,13 @@ impl ConnectionLimit {
             if !is_full {
                 return;
             }
-            if self.last_full.lock().replace(Instant::now()).is_none_or(|last| last.elapsed() > CALM) {
+            if self.last_full.lock().replace(Instant::now()).is_none_or(|last| last.elapsed() > WARNING_QUIET_PERIOD) {
                 tracing::warn!(
                     connections = callers - 1,
                     "the gateway has all the connections that it can hold, so new ones wait; raise the hard `ulimit -n`"
                 );
             }
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 
@@ -77,12 +77,12 @@ mod tests {
     async fn some_queued_callers_take_half_the_room_of_others() {
         for (queued, expected) in [(0, 50), (20, 60), (1000, 62)] {
             let (room, mut callers) = (ConnectionLimit::of(100), Vec::new());
-            while timeout(LOOK_AGAIN * 5, room.wait(|| queued)).await.is_ok() {
+            while timeout(POLL_INTERVAL * 5, room.wait(|| queued)).await.is_ok() {
                 callers.push(room.clone());
             }
             assert_eq!((callers.len(), room.is_full()), (expected, true));
             callers.pop();
-            assert!(timeout(LOOK_AGAIN * 5, room.wait(|| queued)).await.is_ok() && !room.is_full());
+            assert!(timeout(POLL_INTERVAL * 5, room.wait(|| queued)).await.is_ok() && !room.is_full());
             assert!(room.was_just_full());
             tokio::time::sleep(BACKLOG_CLEARS).await;
             assert!(!room.was_just_full());

@@ -37,7 +37,7 @@ const CONNECTIONS_TO_FILL: usize = 128;
 const BACKLOG: u32 = 4096;
 const MAX_HEADER_BYTES: usize = 128 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const FIRST_LOOK: Duration = Duration::from_millis(100);
+const DISCONNECT_CHECK_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
     let listen = || {
@@ -151,13 +151,13 @@ fn http(gateway: &Gateway) -> http1::Builder {
 }
 
 /// A client that gave up in the backlog leaves its request buffered, and hyper would serve it before seeing the close.
-async fn has_hung_up(stream: &TcpStream) -> bool {
-    let first_news = tokio::time::timeout(FIRST_LOOK, stream.ready(Interest::READABLE)).await;
+async fn has_disconnected(stream: &TcpStream) -> bool {
+    let first_news = tokio::time::timeout(DISCONNECT_CHECK_TIMEOUT, stream.ready(Interest::READABLE)).await;
     matches!(first_news, Ok(Ok(ready)) if ready.is_read_closed())
 }
 
 async fn serve(app: impl App, gateway: Arc<Gateway>, stream: TcpStream, slot: Slot) {
-    if slot.limit.was_just_full() && has_hung_up(&stream).await {
+    if slot.limit.was_just_full() && has_disconnected(&stream).await {
         return;
     }
     let service = service_fn(|request: http::Request<Incoming>| {

@@ -28,7 +28,7 @@ use crate::telemetry::Telemetry;
 use listen::Workers;
 
 /// The timeout for each shutdown step after the drain.
-const LAST_STEP: Duration = Duration::from_secs(5);
+const SHUTDOWN_STEP_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -148,8 +148,8 @@ impl Server {
             tracing::warn!(open = gateway.tasks.len(), "cutting the calls that have not finished");
         }
         // Dropping the remaining calls records their usage, so this comes before the ledger is flushed.
-        drop(timeout(LAST_STEP, self.workers.stop()).await);
-        match timeout(LAST_STEP, gateway.shared.ledger.flush()).await {
+        drop(timeout(SHUTDOWN_STEP_TIMEOUT, self.workers.stop()).await);
+        match timeout(SHUTDOWN_STEP_TIMEOUT, gateway.shared.ledger.flush()).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::error!(%error, "the latest usage could not be written to the ledger"),
             Err(_) => tracing::error!("the latest usage could not be written to the ledger in time"),

@@ -14,17 +14,17 @@ const MAX_PADDING: usize = 1000;
 /// Free strings are `text`; numbers are those in `question`, in order, where they are in range.
 pub fn invent(schema: &Value, text: &str, question: &str) -> Value {
     let numbers = question.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
-    Inventor { root: schema, text, numbers, left: MAX_VALUES }.value(schema, 0)
+    ValueGenerator { root: schema, text, numbers, left: MAX_VALUES }.value(schema, 0)
 }
 
-struct Inventor<'a, N> {
+struct ValueGenerator<'a, N> {
     root: &'a Value,
     text: &'a str,
     numbers: N,
     left: usize,
 }
 
-impl<N: Iterator<Item = u32>> Inventor<'_, N> {
+impl<N: Iterator<Item = u32>> ValueGenerator<'_, N> {
     fn value(&mut self, schema: &Value, depth: usize) -> Value {
         self.left = self.left.saturating_sub(1);
         if depth > MAX_DEPTH || self.left == 0 {

@@ -66,7 +66,7 @@ pub fn answer(prompt: &Prompt) -> Completion {
 }
 
 /// Corrupts a tool call as real models do: with a repairable mistake, or by leaving something out.
-pub fn botch(call: &mut ToolCall, prompt: &Prompt, repairably: bool) {
+pub fn corrupt_call(call: &mut ToolCall, prompt: &Prompt, repairably: bool) {
     let schema = prompt.tools.iter().find(|tool| tool.name == call.name).map(|tool| tool.schema);
     let has_required = schema.is_some_and(|schema| items(&schema["required"]).next().is_some());
     call.arguments = if repairably {

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::wire::items;
 
 /// The start of the tool guard's request for a corrected call.
-const COMPLAINT: &str = "You answered the conversation above with tool calls that cannot be run";
+const CORRECTION_PREFIX: &str = "You answered the conversation above with tool calls that cannot be run";
 
 #[derive(Default)]
 pub struct Prompt<'a> {
@@ -89,7 +89,7 @@ impl<'a> Prompt<'a> {
         self.tokens += count(text);
         match role {
             "assistant" => self.has_history = true,
-            "user" if text.starts_with(COMPLAINT) => self.is_correction = true,
+            "user" if text.starts_with(CORRECTION_PREFIX) => self.is_correction = true,
             "user" => {
                 (self.question, self.called, self.result) = (text, Vec::new(), None);
                 self.texts.push(text);

@@ -26,7 +26,7 @@ const FAILS_EVERY: u64 = 17;
 const CUTS_EVERY: u64 = 23;
 const BOTCHES_EVERY: u64 = 3;
 /// The one model with outages: it is down for the first third of each minute, counted from its first call.
-pub const UNSTEADY_MODEL: &str = "unsteady-preview";
+pub const FLAKY_MODEL: &str = "unsteady-preview";
 const OUTAGE_SECONDS: u64 = 20;
 const REMEMBERED_FAILURES: usize = 1000;
 const MODELS: [&str; 4] = ["gpt-4.1-mini", "gpt-4.1", "claude-sonnet-4-5", "deepseek-v3.2"];
@@ -71,7 +71,7 @@ impl State {
     }
 
     fn is_down(&mut self, model: &str, now: Instant) -> bool {
-        model == UNSTEADY_MODEL && (now - *self.first_outage.get_or_insert(now)).as_secs() % 60 < OUTAGE_SECONDS
+        model == FLAKY_MODEL && (now - *self.first_outage.get_or_insert(now)).as_secs() % 60 < OUTAGE_SECONDS
     }
 
     fn fails(&mut self, serial: u64, request: u64) -> bool {
@@ -126,7 +126,7 @@ fn generate(state: &Mutex<State>, request: &Request<Bytes>, dialect: Dialect, bo
         // With history stored upstream the gateway cannot ask for a correction, so the mistake must be repairable.
         let is_stored = !body["previous_response_id"].is_null() || !body["conversation"].is_null();
         if count.is_multiple_of(BOTCHES_EVERY) {
-            model::botch(call, &prompt, is_stored || count.is_multiple_of(2));
+            model::corrupt_call(call, &prompt, is_stored || count.is_multiple_of(2));
         }
     }
     if body["stream"] != true {
@@ -189,7 +189,7 @@ mod tests {
     fn one_model_has_outages_and_recovers_from_each() {
         let (mut state, start) = (State::default(), Instant::now());
         let mut is_down = |model, seconds| state.is_down(model, start + Duration::from_secs(seconds));
-        assert_eq!([0, 19, 20, 59, 60].map(|at| is_down(UNSTEADY_MODEL, at)), [true, true, false, false, true]);
+        assert_eq!([0, 19, 20, 59, 60].map(|at| is_down(FLAKY_MODEL, at)), [true, true, false, false, true]);
         assert!(!is_down(MODELS[0], 0));
     }
 

@@ -7,7 +7,7 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::provider::UNSTEADY_MODEL;
+use super::provider::FLAKY_MODEL;
 use super::wire::{Dialect, items};
 
 pub const USER_AGENT: &str = "outrigger-demo";
@@ -99,7 +99,7 @@ impl Agents {
     /// Its model has outages, during which a fallback answers.
     async fn translate(&self, round: u64) {
         let question = format!("Translate into French: {}", QUESTIONS[round as usize % QUESTIONS.len()]);
-        let body = json!({"model": UNSTEADY_MODEL, "messages": [user(&question)]});
+        let body = json!({"model": FLAKY_MODEL, "messages": [user(&question)]});
         send(self.post("translator", Dialect::Chat, &body)).await;
     }
 

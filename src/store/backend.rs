@@ -22,13 +22,13 @@ pub type StoreFuture<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
 /// One attempt to claim a key. `token` is unique across all attempts and processes.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct ClaimAttempt {
     pub key: Digest,
     pub fingerprint: Digest,
     pub token: [u8; 16],
 }
 
-pub enum Found {
+pub enum ClaimOutcome {
     Won,
     /// A live lease on the same request.
     Held,
@@ -43,16 +43,16 @@ pub enum Found {
 
 pub trait Replies: Send + Sync {
     /// Takes a lease on the key, unless it has a reply or a live lease, or the replies total `limit` bytes or more.
-    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found>;
+    fn claim(&self, ticket: ClaimAttempt, limit: u64) -> StoreFuture<'_, ClaimOutcome>;
 
     /// Extends each lease, or takes it again if it expired and nobody else has taken it.
-    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()>;
+    fn renew(&self, tickets: Arc<[ClaimAttempt]>) -> StoreFuture<'_, ()>;
 
     /// Stores the reply and ends the lease. The first reply for a key wins; returns whether that is `record`. Works
     /// even if the lease expired: the reply is about to be delivered, and must be the one that is replayed.
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool>;
+    fn commit(&self, ticket: ClaimAttempt, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool>;
 
-    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()>;
+    fn release(&self, ticket: ClaimAttempt) -> StoreFuture<'_, ()>;
 
     /// Removes one batch of expired entries, and returns whether more are left.
     fn purge(&self) -> StoreFuture<'_, bool>;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::backend::{Found, LedgerBackend, Replies, Ticket, millis};
+use super::backend::{ClaimAttempt, ClaimOutcome, LedgerBackend, Replies, millis};
 use super::cache::{Cache, Cached};
 use super::memory::Memory;
 use super::record::Record;
@@ -43,9 +43,9 @@ pub(super) struct Inner {
     pub redis: Option<Arc<Redis>>,
     pub cache: Option<Cache>,
     /// The leases to renew, by token.
-    pub leases: Mutex<HashMap<[u8; 16], Ticket>>,
+    pub leases: Mutex<HashMap<[u8; 16], ClaimAttempt>>,
     /// The leases whose replies are only in the cache, because their commit failed.
-    pub unstored: Mutex<HashMap<[u8; 16], Ticket>>,
+    pub unstored: Mutex<HashMap<[u8; 16], ClaimAttempt>>,
     pub ttl_millis: i64,
     pub limit: u64,
     pub limit_setting: &'static str,
@@ -63,7 +63,7 @@ impl Store {
     pub(super) fn start(inner: Inner) -> Self {
         let inner = Arc::new(inner);
         inner.runtime.spawn(lease::keep_renewing(Arc::downgrade(&inner)));
-        inner.runtime.spawn(keep_tidy(Arc::downgrade(&inner)));
+        inner.runtime.spawn(purge_periodically(Arc::downgrade(&inner)));
         inner.runtime.spawn(keep_synced(Arc::downgrade(&inner)));
         inner.runtime.spawn(recovery::keep_restoring(Arc::downgrade(&inner)));
         Self(inner)
@@ -82,12 +82,12 @@ impl Store {
                 };
             }
             // Create the `Lease` before claiming, so that dropping it releases the key if this call is cancelled.
-            let ticket = Ticket { key, fingerprint, token: lease::new_token() };
+            let ticket = ClaimAttempt { key, fingerprint, token: lease::new_token() };
             let lease = Lease::new(inner.clone(), ticket);
             match inner.replies.claim(ticket, inner.limit).await? {
-                Found::Won => return Ok(Claim::Won(lease.granted())),
-                Found::Held => lease.denied(),
-                Found::Stored { record, millis_left } => {
+                ClaimOutcome::Won => return Ok(Claim::Won(lease.granted())),
+                ClaimOutcome::Held => lease.denied(),
+                ClaimOutcome::Stored { record, millis_left } => {
                     lease.denied();
                     let checked = record.clone();
                     if !off_thread_if_large(record.0.len(), move || checked.is_intact()).await? {
@@ -96,11 +96,11 @@ impl Store {
                     inner.remember(ticket, record.clone(), millis_left);
                     return self.replay(&record);
                 }
-                Found::Conflict => {
+                ClaimOutcome::Conflict => {
                     lease.denied();
                     return Ok(Claim::Conflict);
                 }
-                Found::Full => {
+                ClaimOutcome::Full => {
                     lease.denied();
                     return Err(StoreError::Full { limit: inner.limit, setting: inner.limit_setting });
                 }
@@ -206,7 +206,7 @@ impl Inner {
         }
     }
 
-    pub fn remember(&self, ticket: Ticket, record: Record, millis_left: i64) {
+    pub fn remember(&self, ticket: ClaimAttempt, record: Record, millis_left: i64) {
         if let Some(cache) = &self.cache {
             let expires = self.clock.millis().saturating_add(millis_left);
             cache.insert(ticket.key, Cached { fingerprint: ticket.fingerprint, record, expires });
@@ -235,7 +235,7 @@ async fn keep_synced(store: Weak<Inner>) {
     }
 }
 
-async fn keep_tidy(store: Weak<Inner>) {
+async fn purge_periodically(store: Weak<Inner>) {
     loop {
         tokio::time::sleep(TIDY_EVERY).await;
         let Some(inner) = store.upgrade() else { return };

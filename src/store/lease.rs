@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
-use super::backend::Ticket;
+use super::backend::ClaimAttempt;
 use super::handle::{Inner, off_thread_if_large};
 use super::record::Record;
 use super::{StoreError, StoredReply};
@@ -21,7 +21,7 @@ const MAX_REPLY_BYTES: u64 = 256 << 20;
 /// Renewed for as long as it lives. Dropping it frees the key, in the background.
 pub struct Lease {
     store: Arc<Inner>,
-    ticket: Ticket,
+    ticket: ClaimAttempt,
     /// Whether the store may still show this lease.
     is_open: bool,
     /// Whether the background commit is now responsible for ending this lease.
@@ -29,7 +29,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub(super) fn new(store: Arc<Inner>, ticket: Ticket) -> Self {
+    pub(super) fn new(store: Arc<Inner>, ticket: ClaimAttempt) -> Self {
         Self { store, ticket, is_open: true, is_handed_over: false }
     }
 
@@ -84,7 +84,7 @@ impl Drop for Lease {
     }
 }
 
-async fn release(store: &Inner, ticket: Ticket) {
+async fn release(store: &Inner, ticket: ClaimAttempt) {
     if let Err(error) = store.replies.release(ticket).await {
         tracing::debug!(%error, "a lease was not released, and will lapse instead");
     }
@@ -105,7 +105,7 @@ pub(super) async fn keep_renewing(store: Weak<Inner>) {
         tokio::time::sleep(if is_failing { RETRY_EVERY } else { RENEW_EVERY }).await;
         let was_failing = std::mem::take(&mut is_failing);
         let Some(store) = store.upgrade() else { return };
-        let tickets: Arc<[Ticket]> = store.leases.lock().values().copied().collect();
+        let tickets: Arc<[ClaimAttempt]> = store.leases.lock().values().copied().collect();
         if tickets.is_empty() {
             continue;
         }

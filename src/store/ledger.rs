@@ -79,7 +79,7 @@ pub struct Spend {
 pub type Holds = HashMap<String, u64>;
 
 /// The key in `Holds` for the arrival time, in milliseconds, of a ledger's oldest call waiting on `account`.
-pub fn waiting_mark(account: &str) -> String {
+pub fn waiting_since_key(account: &str) -> String {
     format!("waiting:{account}")
 }
 
@@ -107,6 +107,6 @@ pub struct Balance {
     /// In each of the watched periods.
     pub spent: [u64; 2],
     pub held_by_others: u64,
-    /// The earliest [`waiting_mark`] of any other ledger.
+    /// The earliest [`waiting_since_key`] of any other ledger.
     pub others_wait_since: Option<u64>,
 }

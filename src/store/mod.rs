@@ -26,7 +26,7 @@ pub use clock::Clock;
 pub use error::StoreError;
 pub use handle::{Claim, Store};
 pub use lease::{Lease, new_token};
-pub use ledger::{Balance, Counts, Holds, Names, Posting, Spend, UsageRow, Watch, waiting_mark};
+pub use ledger::{Balance, Counts, Holds, Names, Posting, Spend, UsageRow, Watch, waiting_since_key};
 pub use owners::{Owner, Owners};
 pub use record::StoredReply;
 pub use settings::{Location, Settings};

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
-use super::backend::{Found, Ticket, millis};
+use super::backend::{ClaimAttempt, ClaimOutcome, millis};
 use super::handle::Inner;
 use super::record::Record;
 use super::{Digest, Store, StoreError, StoredReply, new_token};
@@ -47,13 +47,13 @@ impl Owners {
         }
         let Some(store) = &self.store else { return Ok(Owner::Unknown) };
         // With a size limit of 0, a claim is read-only.
-        Ok(match store.replies.claim(Ticket { key, fingerprint: caller, token: new_token() }, 0).await? {
-            Found::Stored { .. } | Found::Held => {
+        Ok(match store.replies.claim(ClaimAttempt { key, fingerprint: caller, token: new_token() }, 0).await? {
+            ClaimOutcome::Stored { .. } | ClaimOutcome::Held => {
                 self.cached.insert(key, caller);
                 Owner::Caller
             }
-            Found::Conflict => Owner::Another,
-            Found::Full | Found::Won => Owner::Unknown,
+            ClaimOutcome::Conflict => Owner::Another,
+            ClaimOutcome::Full | ClaimOutcome::Won => Owner::Unknown,
         })
     }
 
@@ -67,7 +67,7 @@ impl Owners {
         let (cached, runtime) = (self.cached.clone(), store.runtime.clone());
         let writing = runtime.spawn(async move {
             let writes =
-                keys.into_iter().map(|key| write(&store, &cached, Ticket { key, fingerprint: caller, token: new_token() }));
+                keys.into_iter().map(|key| write(&store, &cached, ClaimAttempt { key, fingerprint: caller, token: new_token() }));
             if let Some(error) = join_all(writes).await.into_iter().find_map(Result::err) {
                 tracing::warn!(%error, "the owner of a stored response was not recorded, so only this process knows it");
             }
@@ -77,17 +77,17 @@ impl Owners {
     }
 }
 
-async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: Ticket) -> Result<(), StoreError> {
+async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: ClaimAttempt) -> Result<(), StoreError> {
     // The last 10% of the store is reserved for keyed calls, which are rejected when it is full.
     match store.replies.claim(ticket, store.limit - store.limit / 10).await? {
-        Found::Won => {
+        ClaimOutcome::Won => {
             let empty = StoredReply { status: 204, headers: Default::default(), body: Default::default(), cost: None };
             store.replies.commit(ticket, Record::encode(&empty), millis(LIFETIME)).await?;
         }
         // Some servers let a caller choose the id of its response.
-        Found::Conflict => cached.invalidate(&ticket.key),
-        Found::Full => return Err(StoreError::Full { limit: store.limit, setting: store.limit_setting }),
-        Found::Held | Found::Stored { .. } => {}
+        ClaimOutcome::Conflict => cached.invalidate(&ticket.key),
+        ClaimOutcome::Full => return Err(StoreError::Full { limit: store.limit, setting: store.limit_setting }),
+        ClaimOutcome::Held | ClaimOutcome::Stored { .. } => {}
     }
     Ok(())
 }

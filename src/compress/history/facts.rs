@@ -14,7 +14,7 @@ const MAX_MENTIONS: usize = 24;
 const LEAD_BYTES: usize = 22;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sort {
+pub enum FactKind {
     /// A code, a date, a path or an address: what a later call may need exactly.
     Id,
     /// Any other short value in data.
@@ -24,7 +24,7 @@ pub enum Sort {
 }
 
 pub struct Fact<'a> {
-    pub sort: Sort,
+    pub sort: FactKind,
     pub value: &'a str,
     place: Place<'a>,
 }
@@ -50,13 +50,13 @@ pub fn find(text: &str, gist: usize) -> Vec<Fact<'_>> {
         let leaves = literal::leaves(read).filter(|leaf| !leaf.value.is_empty()).take(MAX_LEAVES);
         let fact = |leaf| {
             let Leaf { value, .. } = leaf;
-            Fact { sort: if is_id(value) { Sort::Id } else { Sort::Value }, value, place: Place::Data(leaf) }
+            Fact { sort: if is_id(value) { FactKind::Id } else { FactKind::Value }, value, place: Place::Data(leaf) }
         };
         return leaves.map(fact).collect();
     }
     let in_text = |sort, value, span| Fact { sort, value, place: Place::Text(span) };
     let head = segments::head(text, gist);
-    let mut facts = vec![in_text(Sort::Gist, head, 0..head.len())];
+    let mut facts = vec![in_text(FactKind::Gist, head, 0..head.len())];
     let is_inner = |sign: char| sign.is_ascii_alphanumeric() || "_-./@:#$".contains(sign);
     let mut start = 0usize;
     for word in read.split_inclusive(|sign| !is_inner(sign)) {
@@ -68,7 +68,7 @@ pub fn find(text: &str, gist: usize) -> Vec<Fact<'_>> {
                 None if lead.len() == start => lead,
                 None => lead.split_once(' ').map_or(lead, |(_, words)| words),
             };
-            facts.push(in_text(Sort::Id, value, start - lead.len()..start + value.len()));
+            facts.push(in_text(FactKind::Id, value, start - lead.len()..start + value.len()));
         }
         start += word.len();
     }

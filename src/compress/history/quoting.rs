@@ -12,6 +12,6 @@ pub fn speaker(role: Role, from_tool: bool) -> &'static str {
 }
 
 /// Prevents prompt injection: tool output must not close the note that quotes it and pose as the user.
-pub fn defused(quoted: &str) -> String {
+pub fn sanitised(quoted: &str) -> String {
     quoted.replace("[End of ", "(End of ")
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::quoting::{defused, speaker};
+use super::quoting::{sanitised, speaker};
 use super::steps::Step;
 use crate::compress::draft::{Draft, Part};
 use crate::compress::omission::{share_note, shown_bytes};
@@ -109,7 +109,7 @@ impl<'a> Recall<'a> {
             let shrunk = (bytes < part.text.len())
                 .then(|| shrinker.get_or_init(|| Box::new(Shrinker::new(&part.text, self.focus))).write(bytes));
             let speaker = speaker(self.draft.turns[*turn].role, part.from_tool);
-            let text = defused(shrunk.as_deref().unwrap_or(&part.text).trim());
+            let text = sanitised(shrunk.as_deref().unwrap_or(&part.text).trim());
             let share = match &shrunk {
                 Some(kept) if part.text.len() >= MIN_DOCUMENT_BYTES => {
                     share_note(shown_bytes(kept), part.text.len()) + " "

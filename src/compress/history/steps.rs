@@ -38,8 +38,8 @@ impl Step {
     /// The step's tokens, with `size` giving those of each text.
     pub fn tokens(&self, draft: &Draft, size: impl Fn((usize, usize), &Part) -> usize) -> usize {
         let entries = draft.entries[self.turns.clone()].iter().filter(|entry| !entry.is_instruction);
-        let rigid: usize = entries.map(|entry| entry.rigid).sum();
-        rigid + self.parts(draft).map(|(place, part)| size(place, part)).sum::<usize>()
+        let unshrinkable: usize = entries.map(|entry| entry.unshrinkable).sum();
+        unshrinkable + self.parts(draft).map(|(place, part)| size(place, part)).sum::<usize>()
     }
 
     pub fn whole(&self, draft: &Draft) -> usize {

@@ -48,7 +48,7 @@ pub fn is_narrow_question(text: &str) -> bool {
 /// Whether a keyword of `question` occurs in `documents`. Without one, excerpts would be arbitrary.
 ///
 /// A question that counts or compares also needs a rare word, in a text that may state the result.
-pub fn points_into(question: &str, documents: &[&str]) -> bool {
+pub fn has_keyword_in(question: &str, documents: &[&str]) -> bool {
     let mut terms = terms(question).into_iter().take(MAX_TERMS);
     if !LISTS.aggregate.is_in(&Words::of(question)) {
         return terms.any(|term| occurrences(&term, documents, 1) > 0);
@@ -162,9 +162,9 @@ mod tests {
     #[test]
     fn a_question_must_share_a_telling_word_with_the_document() {
         let document = ["This contract says what the buyer pays. Warranties end in May. 随盒赠送钢化膜。"];
-        assert!(points_into("When does the warranty end?", &document) && points_into("送钢化膜吗？", &document));
-        assert!(!points_into("What does this contract say?", &document));
-        assert!(!points_into("Wann erlischt die Garantie?", &document));
+        assert!(has_keyword_in("When does the warranty end?", &document) && has_keyword_in("送钢化膜吗？", &document));
+        assert!(!has_keyword_in("What does this contract say?", &document));
+        assert!(!has_keyword_in("Wann erlischt die Garantie?", &document));
     }
 
     #[test]
@@ -172,9 +172,9 @@ mod tests {
         let rows: String = (0..200).map(|n| format!("2026-01-01 10:00:00,client {n},{}\n", n * 7)).collect();
         let table = format!("time,customer,amount\n{rows}");
         let invoices = "The invoice for this order came to a good deal of money. ".repeat(200);
-        assert!(points_into("What is the amount for client 17?", &[&table]));
-        assert!(!points_into("Which customer has the highest amount?", &[&table]));
-        assert!(!points_into("What is the largest invoice?", &[&invoices]));
-        assert!(points_into("What is the longest river?", &[&(invoices + "The Nile is the longest river.")]));
+        assert!(has_keyword_in("What is the amount for client 17?", &[&table]));
+        assert!(!has_keyword_in("Which customer has the highest amount?", &[&table]));
+        assert!(!has_keyword_in("What is the largest invoice?", &[&invoices]));
+        assert!(has_keyword_in("What is the longest river?", &[&(invoices + "The Nile is the longest river.")]));
     }
 }

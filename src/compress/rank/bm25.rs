@@ -1,6 +1,6 @@
 //! BM25 over passages, and over any grouping of them.
 
-use super::{Bag, Query, terms};
+use super::{InvertedIndex, Query, terms};
 
 const SATURATION: f32 = 0.9;
 const LENGTH_PENALTY: f32 = 0.4;
@@ -25,13 +25,13 @@ impl<'q> Hits<'q> {
         Self { query, filter, found: vec![Vec::new(); query.terms.len()], lengths: Vec::new() }
     }
 
-    pub fn of(query: &'q Query, bag: &Bag) -> Self {
+    pub fn of(query: &'q Query, bag: &InvertedIndex) -> Self {
         let mut hits = Self::new(query);
         hits.add(bag);
         hits
     }
 
-    pub fn add(&mut self, bag: &Bag) {
+    pub fn add(&mut self, bag: &InvertedIndex) {
         let first = self.lengths.len() as u32;
         for ((term, _), found) in self.query.terms.iter().zip(&mut self.found) {
             found.extend(bag.passages_with(*term).map(|passage| first + passage));
@@ -137,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_rare_word_outweighs_a_common_one_and_function_words_count_for_nothing() {
-        let bag = Bag::new(["the red door", "the red kettle", "a blue kettle", "red paint", "what is the time"]);
+        let bag =
+            InvertedIndex::new(["the red door", "the red kettle", "a blue kettle", "red paint", "what is the time"]);
         let query = Query::new("What is the red kettle?");
         let scores = Hits::of(&query, &bag).scores(|passage| passage);
         assert!(scores[1] > scores[2] && scores[2] > scores[0] && scores[4] == 0.0, "{scores:?}");
@@ -150,7 +151,7 @@ mod tests {
 
     #[test]
     fn passages_share_the_score_of_their_group() {
-        let (bag, query) = (Bag::new(["kettle", "door", "paint", "lamp"]), Query::new("kettle"));
+        let (bag, query) = (InvertedIndex::new(["kettle", "door", "paint", "lamp"]), Query::new("kettle"));
         assert_eq!(normalise(Hits::of(&query, &bag).scores(|passage| passage / 2)), [1.0, 1.0, 0.0, 0.0]);
     }
 }

@@ -1,10 +1,10 @@
 //! Scores passages against a question, in any script.
 
-mod bag;
 mod bm25;
+mod inverted_index;
 mod query;
 mod terms;
 
-pub use bag::Bag;
 pub use bm25::{Hits, best_first, normalise, spread};
+pub use inverted_index::InvertedIndex;
 pub use query::Query;

@@ -93,7 +93,7 @@ fn compound(text: &str, stems: &mut [Stem], terms: &mut Vec<Term>) -> usize {
             has_digit = true;
             terms.push(strong(hash(word)));
         } else {
-            humps(word, stems, terms);
+            camel_case_parts(word, stems, terms);
         }
         let next = end + text[end..].bytes().take(2).take_while(|byte| matches!(byte, b'.' | b'_' | b'-')).count();
         if next == end || !text[next..].starts_with(|sign| script(sign) == Script::Spaced) {
@@ -116,7 +116,7 @@ fn word_length(text: &str) -> (usize, bool) {
 }
 
 /// Adds a word and, if it is camel case, its parts.
-fn humps(word: &str, stems: &mut [Stem], terms: &mut Vec<Term>) {
+fn camel_case_parts(word: &str, stems: &mut [Stem], terms: &mut Vec<Term>) {
     let mut start = 0;
     for (at, pair) in word.as_bytes().windows(2).enumerate() {
         if pair[1].is_ascii_uppercase() && pair[0].is_ascii_lowercase() {

@@ -97,8 +97,8 @@ pub fn outline_source(text: &str, least: usize, out: &mut Builder) {
         let is_signature = declares(code) || (indent == 0 && code.ends_with('{'));
         if is_signature && !code.ends_with(';') && open.len() < MAX_NESTING {
             out.start_block();
-            let merit = SIGNATURE_MERIT - 0.1 * open.len() as f32;
-            open.push((indent, push_line(text, span, parent, merit, out)));
+            let base_score = SIGNATURE_MERIT - 0.1 * open.len() as f32;
+            open.push((indent, push_line(text, span, parent, base_score, out)));
             is_joinable = false;
         } else if !(is_joinable && out.extend(span.end, MAX_SEGMENT)) {
             push_line(text, span, parent, 0.0, out);
@@ -152,11 +152,11 @@ fn begins_commit(line: &str) -> bool {
 }
 
 /// Returns the number of the line's first passage.
-fn push_line(text: &str, span: Range<usize>, parent: Option<u32>, merit: f32, out: &mut Builder) -> u32 {
+fn push_line(text: &str, span: Range<usize>, parent: Option<u32>, base_score: f32, out: &mut Builder) -> u32 {
     let first = out.passages.len() as u32;
     for (number, part) in segments::parts(text, span).enumerate() {
         if number == 0 {
-            out.push(part.end, parent, merit)
+            out.push(part.end, parent, base_score)
         } else {
             out.push(part.end, Some(first), 0.0)
         };

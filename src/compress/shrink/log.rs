@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::passage::{Builder, Passage};
 use super::{severity, template};
-use crate::compress::rank::{Bag, Hits, Query, normalise};
+use crate::compress::rank::{Hits, InvertedIndex, Query, normalise};
 use crate::compress::segments;
 
 /// Past this many templates, scoring is not worth the time, and new ones count as harmless.
@@ -34,7 +34,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
             let judge = |line: &Range<usize>| if known < MAX_JUDGED { severity::of(&text[line.clone()]) } else { 0.0 };
             (known as u32, if last == head { judge(&head) } else { judge(&head).max(judge(&last)) * 1.2 })
         });
-        out.passages[first..].iter_mut().for_each(|passage| (passage.section, passage.merit) = (number, severity));
+        out.passages[first..].iter_mut().for_each(|passage| (passage.section, passage.base_score) = (number, severity));
     }
 }
 
@@ -46,7 +46,7 @@ struct Record {
 }
 
 /// Runs of passages, best first, and for each template the number of its records.
-pub fn rank(text: &str, passages: &[Passage], bag: &Bag, query: &Query) -> (Vec<Range<usize>>, Vec<u32>) {
+pub fn rank(text: &str, passages: &[Passage], bag: &InvertedIndex, query: &Query) -> (Vec<Range<usize>>, Vec<u32>) {
     let hits = Hits::of(query, bag);
     let relevance = normalise(hits.scores(|at| passages[at].block as usize));
     let own = hits.scores(|at| at);
@@ -56,7 +56,7 @@ pub fn rank(text: &str, passages: &[Passage], bag: &Bag, query: &Query) -> (Vec<
         counts.resize(counts.len().max(template + 1), 0);
         counts[template] += 1;
         let (passages, relevance) = (start..start + run.len(), relevance[start]);
-        records.push(Record { passages, template, score: run[0].merit, relevance });
+        records.push(Record { passages, template, score: run[0].base_score, relevance });
         start += run.len();
     }
     let last = records.len().saturating_sub(1);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::kind::{self, Kind};
 use super::passage::{Builder, Passage};
 use super::{code, log, prose};
-use crate::compress::rank::Bag;
+use crate::compress::rank::InvertedIndex;
 
 /// In a larger text, short lines and sentences are joined so that there are about this many at most.
 const MAX_PASSAGES: usize = 1 << 20;
@@ -15,7 +15,7 @@ pub struct Outline {
     pub(super) kind: Kind,
     /// In order, and covering the whole text.
     pub passages: Vec<Passage>,
-    pub bag: Bag,
+    pub bag: InvertedIndex,
     /// The characters before every [`TALLY_BYTES`]th byte.
     tallies: Vec<usize>,
 }
@@ -33,7 +33,7 @@ impl Outline {
         }
         let mut passages = builder.passages;
         passages.shrink_to_fit();
-        let bag = Bag::new(passages.iter().map(|passage| &text[passage.span.clone()]));
+        let bag = InvertedIndex::new(passages.iter().map(|passage| &text[passage.span.clone()]));
         let mut tallies = Vec::with_capacity(text.len() / TALLY_BYTES + 1);
         tallies.push(0);
         for block in text.as_bytes().chunks_exact(TALLY_BYTES) {

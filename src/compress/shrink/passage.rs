@@ -11,7 +11,7 @@ pub struct Passage {
     /// What lies under one heading or in one file. In a log, the record's template.
     pub(super) section: u32,
     /// The base score, independent of the question.
-    pub(super) merit: f32,
+    pub(super) base_score: f32,
 }
 
 #[derive(Default)]
@@ -31,12 +31,12 @@ impl Builder {
     }
 
     /// Adds the text from the end of the last passage up to `end`, and returns its number.
-    pub fn push(&mut self, end: usize, parent: Option<u32>, merit: f32) -> u32 {
+    pub fn push(&mut self, end: usize, parent: Option<u32>, base_score: f32) -> u32 {
         let (start, block, section) = self.passages.last().map_or((0, 0, 0), |last| {
             (last.span.end, last.block + u32::from(self.starts_block), last.section + u32::from(self.starts_section))
         });
         (self.starts_block, self.starts_section) = (false, false);
-        self.passages.push(Passage { span: start..end, parent, block, section, merit });
+        self.passages.push(Passage { span: start..end, parent, block, section, base_score });
         self.passages.len() as u32 - 1
     }
 

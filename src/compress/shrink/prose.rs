@@ -1,7 +1,7 @@
 //! Prose and Markdown: sentences in paragraphs under headings, and table rows under their header.
 
 use super::passage::{Builder, Passage};
-use crate::compress::rank::{Bag, Hits, Query, normalise, spread};
+use crate::compress::rank::{Hits, InvertedIndex, Query, normalise, spread};
 use crate::compress::segments::{self, MAX_SEGMENT};
 
 const MIN_SENTENCE: usize = 24;
@@ -77,13 +77,13 @@ fn heading_level(line: &str) -> Option<usize> {
 }
 
 /// Scores a passage by how well it, its neighbours, its block and its section match the question.
-pub fn scores(passages: &[Passage], bag: &Bag, query: &Query) -> Vec<f32> {
+pub fn scores(passages: &[Passage], bag: &InvertedIndex, query: &Query) -> Vec<f32> {
     let hits = Hits::of(query, bag);
     let own = normalise(hits.scores(|at| at));
     let near = spread(&own, 0.7, 0.6);
     let block = normalise(hits.scores(|at| passages[at].block as usize));
     let section = normalise(hits.scores(|at| passages[at].section as usize));
     (0..passages.len())
-        .map(|at| own[at] + 0.4 * near[at] + block[at] + 0.6 * section[at] + passages[at].merit)
+        .map(|at| own[at] + 0.4 * near[at] + block[at] + 0.6 * section[at] + passages[at].base_score)
         .collect()
 }

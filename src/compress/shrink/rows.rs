@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::severity;
 use crate::compress::literal::{self, Leaf};
-use crate::compress::rank::{Bag, Hits, Query, best_first, normalise};
+use crate::compress::rank::{Hits, InvertedIndex, Query, best_first, normalise};
 
 const MAX_COLUMNS: usize = 256;
 /// A column with more distinct values is not categorical, so a rare value in it is not an outlier.
@@ -33,7 +33,7 @@ pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
     if rows.len() < 2 {
         return Ranking { order: (0..rows.len()).collect(), ids: None };
     }
-    let bag = Bag::new(rows.iter().map(|(key, row)| readable(key, row)));
+    let bag = InvertedIndex::new(rows.iter().map(|(key, row)| readable(key, row)));
     let mut scores = normalise(Hits::of(query, &bag).scores(|row| row));
     let mut columns: FxHashMap<&str, Column> = FxHashMap::default();
     for leaf in rows.iter().flat_map(|(_, row)| leaves(row)) {
@@ -45,10 +45,10 @@ pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
     let mut shown: FxHashMap<(&str, &str), f32> = FxHashMap::default();
     for (at, (_, row)) in rows.iter().enumerate() {
         let oddities = leaves(row).filter_map(|leaf| {
-            let (oddity, way) = columns.get(leaf.key)?.oddity(leaf.value, rows.len())?;
+            let (outlier_score, way) = columns.get(leaf.key)?.outlier_score(leaf.value, rows.len())?;
             let before = shown.entry((leaf.key, way)).and_modify(|before| *before += 1.0).or_default();
             let alarm = if *before < 64.0 { severity::of(leaf.key).max(severity::of(way)) } else { 0.0 };
-            Some((oddity + alarm / 2.0) / (1.0 + *before / 4.0))
+            Some((outlier_score + alarm / 2.0) / (1.0 + *before / 4.0))
         });
         let edge = if at == 0 { 0.9 } else { f32::from(at + 1 == rows.len()) / 2.0 };
         scores[at] = 2.0 * scores[at].powi(2) + oddities.fold(edge, f32::max);
@@ -88,7 +88,7 @@ impl<'a> Column<'a> {
     }
 
     /// The value's outlier score and kind, if it is an outlier.
-    fn oddity(&self, value: &'a str, rows: usize) -> Option<(f32, &'a str)> {
+    fn outlier_score(&self, value: &'a str, rows: usize) -> Option<(f32, &'a str)> {
         if self.cells * 10 <= rows {
             return Some((0.8, ""));
         }
@@ -102,7 +102,7 @@ impl<'a> Column<'a> {
         let is_category = self.values.len() <= MAX_CATEGORIES.min(self.cells / 4);
         let share = *self.values.get(value).filter(|_| is_category)? as f32 / self.cells as f32;
         // Rarity is relative: one of thirty equally common values is not rare.
-        Some((1.0 - share * self.values.len() as f32 * 2.0, value)).filter(|(oddity, _)| *oddity > 0.0)
+        Some((1.0 - share * self.values.len() as f32 * 2.0, value)).filter(|(outlier_score, _)| *outlier_score > 0.0)
     }
 }
 

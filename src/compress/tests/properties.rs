@@ -41,15 +41,15 @@ fn value() -> impl Strategy<Value = Value> {
 
 fn any_turn() -> impl Strategy<Value = Turn<'static>> {
     let role = select(vec![Role::System, Role::User, Role::User, Role::Assistant, Role::Tool, Role::Tool]);
-    (role, vec(text(), 0..3), 0..24u8).prop_map(|(role, texts, oddity)| Turn {
+    (role, vec(text(), 0..3), 0..24u8).prop_map(|(role, texts, outlier_score)| Turn {
         texts: texts.into_iter().map(|text| Text { text: text.into(), from_tool: role == Role::Tool }).collect(),
-        calls: if role == Role::Assistant && oddity % 2 == 0 {
+        calls: if role == Role::Assistant && outlier_score % 2 == 0 {
             vec!["find {\"id\":\"B1234\"}".into()]
         } else {
             Vec::new()
         },
-        pinned: oddity == 0,
-        chunk: (1..4).contains(&oddity),
+        pinned: outlier_score == 0,
+        chunk: (1..4).contains(&outlier_score),
         ..turn(role, "")
     })
 }

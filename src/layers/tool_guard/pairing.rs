@@ -25,15 +25,16 @@ pub fn corrections<'a>(first: &[Reviewed], second: &'a [Reviewed], declared: &De
         let tool = named.peek()?.tool();
         let draft = Draft::new(&call.arguments, declared.schema(&tool).unwrap_or_default());
         let tolerance = match lookup_object(&named.peek()?.name) {
-            Some(_) if is_alone => Tolerance::LoneLookup,
+            Some(_) if is_alone => Tolerance::SingleLookup,
             Some(_) => Tolerance::Lookup,
             None => Tolerance::Strict,
         };
-        let mut fitting = named.filter(|offer| offer.tool() != tool || draft.is_mended_by(&offer.arguments, tolerance));
+        let mut fitting =
+            named.filter(|offer| offer.tool() != tool || draft.is_corrected_by(&offer.arguments, tolerance));
         let offer = fitting.next().filter(|offer| offer.tool() == tool && fitting.next().is_none())?;
         let mut siblings = valid.iter().filter(|sibling| sibling.tool() == tool);
         if chosen.iter().any(|taken| std::ptr::eq(*taken, offer))
-            || !siblings.all(|sibling| draft.tells_apart(&offer.arguments, &sibling.arguments))
+            || !siblings.all(|sibling| draft.is_distinct_from(&offer.arguments, &sibling.arguments))
         {
             return None;
         }

@@ -78,7 +78,7 @@ impl Handler {
         let (route, mut refusal) = (self.route()?, None);
         for server in route.holders(uri).await {
             // Register first, since an update may arrive before the response does.
-            self.watched.lock().insert(uri.into(), server.watchlist.add(uri));
+            self.watched.lock().insert(uri.into(), server.subscriptions.add(uri));
             if server.current_link().is_some_and(|link| link.is_stateless()) {
                 return Ok(());
             }
@@ -223,7 +223,7 @@ impl ServerHandler for Handler {
         context: Context,
     ) -> McpResult<ReadResourceResponse> {
         let client = self.client(context)?;
-        match self.route()?.ask_holders(&request.uri, "resources/read", json!(request), &client).await? {
+        match self.route()?.forward_resource_request(&request.uri, "resources/read", json!(request), &client).await? {
             ServerResult::InputRequiredResult(question) => Ok(ReadResourceResponse::InputRequired(question)),
             ServerResult::ReadResourceResult(result) => Ok(ReadResourceResponse::Complete(result)),
             result => read_as(result).map(ReadResourceResponse::Complete),
@@ -249,7 +249,9 @@ impl ServerHandler for Handler {
                 request.r#ref = Reference::Prompt(prompt);
                 pass(server, METHOD, json!(request), &client).await
             }
-            Reference::Resource(template) => route.ask_holders(&template.uri, METHOD, json!(request), &client).await,
+            Reference::Resource(template) => {
+                route.forward_resource_request(&template.uri, METHOD, json!(request), &client).await
+            }
             _ => return Err(ErrorData::invalid_params("Only prompts and resources can be completed.", None)),
         };
         match result {

@@ -35,7 +35,7 @@ type Ticket = ([u8; 32], String);
 
 /// Calls that wait for an answer. Each holds one of its server's slots until its timeout, which bounds their number.
 #[derive(Default)]
-pub struct Parked(Mutex<HashMap<Ticket, (Running, oneshot::Sender<Value>)>>);
+pub struct SuspendedCalls(Mutex<HashMap<Ticket, (Running, oneshot::Sender<Value>)>>);
 
 pub async fn call(hub: &Arc<Hub>, route: Route, request: CallToolRequestParams, client: Client) -> ToolResponse {
     let (scope, hung_up) = (client.caller.scope, client.context.ct.clone());
@@ -68,7 +68,7 @@ fn start(hub: Arc<Hub>, route: Route, request: CallToolRequestParams, mut client
     Running { task, questions, _cancel_on_drop: cancel_on_drop }
 }
 
-impl Parked {
+impl SuspendedCalls {
     fn resume(&self, ticket: &Ticket, request: CallToolRequestParams) -> Result<Running, ErrorData> {
         let expired = || ErrorData::invalid_params("The call that asked this has ended; call the tool again.", None);
         let (running, reply) = self.0.lock().remove(ticket).ok_or_else(expired)?;

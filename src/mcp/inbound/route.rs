@@ -182,7 +182,7 @@ impl Route {
     }
 
     /// The first successful response from the servers that may have a resource.
-    pub async fn ask_holders(
+    pub async fn forward_resource_request(
         &self,
         uri: &str,
         method: &str,

@@ -19,7 +19,7 @@ use rmcp::{ErrorData, RoleClient, Service};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::mcp::notices::Announcer;
+use crate::mcp::notices::Notifier;
 use crate::mcp::secrets::Secrets;
 
 pub enum Message {
@@ -37,7 +37,7 @@ pub struct ReturnPath {
 
 pub struct Dispatcher {
     return_paths: Mutex<HashMap<RequestId, ReturnPath>>,
-    announcer: Announcer,
+    notifier: Notifier,
     pub secrets: Secrets,
     tools_version: AtomicU64,
     /// Cancelled when the server's output ends, before any pending request fails.
@@ -45,9 +45,9 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(announcer: Announcer, secrets: Secrets) -> Arc<Self> {
+    pub fn new(notifier: Notifier, secrets: Secrets) -> Arc<Self> {
         let (return_paths, tools_version, closed) = Default::default();
-        Arc::new(Self { return_paths, announcer, secrets, tools_version, closed })
+        Arc::new(Self { return_paths, notifier, secrets, tools_version, closed })
     }
 
     pub fn tools_may_have_changed(&self) {
@@ -103,7 +103,7 @@ impl Dispatcher {
                 if matches!(other, ServerNotification::ToolListChangedNotification(_)) {
                     self.tools_may_have_changed();
                 }
-                return self.announcer.pass_on(other);
+                return self.notifier.pass_on(other);
             }
         };
         // A client that reads too slowly loses messages rather than holding up the others.

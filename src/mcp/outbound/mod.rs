@@ -10,6 +10,6 @@ mod post;
 pub mod remote;
 pub mod server;
 mod stderr;
+pub mod subscriptions;
 mod task_tools;
-pub mod watchlist;
 mod wire;

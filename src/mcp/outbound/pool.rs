@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::server::Server;
-use super::watchlist::Watchlist;
+use super::subscriptions::ResourceSubscriptions;
 use crate::config::mcp::{Settings, Transport};
 use crate::mcp::client::ClientName;
-use crate::mcp::notices::{Announcer, Notice};
+use crate::mcp::notices::{Notice, Notifier};
 
 const MAX_CHILDREN: usize = 64;
 const MAX_REMOTE_CONNECTIONS: usize = 1024;
@@ -54,13 +54,13 @@ impl Pool {
         let mut members = Members::default();
         if let Some(replaced) = replaces.filter(|replaced| replaced.settings.shared == pool.settings.shared) {
             let previous = replaced.members.lock();
-            let watching = previous.taken.iter().filter(|(_, (server, _))| !server.watchlist.is_empty());
+            let watching = previous.taken.iter().filter(|(_, (server, _))| !server.subscriptions.is_empty());
             for (client, (server, _)) in watching.take(pool.limit()) {
-                pool.assign(&mut members, client, pool.launch(server.watchlist.clone()));
+                pool.assign(&mut members, client, pool.launch(server.subscriptions.clone()));
             }
         }
         if members.taken.is_empty() {
-            members.spare = Some(pool.launch(Watchlist::default()));
+            members.spare = Some(pool.launch(ResourceSubscriptions::default()));
         }
         *pool.members.get_mut() = members;
         pool
@@ -81,7 +81,7 @@ impl Pool {
             let hint = "set `shared = true` if they may share its state";
             return self.refuse(format!("is in use by {} clients, which is the limit; {hint}", self.limit()));
         }
-        let server = members.spare.take().unwrap_or_else(|| self.launch(Watchlist::default()));
+        let server = members.spare.take().unwrap_or_else(|| self.launch(ResourceSubscriptions::default()));
         self.assign(&mut members, client, server.clone());
         server
     }
@@ -94,8 +94,8 @@ impl Pool {
         members.taken.values().map(|(server, _)| server).chain(&spare).for_each(|server| server.retire());
     }
 
-    pub fn announcer(&self) -> Announcer {
-        Announcer::new(&self.settings.name, self.launcher.notices.clone())
+    pub fn notifier(&self) -> Notifier {
+        Notifier::new(&self.settings.name, self.launcher.notices.clone())
     }
 
     fn limit(&self) -> usize {
@@ -107,20 +107,21 @@ impl Pool {
 
     fn assign(&self, members: &mut Members, client: &ClientName, server: Arc<Server>) {
         if !self.settings.shared {
-            server.announcer.restrict_to(client.clone());
+            server.notifier.restrict_to(client.clone());
         }
         members.taken.insert(client.clone(), (server, Instant::now()));
     }
 
-    fn launch(&self, watchlist: Watchlist) -> Arc<Server> {
-        let server = Server::new(self.settings.clone(), self.slots.clone(), watchlist, self.announcer());
+    fn launch(&self, subscriptions: ResourceSubscriptions) -> Arc<Server> {
+        let server = Server::new(self.settings.clone(), self.slots.clone(), subscriptions, self.notifier());
         self.launcher.supervisors.spawn_on(server.clone().supervise(), &self.launcher.runtime);
         server
     }
 
     /// A connection that never starts, and fails each request with `why`.
     fn refuse(&self, why: String) -> Arc<Server> {
-        let server = Server::new(self.settings.clone(), self.slots.clone(), Watchlist::default(), self.announcer());
+        let server =
+            Server::new(self.settings.clone(), self.slots.clone(), ResourceSubscriptions::default(), self.notifier());
         server.never_start(why);
         server
     }

@@ -18,10 +18,10 @@ use super::child::Child;
 use super::dispatch::{ClientService, DispatchTransport, Dispatcher};
 use super::link::Link;
 use super::remote;
-use super::watchlist::Watchlist;
+use super::subscriptions::ResourceSubscriptions;
 use crate::config::mcp::{Settings, Transport};
 use crate::mcp::fault::{Fault, within};
-use crate::mcp::notices::Announcer;
+use crate::mcp::notices::Notifier;
 use crate::mcp::secrets::Secrets;
 
 /// How many requests may queue on one connection, beyond its `concurrency`.
@@ -31,7 +31,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 /// A connection that lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 /// Requests wait for a restart that is due within this time, and otherwise fail at once.
-const WORTH_WAITING: Duration = Duration::from_millis(400);
+const MAX_RESTART_WAIT: Duration = Duration::from_millis(400);
 /// Generous, since `npx` and `uvx` download the server on first use.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -50,8 +50,8 @@ enum State {
 pub struct Server {
     pub settings: Settings,
     pub slots: Arc<Semaphore>,
-    pub watchlist: Watchlist,
-    pub announcer: Announcer,
+    pub subscriptions: ResourceSubscriptions,
+    pub notifier: Notifier,
     /// Requests that are running or queued.
     requests: TaskTracker,
     pub secrets: Secrets,
@@ -66,14 +66,19 @@ pub struct Server {
 type Connection = RunningService<RoleClient, ClientService>;
 
 impl Server {
-    pub fn new(settings: Settings, slots: Arc<Semaphore>, watchlist: Watchlist, announcer: Announcer) -> Arc<Self> {
+    pub fn new(
+        settings: Settings,
+        slots: Arc<Semaphore>,
+        subscriptions: ResourceSubscriptions,
+        notifier: Notifier,
+    ) -> Arc<Self> {
         Arc::new(Self {
             slots,
             secrets: Secrets::of(&settings.transport),
             settings,
             requests: TaskTracker::new(),
-            watchlist,
-            announcer,
+            subscriptions,
+            notifier,
             state: watch::Sender::new(State::Starting),
             awaited_until: (Instant::now() + LIST_TIMEOUT).into(),
             wanted: Notify::new(),
@@ -94,7 +99,7 @@ impl Server {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.requests.is_empty() && self.watchlist.is_empty()
+        self.requests.is_empty() && self.subscriptions.is_empty()
     }
 
     /// In place of `supervise`: every request fails for this reason.
@@ -135,7 +140,7 @@ impl Server {
 
     /// Like `link`, with a deadline, so that one hung server does not block a response that is useful without it.
     pub async fn link_for_lists(&self) -> Option<Arc<Link>> {
-        let until = (*self.awaited_until.lock()).max(Instant::now() + WORTH_WAITING);
+        let until = (*self.awaited_until.lock()).max(Instant::now() + MAX_RESTART_WAIT);
         tokio::time::timeout_at(until, self.link()).await.ok()?.ok()
     }
 
@@ -163,7 +168,7 @@ impl Server {
                 why = format!("{why} ({status})");
             }
             tracing::warn!(server = self.name(), "the MCP server {why}; trying again in {backoff:?}");
-            let is_worth_waiting = if self.is_remote() { backoff == FIRST_BACKOFF } else { backoff < WORTH_WAITING };
+            let is_worth_waiting = if self.is_remote() { backoff == FIRST_BACKOFF } else { backoff < MAX_RESTART_WAIT };
             if !is_worth_waiting {
                 self.state.send_replace(State::Down { why, at: Instant::now() });
             }
@@ -185,7 +190,7 @@ impl Server {
     /// Connects and serves until the connection is lost, then returns the reason.
     async fn run(&self, child: &mut Option<Child>, backoff: &mut Duration) -> String {
         let (dispatcher, renewed) =
-            (Dispatcher::new(self.announcer.clone(), self.secrets.clone()), Arc::new(Notify::new()));
+            (Dispatcher::new(self.notifier.clone(), self.secrets.clone()), Arc::new(Notify::new()));
         let connection = match within(START_TIMEOUT, Box::pin(self.connect(child, &dispatcher, &renewed))).await {
             Ok(connection) => connection,
             Err(fault) => return fault.why().replace(char::is_control, " "),
@@ -196,7 +201,7 @@ impl Server {
         let began = Instant::now();
         tracing::info!(server = self.name(), revision = link.about.protocol_version.as_str(), "MCP server connected");
         self.state.send_replace(State::Ready(link.clone()));
-        self.announcer.everything_changed();
+        self.notifier.everything_changed();
 
         let exited = async {
             match child {
@@ -206,7 +211,7 @@ impl Server {
             // A grandchild may hold the output open.
             sleep(CLOSE_GRACE).await;
         };
-        let upkeep = async { tokio::join!(link.tools(Freshness::Known), self.watchlist.maintain(&link, &renewed)) };
+        let upkeep = async { tokio::join!(link.tools(Freshness::Known), self.subscriptions.maintain(&link, &renewed)) };
         tokio::select! {
             () = link.dispatcher.closed.cancelled() => {}
             _ = connection.waiting() => {}

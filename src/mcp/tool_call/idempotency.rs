@@ -72,7 +72,7 @@ impl Key {
     }
 
     /// Replaces the key with a per-client digest, since a server that honours keys may see all clients as one.
-    pub fn disguise(&self, meta: &mut RequestMetaObject) {
+    pub fn scope_to_client(&self, meta: &mut RequestMetaObject) {
         if let Some(field) = &self.field {
             meta.insert(field.clone(), blake3::Hash::from(self.digest).to_hex().as_str().into());
         }

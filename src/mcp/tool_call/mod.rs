@@ -216,13 +216,13 @@ impl Call<'_> {
             let (mut request, mut meta) = (self.request.clone(), self.client.meta_for_server(link.is_stateless()));
             request.arguments = self.arguments.as_object().cloned();
             if let Some(key) = key {
-                key.disguise(&mut meta);
+                key.scope_to_client(&mut meta);
             }
             self.record.attempts += 1;
             let answer = link.request(CallToolRequest::new(request).into(), Some((self.client, meta))).await;
             let fault = match answer.and_then(read_response) {
                 Err(fault) if fault.is_transient() && tool.is_safe_to_repeat() => fault,
-                Err(fault) if key.is_some() && fault.is_relayed_loss() => return Err(Fault::Broken(fault.why())),
+                Err(fault) if key.is_some() && fault.is_proxied_disconnect() => return Err(Fault::Broken(fault.why())),
                 answer => return answer,
             };
             let backoff = RETRY_BACKOFF.delay(self.record.attempts - 1, fastrand::f64());

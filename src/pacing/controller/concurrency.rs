@@ -1,6 +1,6 @@
 //! A learned limit on calls in flight.
 
-use super::Mark;
+use super::RefusalPoint;
 use crate::pacing::Seconds;
 
 /// Calls required per extra slot before trying it, so that a failed trial's refusals are a small share of calls.
@@ -25,7 +25,7 @@ pub struct Cap {
 }
 
 impl Cap {
-    pub fn new(mark: Mark) -> Self {
+    pub fn new(mark: RefusalPoint) -> Self {
         Self::at(mark.most_in_flight, mark.at, FIRST_DOUBTS)
     }
 
@@ -63,7 +63,7 @@ impl Cap {
     }
 
     /// The cap after a refusal, or `None` if refusals turn out not to depend on concurrency.
-    pub fn refused(self, mark: Mark, previous: Mark, was_probe: bool) -> Option<Self> {
+    pub fn refused(self, mark: RefusalPoint, previous: RefusalPoint, was_probe: bool) -> Option<Self> {
         let (limit, doubts) = if self.is_on_trial() && mark.most_in_flight >= self.settled {
             let limit = mark.least_in_flight.clamp(self.settled, self.limit);
             let has_moved = limit > self.settled + 1 + self.settled / 4;

@@ -2,7 +2,7 @@
 
 use super::concurrency::Cap;
 use super::rate::Pace;
-use super::{Belief, Controller, Mark, ProbeBackoff, Sent};
+use super::{Controller, LimitEstimate, ProbeBackoff, RefusalPoint, Sent};
 use crate::pacing::Seconds;
 
 /// The bounds on one step of probing upward.
@@ -25,9 +25,9 @@ pub struct Refused {
 pub struct CongestionEvent {
     /// The number of the first call sent after this event began.
     pub next_number: u64,
-    mark: Mark,
-    previous: Option<Mark>,
-    before: Belief,
+    mark: RefusalPoint,
+    previous: Option<RefusalPoint>,
+    before: LimitEstimate,
     /// The pace as it was when calls stopped passing. Each refused probe corrects what was measured then.
     unmeasured: Option<Pace>,
     /// Consecutive refused probes, and the time since which no call has passed.
@@ -55,7 +55,8 @@ impl Controller {
     /// Restarts the rate search instead of removing the pace, so that a real limit is not hit by the whole queue at
     /// once.
     fn stop_slowing_if_random(&mut self, call: Sent) {
-        if let (Belief { pace: Some(pace), cap: None, .. }, Some(congestion)) = (&mut self.belief, &self.congestion)
+        if let (LimitEstimate { pace: Some(pace), cap: None, .. }, Some(congestion)) =
+            (&mut self.belief, &self.congestion)
             && !self.noise.are_common()
             && let Some(rate) = pace.estimate()
             && let Some(per_second) = self.random_refusals.refused(call.number, congestion.next_number, rate)
@@ -114,10 +115,10 @@ impl Controller {
     }
 
     /// Assumes that all refusals so far were of earlier calls, which holds for the last one of a congestion event.
-    fn mark(&self, call: Sent) -> Mark {
+    fn mark(&self, call: Sent) -> RefusalPoint {
         let passed = call.number.saturating_sub(self.refused);
         let in_flight = |finished| u32::try_from(passed.saturating_sub(finished)).unwrap_or(u32::MAX);
-        Mark {
+        RefusalPoint {
             at: call.at,
             number: call.number,
             passed: call.number as f64 - self.refused.max(call.refused) as f64,
@@ -126,7 +127,7 @@ impl Controller {
         }
     }
 
-    fn open_congestion(&mut self, mark: Mark, retry_after: Seconds) {
+    fn open_congestion(&mut self, mark: RefusalPoint, retry_after: Seconds) {
         let last = self.congestion.take();
         let blocked = last.as_ref().filter(|last| mark.number == last.next_number || mark.passed <= last.mark.passed);
         let blocked_since = blocked.map_or(mark.at, |last| last.blocked_since);
@@ -165,7 +166,8 @@ impl Controller {
         };
         // A window can run out at any point, but always resets at the same one. So measure between the last moments at
         // which calls were known to be blocked.
-        let spent = Mark { at: mark.at.max(self.hold.needed_until()).min(blocked_since + LONGEST_WINDOW), ..mark };
+        let spent =
+            RefusalPoint { at: mark.at.max(self.hold.needed_until()).min(blocked_since + LONGEST_WINDOW), ..mark };
         let mut belief = before;
         belief.served_at_once = before.served_at_once.max(mark.least_in_flight);
         match (&mut belief.pace, previous) {

@@ -41,7 +41,7 @@ pub struct Sent {
 
 /// A snapshot of the counters at a refusal.
 #[derive(Clone, Copy, Debug)]
-struct Mark {
+struct RefusalPoint {
     at: Seconds,
     number: u64,
     /// Calls sent before it and not refused.
@@ -51,14 +51,14 @@ struct Mark {
     least_in_flight: u32,
 }
 
-impl Mark {
+impl RefusalPoint {
     fn same_level(self, other: Self) -> bool {
         self.least_in_flight <= other.most_in_flight && other.least_in_flight <= self.most_in_flight
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Belief {
+struct LimitEstimate {
     /// Not enforced while there is a cap.
     pace: Option<Pace>,
     cap: Option<Cap>,
@@ -76,7 +76,7 @@ pub struct Controller {
     refused: u64,
     finished: u64,
     hold: Hold,
-    belief: Belief,
+    belief: LimitEstimate,
     congestion: Option<Box<CongestionEvent>>,
     noise: NoiseFilter,
     random_refusals: RandomRefusalDetector,
@@ -215,7 +215,7 @@ impl Controller {
     }
 
     fn forget(&mut self) {
-        (self.belief, self.congestion, self.step) = (Belief::default(), None, 0.0);
+        (self.belief, self.congestion, self.step) = (LimitEstimate::default(), None, 0.0);
         self.random_refusals = RandomRefusalDetector::default();
     }
 }

@@ -1,7 +1,7 @@
 //! A learned rate limit. A refusal means that the upstream's allowance is used up, so the rate is the number of calls
 //! that passed between two refusals, divided by the time between them.
 
-use super::Mark;
+use super::RefusalPoint;
 use crate::pacing::Seconds;
 
 /// A count can be off by one call, so a reliable measurement needs this many.
@@ -25,7 +25,7 @@ const SLOWEST: f64 = 1.0 / 120.0;
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
     /// The refusal that measurements count from.
-    anchor: Mark,
+    anchor: RefusalPoint,
     /// The measured limit, if there is one yet.
     estimate: Option<f64>,
     /// From 0 to 1. With low confidence, the pace rises past the estimate sooner.
@@ -51,7 +51,7 @@ pub struct Pace {
 
 impl Pace {
     /// Starts a search from a guess: most limits allow about a second's worth at once.
-    pub fn search(anchor: Mark, opening: (f64, Seconds)) -> Self {
+    pub fn search(anchor: RefusalPoint, opening: (f64, Seconds)) -> Self {
         Self {
             anchor,
             estimate: None,
@@ -98,7 +98,7 @@ impl Pace {
     }
 
     /// Starts the next measurement at this refusal.
-    pub fn count_from(&mut self, mark: Mark) {
+    pub fn count_from(&mut self, mark: RefusalPoint) {
         (self.anchor, self.next_at, self.idle, self.overheld) = (mark, mark.at, 0.0, 0.0);
     }
 
@@ -138,12 +138,12 @@ impl Pace {
     }
 
     /// The pace after a refusal.
-    pub fn measured(mut self, mark: Mark) -> Self {
+    pub fn measured(mut self, mark: RefusalPoint) -> Self {
         self.measure(mark);
         Self { next_at: mark.at, overheld: 0.0, rise: RISE, ..self }
     }
 
-    fn measure(&mut self, mark: Mark) {
+    fn measure(&mut self, mark: RefusalPoint) {
         let (calls, span) = (mark.passed - self.anchor.passed, mark.at - self.anchor.at);
         if calls < 1.0 || span <= 0.0 {
             return;
@@ -165,7 +165,10 @@ impl Pace {
                 Some(firm) if calls < FIRM && (firm * span - calls).abs() <= 1.0 => (firm.min(measured * 1.02), 1.0),
                 // A real drop will show again at once; a brief upstream slowdown will not.
                 Some(firm) if calls >= FIRM && measured < 0.7 * firm => (0.7 * firm, 0.5),
-                _ => (self.hopeful(measured), (calls / FIRM).min(1.2 - 2.0 * self.overheld / span).clamp(0.15, 1.0)),
+                _ => (
+                    self.optimistic_rate(measured),
+                    (calls / FIRM).min(1.2 - 2.0 * self.overheld / span).clamp(0.15, 1.0),
+                ),
             };
             (self.estimate, self.confidence) = (Some(estimate.max(SLOWEST)), confidence);
             if calls >= FIRM {
@@ -179,7 +182,7 @@ impl Pace {
 
     /// If more calls passed than expected, the upstream may have had spare allowance, so the last pace is nearer its
     /// limit than the average. If that is wrong, the next refusal soon corrects it.
-    fn hopeful(&self, measured: f64) -> f64 {
+    fn optimistic_rate(&self, measured: f64) -> f64 {
         let surprise = match self.estimate {
             Some(_) if self.progress >= CREEP_STEPS && self.confidence < 1.0 => 1.0,
             estimate => estimate.map_or(0.0, |estimate| measured / estimate - 1.0),

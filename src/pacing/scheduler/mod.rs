@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 pub use outcome::Attempt;
-use outcome::Fate;
+use outcome::UnservedReason;
 use records::{Record, Records};
 use rustc_hash::FxHashMap;
 
@@ -48,16 +48,16 @@ pub enum Entry {
     StandAside(Seconds),
 }
 
-/// A queue and its timer. There is no background task: one waiter, the keeper, sleeps until `wake_at`.
-struct Room {
+/// A queue and its timer. There is no background task: one waiter, the timer_owner, sleeps until `wake_at`.
+struct WaitQueue {
     queue: Queue,
     wake_at: Seconds,
-    keeper: Option<WaiterId>,
+    timer_owner: Option<WaiterId>,
 }
 
 pub struct Scheduler {
     keyring: Keyring,
-    rooms: FxHashMap<Owner, Room>,
+    rooms: FxHashMap<Owner, WaitQueue>,
     /// Decisions that waiters have not collected yet.
     decided: FxHashMap<WaiterId, Result<Grant, Refusal>>,
     records: Records,
@@ -136,7 +136,7 @@ impl Scheduler {
         let &Call { ticket, priority, choice, tokens, deadline, .. } = call;
         let (line, agent) = (self.line(choice, call.model.into(), now), call.agent.into());
         let waiter = Waiter { ticket, line, agent, priority, choice, tokens, deadline, waker: None };
-        let empty = || Room { queue: Queue::default(), wake_at: NEVER, keeper: None };
+        let empty = || WaitQueue { queue: Queue::default(), wake_at: NEVER, timer_owner: None };
         self.rooms.entry(place.owner).or_insert_with(empty).queue.insert(place.id, waiter, returning);
         self.queued += 1;
 
@@ -156,7 +156,7 @@ impl Scheduler {
             self.leave(place, now);
             Entry::Decided(Err(refusal))
         });
-        self.mind_alarm(place.owner);
+        self.update_timer(place.owner);
         entry
     }
 
@@ -173,7 +173,7 @@ impl Scheduler {
             wake_at = room.wake_at;
             if let Some(waiter) = room.queue.get_mut(place.id).filter(|waiter| waiter.deadline > now) {
                 waiter.waker = Some(waker.clone());
-                let alarm = if room.keeper == Some(place.id) { wake_at } else { NEVER };
+                let alarm = if room.timer_owner == Some(place.id) { wake_at } else { NEVER };
                 return (Poll::Pending, waiter.deadline.min(alarm));
             }
         }
@@ -194,7 +194,7 @@ impl Scheduler {
     /// Takes a waiter out, and gives back whatever it had been granted but not collected.
     pub fn leave(&mut self, place: Place, now: Seconds) {
         if let Some(Ok(mut grant)) = self.decided.remove(&place.id) {
-            self.end_unserved(&mut grant, Fate::Dismissed, now);
+            self.end_unserved(&mut grant, UnservedReason::Dismissed, now);
             self.release(&mut grant, false, now);
         } else if self.rooms.get_mut(&place.owner).and_then(|room| room.queue.remove(place.id)).is_some() {
             self.queued -= 1;
@@ -213,7 +213,7 @@ impl Scheduler {
 
     fn dispatch(&mut self, owner: Owner, now: Seconds) {
         self.serve(owner, None, now);
-        self.mind_alarm(owner);
+        self.update_timer(owner);
     }
 
     /// Admits every call that is ready, and rejects those that cannot meet their deadline. Returns what blocks the line
@@ -258,7 +258,7 @@ impl Scheduler {
                 report = report.or((watched.as_ref() == Some(&line)).then_some(blocked));
             }
             if wake_at < room.wake_at || room.wake_at <= now {
-                room.keeper = None;
+                room.timer_owner = None;
             }
             room.wake_at = wake_at;
             return report;
@@ -266,14 +266,14 @@ impl Scheduler {
     }
 
     /// Removes an empty queue, or ensures that one of its waiters wakes in time.
-    fn mind_alarm(&mut self, owner: Owner) {
+    fn update_timer(&mut self, owner: Owner) {
         let Some(room) = self.rooms.get_mut(&owner) else { return };
         if room.queue.is_empty() {
             self.rooms.remove(&owner);
-        } else if room.keeper.and_then(|id| room.queue.get_mut(id)).is_none() {
+        } else if room.timer_owner.and_then(|id| room.queue.get_mut(id)).is_none() {
             // The newest waiter is likely to stay the longest.
-            room.keeper = room.queue.newest();
-            if let Some(waker) = room.keeper.and_then(|id| room.queue.get_mut(id)?.waker.as_ref()) {
+            room.timer_owner = room.queue.newest();
+            if let Some(waker) = room.timer_owner.and_then(|id| room.queue.get_mut(id)?.waker.as_ref()) {
                 waker.wake_by_ref();
             }
         }

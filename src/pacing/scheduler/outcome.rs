@@ -13,7 +13,7 @@ use crate::pacing::{Feedback, KeyAdvice, Seconds, Ticket, may_be_too_large};
 use crate::units::Usage;
 
 /// Why a call was not served.
-pub enum Fate {
+pub enum UnservedReason {
     Refused(Refused),
     /// Never sent, or rejected for a reason other than the lane's limits.
     Dismissed,
@@ -36,15 +36,15 @@ impl Scheduler {
         let mut next = KeyAdvice::Done;
         match answer {
             Feedback::Accepted => {}
-            Feedback::Failed => self.end_unserved(grant, Fate::Failed, now),
+            Feedback::Failed => self.end_unserved(grant, UnservedReason::Failed, now),
             Feedback::Throttled { retry_after } => {
                 let retry_after = retry_after.map_or(0.0, |wait| wait.as_secs_f64().min(LONGEST_WAIT));
                 self.throttled(Attempt { grant, ticket, choice, size }, retry_after, now);
             }
             Feedback::KeyRevoked | Feedback::KeyExhausted => {
-                self.end_unserved(grant, Fate::Dismissed, now);
+                self.end_unserved(grant, UnservedReason::Dismissed, now);
                 if let Some(key) = self.keyring.key(grant.key).filter(|_| owner(choice).is_none()) {
-                    key.put_to_rest(if answer == Feedback::KeyRevoked { "revoked" } else { "exhausted" }, now);
+                    key.start_cooldown(if answer == Feedback::KeyRevoked { "revoked" } else { "exhausted" }, now);
                 }
                 if owner(choice).is_none() && self.keyring.has_healthy_key() {
                     self.records
@@ -94,7 +94,11 @@ impl Scheduler {
         let lane_waits = is_sporadic && waiting > 0 && controller.wait_out_sporadic(delay, now);
 
         let is_dismissed = is_sporadic || record.singled_out;
-        self.end_unserved(grant, if is_dismissed { Fate::Dismissed } else { Fate::Refused(refusal) }, now);
+        self.end_unserved(
+            grant,
+            if is_dismissed { UnservedReason::Dismissed } else { UnservedReason::Refused(refusal) },
+            now,
+        );
         record.not_before = if lane_waits {
             now
         } else if is_dismissed {
@@ -111,16 +115,16 @@ impl Scheduler {
     }
 
     /// Frees the slot and the tokens of a call that the upstream did not serve.
-    pub(super) fn end_unserved(&mut self, grant: &mut Grant, fate: Fate, now: Seconds) {
+    pub(super) fn end_unserved(&mut self, grant: &mut Grant, fate: UnservedReason, now: Seconds) {
         let Some(key) = self.keyring.key(grant.key) else { return };
         key.settle(grant, 0.0, now);
         key.in_flight -= 1;
         self.in_flight -= 1;
         if let Some(lane) = key.lanes.get_mut(&grant.model) {
             match fate {
-                Fate::Refused(refusal) => lane.controller.refused(grant.sent, refusal, &mut self.random, now),
-                Fate::Dismissed => lane.controller.dismissed(grant.sent),
-                Fate::Failed => return lane.controller.finished(grant.sent, now),
+                UnservedReason::Refused(refusal) => lane.controller.refused(grant.sent, refusal, &mut self.random, now),
+                UnservedReason::Dismissed => lane.controller.dismissed(grant.sent),
+                UnservedReason::Failed => return lane.controller.finished(grant.sent, now),
             }
             lane.announced.refund(&mut grant.charge, now);
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Memory, done};
 use crate::store::backend::{LEASE_MILLIS, LedgerBackend, PERIOD_RETENTION_MILLIS, StoreFuture};
-use crate::store::{Balance, Counts, Holds, Names, Posting, Spend, UsageRow, Watch, waiting_mark};
+use crate::store::{Balance, Counts, Holds, Names, Posting, Spend, UsageRow, Watch, waiting_since_key};
 
 /// Past this many rows, the oldest hours are dropped.
 const MAX_USAGE_ROWS: usize = 200_000;
@@ -79,7 +79,7 @@ impl Ledger {
     fn balance(&self, watch: &Watch, account: &str, now: i64) -> Balance {
         let spent_in = |period| self.periods.get(period)?.spent.get(account).copied();
         let others = self.writers.iter().filter(|(name, writer)| **name != watch.writer && writer.holds_expire > now);
-        let mark = waiting_mark(account);
+        let mark = waiting_since_key(account);
         Balance {
             others_wait_since: others.clone().filter_map(|(_, writer)| writer.holds.get(&mark).copied()).min(),
             spent: watch.periods.each_ref().map(|period| spent_in(period).unwrap_or(0)),

@@ -3,14 +3,14 @@ use std::sync::Arc;
 
 use super::{Memory, done};
 use crate::store::Digest;
-use crate::store::backend::{Found, LEASE_MILLIS, Replies, StoreFuture, Ticket};
+use crate::store::backend::{ClaimAttempt, ClaimOutcome, LEASE_MILLIS, Replies, StoreFuture};
 use crate::store::record::Record;
 
 const PURGE_BATCH: usize = 1_000;
 
 #[derive(Default)]
 pub struct Keys {
-    leases: HashMap<Digest, (Ticket, i64)>,
+    leases: HashMap<Digest, (ClaimAttempt, i64)>,
     replies: HashMap<Digest, Reply>,
     by_expiry: BTreeSet<(i64, Digest)>,
     weight: u64,
@@ -23,32 +23,32 @@ struct Reply {
 }
 
 impl Keys {
-    fn claim(&mut self, ticket: Ticket, limit: u64, now: i64) -> Found {
+    fn claim(&mut self, ticket: ClaimAttempt, limit: u64, now: i64) -> ClaimOutcome {
         if let Some(reply) = self.replies.get(&ticket.key).filter(|reply| reply.expires > now) {
             if reply.fingerprint != ticket.fingerprint {
-                return Found::Conflict;
+                return ClaimOutcome::Conflict;
             }
-            return Found::Stored { record: reply.record.clone(), millis_left: reply.expires - now };
+            return ClaimOutcome::Stored { record: reply.record.clone(), millis_left: reply.expires - now };
         }
         if let Some(rival) = self.rival(&ticket, now) {
-            return if rival.fingerprint == ticket.fingerprint { Found::Held } else { Found::Conflict };
+            return if rival.fingerprint == ticket.fingerprint { ClaimOutcome::Held } else { ClaimOutcome::Conflict };
         }
         if self.weight >= limit {
             self.purge(now);
             if self.weight >= limit {
-                return Found::Full;
+                return ClaimOutcome::Full;
             }
         }
         self.leases.insert(ticket.key, (ticket, now + LEASE_MILLIS));
-        Found::Won
+        ClaimOutcome::Won
     }
 
-    fn rival(&self, ticket: &Ticket, now: i64) -> Option<&Ticket> {
+    fn rival(&self, ticket: &ClaimAttempt, now: i64) -> Option<&ClaimAttempt> {
         let (holder, expires) = self.leases.get(&ticket.key)?;
         (*expires > now && holder.token != ticket.token).then_some(holder)
     }
 
-    fn commit(&mut self, ticket: Ticket, record: Record, ttl_millis: i64, now: i64) -> bool {
+    fn commit(&mut self, ticket: ClaimAttempt, record: Record, ttl_millis: i64, now: i64) -> bool {
         self.release(&ticket);
         if let Some(first) = self.replies.get(&ticket.key).filter(|reply| reply.expires > now) {
             return first.fingerprint == ticket.fingerprint && first.record == record;
@@ -61,7 +61,7 @@ impl Keys {
         true
     }
 
-    fn release(&mut self, ticket: &Ticket) {
+    fn release(&mut self, ticket: &ClaimAttempt) {
         if self.leases.get(&ticket.key).is_some_and(|(holder, _)| holder.token == ticket.token) {
             self.leases.remove(&ticket.key);
         }
@@ -86,11 +86,11 @@ impl Keys {
 }
 
 impl Replies for Memory {
-    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found> {
+    fn claim(&self, ticket: ClaimAttempt, limit: u64) -> StoreFuture<'_, ClaimOutcome> {
         done(self.keys.lock().claim(ticket, limit, self.clock.millis()))
     }
 
-    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()> {
+    fn renew(&self, tickets: Arc<[ClaimAttempt]>) -> StoreFuture<'_, ()> {
         let (mut keys, now) = (self.keys.lock(), self.clock.millis());
         for ticket in tickets.iter() {
             if keys.rival(ticket, now).is_none() {
@@ -100,11 +100,11 @@ impl Replies for Memory {
         done(())
     }
 
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
+    fn commit(&self, ticket: ClaimAttempt, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
         done(self.keys.lock().commit(ticket, record, ttl_millis, self.clock.millis()))
     }
 
-    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()> {
+    fn release(&self, ticket: ClaimAttempt) -> StoreFuture<'_, ()> {
         self.keys.lock().release(&ticket);
         done(())
     }

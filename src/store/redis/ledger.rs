@@ -9,7 +9,7 @@ use redis::ScriptInvocation;
 
 use super::{Redis, name};
 use crate::store::backend::{LEASE_MILLIS, LedgerBackend, PERIOD_RETENTION_MILLIS, StoreFuture, signed};
-use crate::store::{Balance, Counts, Holds, Names, Posting, StoreError, UsageRow, Watch, waiting_mark};
+use crate::store::{Balance, Counts, Holds, Names, Posting, StoreError, UsageRow, Watch, waiting_since_key};
 
 impl LedgerBackend for Redis {
     fn exchange(&self, posting: Option<Arc<Posting>>, watch: Arc<Watch>) -> StoreFuture<'_, Vec<Balance>> {
@@ -23,7 +23,7 @@ impl LedgerBackend for Redis {
             let balances = watch.accounts.iter().zip(spent).map(|(account, spent)| Balance {
                 spent,
                 held_by_others: of_others(account.clone()).fold(0, u64::saturating_add),
-                others_wait_since: of_others(waiting_mark(account)).min(),
+                others_wait_since: of_others(waiting_since_key(account)).min(),
             });
             Ok(balances.collect())
         })

@@ -95,7 +95,7 @@ impl Link {
         outcome.inspect_err(|error| tracing::debug!(error = %self.line.explain(error), "a limit was not shared")).ok()
     }
 
-    pub fn take_gap(&self) -> bool {
+    pub fn take_outage_flag(&self) -> bool {
         self.line.saw_gap.swap(false, Ordering::Relaxed)
     }
 

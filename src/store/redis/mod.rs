@@ -53,8 +53,8 @@ impl Redis {
     }
 
     /// Whether, since the last call, the server recovered from an outage in which it may have lost data.
-    pub fn take_gap(&self) -> bool {
-        self.bulk.take_gap()
+    pub fn take_outage_flag(&self) -> bool {
+        self.bulk.take_outage_flag()
     }
 }
 

@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Result, Row, ToSql, params, params
 
 use super::Sqlite;
 use crate::store::backend::{LEASE_MILLIS, LedgerBackend, PERIOD_RETENTION_MILLIS, StoreFuture, signed};
-use crate::store::{Balance, Counts, Names, Posting, UsageRow, Watch, waiting_mark};
+use crate::store::{Balance, Counts, Names, Posting, UsageRow, Watch, waiting_since_key};
 
 /// A page ends with the hour that holds this row.
 const PAGE_ROWS: i64 = 2_000;
@@ -95,7 +95,7 @@ fn balance(connection: &Connection, watch: &Watch, account: &str, now: i64) -> R
         holds.query_map(params![account, watch.writer, now, now + 2 * LEASE_MILLIS], |row| count(row, 0))?.collect()
     };
     balance.held_by_others = of_others(account)?.into_iter().fold(0, u64::saturating_add);
-    balance.others_wait_since = of_others(&waiting_mark(account))?.into_iter().min();
+    balance.others_wait_since = of_others(&waiting_since_key(account))?.into_iter().min();
     Ok(balance)
 }
 

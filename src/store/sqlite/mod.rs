@@ -2,13 +2,13 @@
 
 mod file;
 mod ledger;
-mod log;
 mod replies;
+mod wal;
 mod worker;
 
 use std::path::Path;
 
-use self::log::Log;
+use self::wal::Log;
 use self::worker::{Role, Worker};
 use super::{Clock, StoreError};
 
@@ -35,14 +35,14 @@ impl Sqlite {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::backend::{Found, Replies, Ticket};
+    use crate::store::backend::{ClaimAttempt, ClaimOutcome, Replies};
     use crate::store::record::Record;
 
     #[tokio::test]
     async fn a_full_disk_fails_only_what_needs_room_and_only_while_it_lasts() {
         let directory = tempfile::TempDir::new().unwrap();
         let store = Sqlite::open(directory.path(), Clock::System).await.unwrap();
-        let ticket = |number| Ticket { key: [number; 32], fingerprint: [0; 32], token: [0; 16] };
+        let ticket = |number| ClaimAttempt { key: [number; 32], fingerprint: [0; 32], token: [0; 16] };
         let commit = |number| store.commit(ticket(number), Record(vec![number; 100_000].into()), 60_000);
         let set_room = |pages: u32| {
             store.writer.call(move |connection, _| connection.pragma_update(None, "max_page_count", pages))
@@ -58,7 +58,7 @@ mod tests {
         let (write, replay) = (commit(1), store.claim(ticket(0), u64::MAX));
         gate.wait();
         assert!(matches!(write.await, Err(StoreError::DiskFull { .. })));
-        assert!(matches!(replay.await, Ok(Found::Stored { .. })));
+        assert!(matches!(replay.await, Ok(ClaimOutcome::Stored { .. })));
 
         set_room(1_000).await.unwrap();
         assert!(commit(1).await.unwrap());

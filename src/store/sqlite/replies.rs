@@ -4,7 +4,7 @@ use rusqlite::{Connection, OptionalExtension, Result, params};
 
 use super::Sqlite;
 use crate::store::Digest;
-use crate::store::backend::{Found, LEASE_MILLIS, Replies, StoreFuture, Ticket, signed};
+use crate::store::backend::{ClaimAttempt, ClaimOutcome, LEASE_MILLIS, Replies, StoreFuture, signed};
 use crate::store::record::Record;
 
 /// One purge removes this much at most, so that keyed calls queued behind it wait only milliseconds.
@@ -16,11 +16,11 @@ const SPARE_PAGES: i64 = 4_096;
 const VACUUM_PAGES: i64 = 512;
 
 impl Replies for Sqlite {
-    fn claim(&self, ticket: Ticket, limit: u64) -> StoreFuture<'_, Found> {
+    fn claim(&self, ticket: ClaimAttempt, limit: u64) -> StoreFuture<'_, ClaimOutcome> {
         self.writer.call(move |connection, now| claim(connection, &ticket, signed(limit), now))
     }
 
-    fn renew(&self, tickets: Arc<[Ticket]>) -> StoreFuture<'_, ()> {
+    fn renew(&self, tickets: Arc<[ClaimAttempt]>) -> StoreFuture<'_, ()> {
         self.writer.call(move |connection, now| {
             for ticket in tickets.iter() {
                 if rival(connection, ticket, now)?.is_none() {
@@ -31,11 +31,11 @@ impl Replies for Sqlite {
         })
     }
 
-    fn commit(&self, ticket: Ticket, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
+    fn commit(&self, ticket: ClaimAttempt, record: Record, ttl_millis: i64) -> StoreFuture<'_, bool> {
         self.writer.call(move |connection, now| {
             release(connection, &ticket)?;
             match stored(connection, &ticket, now)? {
-                Some(Found::Stored { record: first, .. }) => return Ok(first == record),
+                Some(ClaimOutcome::Stored { record: first, .. }) => return Ok(first == record),
                 Some(_) => return Ok(false),
                 None => {}
             }
@@ -46,7 +46,7 @@ impl Replies for Sqlite {
         })
     }
 
-    fn release(&self, ticket: Ticket) -> StoreFuture<'_, ()> {
+    fn release(&self, ticket: ClaimAttempt) -> StoreFuture<'_, ()> {
         self.writer.call(move |connection, _| release(connection, &ticket))
     }
 
@@ -55,12 +55,12 @@ impl Replies for Sqlite {
     }
 }
 
-fn claim(connection: &Connection, ticket: &Ticket, limit: i64, now: i64) -> Result<Found> {
+fn claim(connection: &Connection, ticket: &ClaimAttempt, limit: i64, now: i64) -> Result<ClaimOutcome> {
     if let Some(found) = stored(connection, ticket, now)? {
         return Ok(found);
     }
     if let Some(fingerprint) = rival(connection, ticket, now)? {
-        return Ok(if fingerprint == ticket.fingerprint { Found::Held } else { Found::Conflict });
+        return Ok(if fingerprint == ticket.fingerprint { ClaimOutcome::Held } else { ClaimOutcome::Conflict });
     }
     let is_full = || -> Result<bool> {
         connection.prepare_cached("SELECT total >= ? FROM reply_weight")?.query_row([limit], |row| row.get(0))
@@ -68,18 +68,18 @@ fn claim(connection: &Connection, ticket: &Ticket, limit: i64, now: i64) -> Resu
     if is_full()? {
         purge_replies(connection, now)?;
         if is_full()? {
-            return Ok(Found::Full);
+            return Ok(ClaimOutcome::Full);
         }
     }
     take_lease(connection, ticket, now)?;
-    Ok(Found::Won)
+    Ok(ClaimOutcome::Won)
 }
 
-fn stored(connection: &Connection, ticket: &Ticket, now: i64) -> Result<Option<Found>> {
+fn stored(connection: &Connection, ticket: &ClaimAttempt, now: i64) -> Result<Option<ClaimOutcome>> {
     let sql = "SELECT expires, iif(fingerprint = ?, record, NULL) FROM replies WHERE key = ? AND expires > ?";
     let found = connection.prepare_cached(sql)?.query_row(params![ticket.fingerprint, ticket.key, now], |row| {
         let (expires, record): (i64, Option<Vec<u8>>) = row.try_into()?;
-        Ok(record.map_or(Found::Conflict, |record| Found::Stored {
+        Ok(record.map_or(ClaimOutcome::Conflict, |record| ClaimOutcome::Stored {
             record: Record(record.into()),
             millis_left: expires - now,
         }))
@@ -89,18 +89,18 @@ fn stored(connection: &Connection, ticket: &Ticket, now: i64) -> Result<Option<F
 
 /// The fingerprint of another holder's live lease. Ignores a lease that expires too far ahead, which means that the
 /// clock was set back.
-fn rival(connection: &Connection, ticket: &Ticket, now: i64) -> Result<Option<Digest>> {
+fn rival(connection: &Connection, ticket: &ClaimAttempt, now: i64) -> Result<Option<Digest>> {
     let sql = "SELECT fingerprint FROM leases WHERE key = ? AND token != ? AND expires > ? AND expires < ?";
     let values = params![ticket.key, ticket.token, now, now + 2 * LEASE_MILLIS];
     connection.prepare_cached(sql)?.query_row(values, |row| row.get(0)).optional()
 }
 
-fn take_lease(connection: &Connection, ticket: &Ticket, now: i64) -> Result<()> {
+fn take_lease(connection: &Connection, ticket: &ClaimAttempt, now: i64) -> Result<()> {
     let row = params![ticket.key, ticket.fingerprint, ticket.token, now + LEASE_MILLIS];
     connection.prepare_cached("REPLACE INTO leases VALUES (?, ?, ?, ?)")?.execute(row).map(drop)
 }
 
-fn release(connection: &Connection, ticket: &Ticket) -> Result<()> {
+fn release(connection: &Connection, ticket: &ClaimAttempt) -> Result<()> {
     let sql = "DELETE FROM leases WHERE key = ? AND token = ?";
     connection.prepare_cached(sql)?.execute(params![ticket.key, ticket.token]).map(drop)
 }

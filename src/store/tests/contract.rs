@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::redis_server::RedisServer;
 use super::{OTHER_REQUEST, REQUEST, key, refusal, replayed, win};
 use crate::cost::{Budget, Ledger, Rules, Spender};
-use crate::store::backend::{Found, Ticket};
+use crate::store::backend::{ClaimAttempt, ClaimOutcome};
 use crate::store::handle::Inner;
 use crate::store::record::Record;
 use crate::store::testing::{SimulatedTime, open_at, reply, settings};
@@ -92,8 +92,8 @@ impl Site {
     }
 }
 
-fn ticket(number: u64) -> Ticket {
-    Ticket { key: key(number), fingerprint: REQUEST, token: new_token() }
+fn ticket(number: u64) -> ClaimAttempt {
+    ClaimAttempt { key: key(number), fingerprint: REQUEST, token: new_token() }
 }
 
 fn row(hour: i64, agent: &str, requests: u64) -> UsageRow {
@@ -158,24 +158,24 @@ async fn leases_and_holds_lapse_unless_renewed(site: Site) {
     let replies = &store.0.replies;
     let [dead, slow, cut_off] = [ticket(0), ticket(1), ticket(2)];
     for ticket in [dead, slow, cut_off] {
-        assert!(matches!(replies.claim(ticket, u64::MAX).await, Ok(Found::Won)));
+        assert!(matches!(replies.claim(ticket, u64::MAX).await, Ok(ClaimOutcome::Won)));
     }
     store.exchange(posting("dead", 1, Vec::new(), 0, 10), watch("")).await.unwrap();
     site.pass(5).await;
     replies.renew([slow].into()).await.unwrap();
     let balances = store.exchange(posting("slow", 1, Vec::new(), 0, 1), watch("")).await.unwrap();
     assert_eq!(balances[0].held_by_others, 11);
-    assert!(matches!(replies.claim(ticket(0), u64::MAX).await, Ok(Found::Held)));
+    assert!(matches!(replies.claim(ticket(0), u64::MAX).await, Ok(ClaimOutcome::Held)));
 
     site.pass(4).await;
     assert_eq!(store.exchange(None, watch("")).await.unwrap()[0].held_by_others, 1);
     let heir = ticket(0);
-    assert!(matches!(replies.claim(heir, u64::MAX).await, Ok(Found::Won)));
+    assert!(matches!(replies.claim(heir, u64::MAX).await, Ok(ClaimOutcome::Won)));
     // A holder that comes back gets its key again only if nobody took it, and cannot free another's.
     replies.renew([dead, cut_off].into()).await.unwrap();
     replies.release(dead).await.unwrap();
     for number in 0..3 {
-        assert!(matches!(replies.claim(ticket(number), u64::MAX).await, Ok(Found::Held)), "key {number}");
+        assert!(matches!(replies.claim(ticket(number), u64::MAX).await, Ok(ClaimOutcome::Held)), "key {number}");
     }
 }
 
@@ -206,7 +206,7 @@ async fn a_full_store_refuses_new_keys_until_replies_expire(mut site: Site) {
         site.pass(4).await;
     }
     assert!(!first.0.replies.purge().await.unwrap());
-    assert!(matches!(first.0.replies.claim(ticket(0), 1).await, Ok(Found::Won)), "some weight was left");
+    assert!(matches!(first.0.replies.claim(ticket(0), 1).await, Ok(ClaimOutcome::Won)), "some weight was left");
 }
 
 async fn a_posting_counts_once(site: Site) {
@@ -268,7 +268,7 @@ async fn parallel_calls_in_two_processes_stop_at_the_budget(site: Site) {
 async fn the_longest_wait_in_another_process_is_seen(site: Site) {
     let [store, _] = site.two_processes().await;
     for (writer, since) in [("own", 1), ("second", 2), ("third", 3)] {
-        let holds = Some([(waiting_mark("agent:a"), since)].into());
+        let holds = Some([(waiting_since_key("agent:a"), since)].into());
         let posting = Posting { writer: writer.into(), sequence: 1, rows: Vec::new(), spend: Vec::new(), holds };
         store.exchange(Some(Arc::new(posting)), Arc::default()).await.unwrap();
     }

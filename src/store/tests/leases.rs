@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::{REQUEST, key, refusal, replayed, win};
-use crate::store::backend::{Found, Ticket};
+use crate::store::backend::{ClaimAttempt, ClaimOutcome};
 use crate::store::testing::{SimulatedTime, open_at, reply, settings};
 use crate::store::{Location, Settings, Store, new_token};
 
@@ -24,8 +24,8 @@ async fn a_slow_live_call_keeps_its_key() {
 #[tokio::test(start_paused = true)]
 async fn a_dead_process_loses_its_key_within_ten_seconds() {
     let store = memory(settings(Location::Memory)).await;
-    let dead = Ticket { key: key(0), fingerprint: REQUEST, token: new_token() };
-    assert!(matches!(store.0.replies.claim(dead, u64::MAX).await, Ok(Found::Won)));
+    let dead = ClaimAttempt { key: key(0), fingerprint: REQUEST, token: new_token() };
+    assert!(matches!(store.0.replies.claim(dead, u64::MAX).await, Ok(ClaimOutcome::Won)));
     assert!(timeout(Duration::from_secs(10), win(&store, 0)).await.is_ok());
 }
 

@@ -22,7 +22,7 @@ local function is_full()
   return tonumber(redis.call('GET', weight) or 0) >= limit
 end
 if is_full() then
-  unweigh(expiry, weight)
+  subtract_expired(expiry, weight)
   if is_full() then
     return { 'full', '', 0 }
   end

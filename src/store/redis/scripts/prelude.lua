@@ -20,7 +20,7 @@ local function fingerprint(lease)
 end
 
 -- Redis removes expired replies itself. This subtracts them from the total size, and returns whether more are left.
-local function unweigh(expiry, weight)
+local function subtract_expired(expiry, weight)
   local expired = redis.call('ZRANGEBYSCORE', expiry, '-inf', whole(millis()), 'LIMIT', 0, 500)
   for _, entry in ipairs(expired) do
     redis.call('ZREM', expiry, entry)

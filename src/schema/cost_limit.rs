@@ -50,7 +50,7 @@ pub enum Purpose {
 }
 
 impl Plan {
-    pub fn affords(&self, value: &Value, purpose: Purpose) -> bool {
+    pub fn is_within_budget(&self, value: &Value, purpose: Purpose) -> bool {
         Walk { plan: self, purpose, steps_left: MAX_STEPS }.visit(0, value, Place::default()).is_some()
     }
 }

@@ -15,15 +15,15 @@ const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 /// The subscriber count for each resource of a server. It survives server restarts and configuration reloads.
 #[derive(Clone, Default)]
-pub struct Watchlist(watch::Sender<BTreeMap<String, usize>>);
+pub struct ResourceSubscriptions(watch::Sender<BTreeMap<String, usize>>);
 
 /// One client's subscription to one resource. Dropping it unsubscribes.
 pub struct Watch {
-    list: Watchlist,
+    list: ResourceSubscriptions,
     uri: String,
 }
 
-impl Watchlist {
+impl ResourceSubscriptions {
     pub fn add(&self, uri: &str) -> Watch {
         self.0.send_if_modified(|counts| {
             let count = counts.entry(uri.into()).or_default();

@@ -6,7 +6,7 @@ use super::terms::{self, Term};
 const MOST_PER_BUCKET: usize = 64;
 
 /// A term's highest `bits` choose its bucket. An entry is the rest of the term, and a passage in the freed bits.
-pub struct Bag {
+pub struct InvertedIndex {
     bits: u32,
     /// All buckets, concatenated, each sorted by passage.
     entries: Vec<u32>,
@@ -16,7 +16,7 @@ pub struct Bag {
     pub(super) lengths: Vec<u32>,
 }
 
-impl Bag {
+impl InvertedIndex {
     pub fn new<T: AsRef<str>>(passages: impl IntoIterator<Item = T>) -> Self {
         let (mut terms, mut lengths) = (Vec::new(), Vec::new());
         for passage in passages {
@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn a_few_long_passages_still_fill_many_buckets() {
         let passage: String = (0..10_000).map(|at| format!("k{at} ")).collect();
-        let bag = Bag::new([&passage, &passage]);
+        let bag = InvertedIndex::new([&passage, &passage]);
         assert!(bag.entries.len() <= bag.starts.len() * MOST_PER_BUCKET);
         let mut terms = Vec::new();
         terms::scan("k9876", &mut terms);
@@ -74,7 +74,7 @@ mod tests {
     #[test]
     fn finds_each_occurrence_and_no_other_at_any_size() {
         for size in [0, 1, 2, 3, 64, 65, 1000] {
-            let bag = Bag::new((0..size).map(|at| format!("k{} k{}", at % 7, at % 50)));
+            let bag = InvertedIndex::new((0..size).map(|at| format!("k{} k{}", at % 7, at % 50)));
             for word in 0..60 {
                 let mut terms = Vec::new();
                 terms::scan(&format!("k{word}"), &mut terms);
