@@ -168,7 +168,7 @@ fn headers(input: &[u8]) {
     crate::pacing::read_announced_limits(&headers);
     assert!(fault::retry_after(&headers, body.as_bytes()).is_none_or(|wait| wait.as_secs() <= 30 * 24 * 3600));
     for status in [StatusCode::OK, StatusCode::BAD_REQUEST, StatusCode::TOO_MANY_REQUESTS] {
-        fault::classify(status, &headers, body.as_bytes());
+        fault::classify(status, &headers, body.as_bytes(), &[]);
     }
     if let Some(Ok(uri)) = head.lines().next().map(str::parse)
         && let Some(endpoint) = Endpoint::parse(&Method::POST, &uri, &headers)

@@ -17,6 +17,7 @@ mod json;
 mod layers;
 mod mcp;
 mod pacing;
+mod providers;
 mod runtime;
 mod schema;
 mod server;

@@ -8,6 +8,7 @@ use crate::call::Buffers;
 use crate::config::Config;
 use crate::cost::{Ledger, Prices};
 use crate::layers::access::{Access, Inbound, Policy};
+use crate::layers::adapt::{self, Adapt};
 use crate::layers::adapter::{Next, layer, service};
 use crate::layers::budget::Budget;
 use crate::layers::context::{self, Context, Subrequests};
@@ -35,6 +36,7 @@ pub struct Shared {
     pub spellings: Arc<Spellings>,
     pub context: Arc<context::Memory>,
     pub translation: Arc<translate::Memory>,
+    pub mends: Arc<adapt::Memory>,
 }
 
 /// The layers for one configuration. A request keeps the stack that it began in.
@@ -47,7 +49,8 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(config: Config, shared: &Shared, previous: Option<&Stack>) -> Self {
-        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context, translation } = shared;
+        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context, translation, mends } =
+            shared;
         let policy = Arc::new(Policy::new(&config, buffers.clone()));
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
         let prices = Arc::new(Prices::new(config.prices.clone()));
@@ -76,6 +79,8 @@ impl Stack {
             .layer(layer(|next| ToolGuard::new(config.tool_guard, telemetry.clone(), next), ToolGuard::call))
             // Runs once, not for each attempt.
             .layer(layer(|next| Context::new(&config, context, &subrequests, &accounting, next), Context::call))
+            // Under the context layer, so that a refusal of the form is not taken for one of the length.
+            .layer(layer(|next| Adapt { memory: mends.clone(), telemetry: telemetry.clone(), next }, Adapt::call))
             .layer(layer(|next| Retry { settings: config.retry, telemetry: telemetry.clone(), next }, Retry::call))
             // Every attempt waits its turn.
             .layer(layer(|next| Limit { store: store.clone(), telemetry: telemetry.clone(), next }, Limit::call))

@@ -6,9 +6,9 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
 
 use super::reply::Reply;
-use crate::config::Secret;
 use crate::dialect::Dialect;
 use crate::dialect::fault::{self, Fault};
+use crate::providers::ErrorRule;
 use crate::units::Usage;
 
 /// The `error.code` of one of the gateway's own errors, and its status.
@@ -101,9 +101,10 @@ impl Failure {
         }))
     }
 
-    /// The upstream's error. `error` is the part of `body` that describes it.
-    pub fn upstream(status: StatusCode, headers: HeaderMap, body: Bytes, error: &[u8]) -> Self {
-        let (fault, retry_after) = (fault::classify(status, &headers, error), fault::retry_after(&headers, error));
+    /// The upstream's error. `rules` are its `errors` setting.
+    pub fn upstream(status: StatusCode, headers: HeaderMap, body: Bytes, rules: &[ErrorRule]) -> Self {
+        let (fault, retry_after) =
+            (fault::classify(status, &headers, &body, rules), fault::retry_after(&headers, &body));
         Self(Box::new(Details {
             fault,
             status,
@@ -172,10 +173,10 @@ impl Failure {
 }
 
 /// Some relays quote the key that they refuse, which may be the gateway's and none of the caller's business.
-pub fn redact(error: &mut Bytes, keys: &[Secret]) {
+pub fn redact<'a>(error: &mut Bytes, keys: impl Iterator<Item = &'a str>) {
     // Anything shorter is a placeholder for a local server, and may well be an ordinary word.
     const SHORTEST_KEY: usize = 8;
-    for key in keys.iter().map(Secret::expose).filter(|key| key.len() >= SHORTEST_KEY) {
+    for key in keys.filter(|key| key.len() >= SHORTEST_KEY) {
         if memchr::memmem::find(error, key.as_bytes()).is_some() {
             *error = String::from_utf8_lossy(error).replace(key, "[redacted]").into();
         }

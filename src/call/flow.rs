@@ -42,6 +42,8 @@ pub struct Ending {
     pub end: End,
     pub usage: Option<Usage>,
     pub output_bytes: u64,
+    /// The reply, or the event with its usage, if that usage is itemised.
+    pub usage_report: Option<Bytes>,
 }
 
 /// Where a flow's chunks come from. It is not polled after its end.
@@ -50,6 +52,11 @@ pub trait Source: Send {
 
     /// What the chunks given so far have said.
     fn progress(&self) -> Progress;
+
+    /// As in [`Ending`].
+    fn usage_report(&self) -> Option<Bytes> {
+        None
+    }
 }
 
 /// A [`Source`] that is written as an async function.
@@ -104,7 +111,7 @@ impl Flow {
         }
         let next = ready!(self.source.poll_next(context));
         if let Chunk::End(end) = next {
-            self.end(end, self.progress());
+            self.end(end, self.progress(), self.source.usage_report());
         }
         Poll::Ready(next)
     }
@@ -114,9 +121,9 @@ impl Flow {
         std::future::poll_fn(|context| self.poll_next(context)).await
     }
 
-    fn end(&mut self, end: End, progress: Progress) {
+    fn end(&mut self, end: End, progress: Progress, usage_report: Option<Bytes>) {
         self.ended = Some(end);
-        let mut ending = Ending { end, usage: progress.usage, output_bytes: progress.output_bytes };
+        let mut ending = Ending { end, usage: progress.usage, output_bytes: progress.output_bytes, usage_report };
         self.hooks.drain(..).for_each(|hook| hook(&mut ending));
     }
 }
@@ -124,7 +131,7 @@ impl Flow {
 impl Drop for Flow {
     fn drop(&mut self) {
         if self.ended.is_none() {
-            let progress = self.progress();
+            let (progress, usage_report) = (self.progress(), self.source.usage_report());
             // A flow that this one is made from ends first, as it does when read to its end.
             self.source = Box::new(Nothing);
             // An SDK hangs up as soon as it has read the last event.
@@ -133,7 +140,7 @@ impl Drop for Flow {
                 () if progress.finished => End::Complete,
                 () => End::Abandoned,
             };
-            self.end(end, progress);
+            self.end(end, progress, usage_report);
         }
     }
 }

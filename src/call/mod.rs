@@ -21,6 +21,7 @@ pub use reply::{Body, MAX_HELD_REPLY, Reply};
 pub use request::{Caller, Request};
 pub use target::Target;
 
+use crate::config::Overrides;
 use crate::dialect::{Dialect, Endpoint, Kind, Payload};
 use crate::telemetry::Trace;
 
@@ -100,6 +101,23 @@ impl Call {
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.target.endpoint
+    }
+
+    /// The name that prices and the ledger go by, which a relay's own name for the model does not change.
+    pub fn model(&self) -> &str {
+        self.target.model.as_ref().map_or(self.payload.model(), |model| &model.name)
+    }
+
+    /// The upstream's overrides, and then the model's.
+    pub fn overrides(&self) -> impl Iterator<Item = &Overrides> {
+        let of_model = self.target.model.as_ref().map(|model| &model.overrides);
+        std::iter::once(&self.target.upstream.settings.overrides).chain(of_model)
+    }
+
+    /// Hides what the configuration holds for this call, wherever `error` quotes it.
+    pub fn redact(&self, error: &mut bytes::Bytes) {
+        let of_model = self.target.model.iter().flat_map(|model| model.overrides.header_values());
+        redact(error, self.target.upstream.secrets().chain(of_model));
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {

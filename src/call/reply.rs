@@ -32,7 +32,9 @@ impl Reply {
         match &mut self.body {
             Body::Flow(flow) => flow.on_end(Box::new(hook)),
             Body::Whole { bytes, usage } => {
-                let mut ending = Ending { end: End::Complete, usage: *usage, output_bytes: bytes.len() as u64 };
+                let usage_report = usage.is_some_and(|usage| usage.is_itemised).then(|| bytes.clone());
+                let mut ending =
+                    Ending { end: End::Complete, usage: *usage, output_bytes: bytes.len() as u64, usage_report };
                 hook(&mut ending);
                 *usage = ending.usage;
             }

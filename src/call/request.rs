@@ -30,6 +30,8 @@ pub struct Request {
     pub caller: Caller,
     pub priority: Priority,
     pub context_mode: Option<ContextMode>,
+    /// The caller needs no live text, so a stream is held until it is complete.
+    pub holds_stream: bool,
     pub idempotency_key: Option<(HeaderName, Bytes)>,
     /// When the caller stops waiting, if it said.
     pub gives_up_at: Option<Instant>,

@@ -24,6 +24,8 @@ pub struct Target {
     pub ticket: Ticket,
     /// Another target is next if this one fails, so an outage is not waited out.
     pub has_fallback: bool,
+    /// Another upstream has the same model, so the call is neither retried here nor queued for long.
+    pub has_peer: bool,
 }
 
 impl Target {
@@ -36,6 +38,7 @@ impl Target {
             key: None,
             ticket: Ticket::next(),
             has_fallback: false,
+            has_peer: false,
         }
     }
 

@@ -85,18 +85,21 @@ fn wanted_models<'a>(
     extra: &'a [String],
 ) -> BTreeSet<&'a str> {
     let configured = config.models.iter().flat_map(|model| model.fallbacks.iter().chain([&model.name]));
-    let is_served_here = |name: &&String| {
-        let model = routes.model(name).map(|model| &**model);
+    let names_here = |name: &'a String| -> Vec<&'a str> {
+        let relays = routes.model(name).map_or(&[][..], |model| &model.relays);
         let mut endpoint = Endpoint::chat();
         endpoint.anthropic = name.starts_with("claude");
-        routes.upstream(model, &endpoint).name == upstream.name
+        if relays.is_empty() && routes.default_upstream(&endpoint).name == upstream.name {
+            return vec![routes.real_name(name)];
+        }
+        let here = relays.iter().filter(|relay| routes.upstreams[relay.upstream].name == upstream.name);
+        here.map(|relay| relay.model.as_str()).collect()
     };
     configured
         .chain(&config.context.summary_model)
         .chain(&config.only_model)
         .chain(extra)
-        .filter(is_served_here)
-        .map(|name| routes.real_name(name))
+        .flat_map(names_here)
         .collect()
 }
 
@@ -201,7 +204,7 @@ async fn list_models(direct: Direct<'_>) -> Result<Option<Vec<String>>, String> 
         }
     }
     let said = direct.quote(&body);
-    Err(match fault::classify(status, &http::HeaderMap::new(), &body) {
+    Err(match fault::classify(status, &http::HeaderMap::new(), &body, &direct.upstream.settings.errors) {
         _ if body.trim_ascii_start().starts_with(b"<") => {
             format!(
                 "answered {status} with a web page\nhint: set `url` to the API's base URL, which usually ends in `/v1`"

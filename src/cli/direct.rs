@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::Stop;
 use super::terminal::printable;
+use crate::call::redact;
 use crate::config::{self, Auth};
 use crate::dialect::{Api, fault};
 use crate::layers::forward::{causes, unreachable};
@@ -63,7 +64,8 @@ impl Direct<'_> {
             let value = HeaderValue::try_from([scheme, key].concat()).map_err(|_| "the key has a line break in it")?;
             request = request.header(name, value);
         }
-        let request = request.body(Full::from(body.unwrap_or_default())).map_err(|error| error.to_string())?;
+        let mut request = request.body(Full::from(body.unwrap_or_default())).map_err(|error| error.to_string())?;
+        settings.overrides.set_headers(request.headers_mut());
         let sent = self.upstream.send(request).await;
         sent.map_err(|error| match settings.name.as_str() {
             "" => format!("cannot connect to {} ({}); check `--url` and any proxy", settings.url, causes(&error)),
@@ -97,12 +99,9 @@ impl Direct<'_> {
 
     /// The message from an error body, redacted and safe to print.
     pub fn quote(self, body: &[u8]) -> String {
-        let message = fault::message(body);
-        match self.key {
-            // The message has been put in lower case.
-            Some(key) => printable(&message.replace(&key.to_lowercase(), "[redacted]")),
-            None => printable(&message),
-        }
+        let mut body = Bytes::copy_from_slice(body);
+        redact(&mut body, self.upstream.secrets().chain(self.key));
+        printable(&fault::message(&body))
     }
 }
 

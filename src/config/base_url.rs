@@ -60,6 +60,15 @@ impl BaseUrl {
         is_loopback_host(self.authority.host())
     }
 
+    /// With no port, and no brackets around an IPv6 address.
+    pub fn host_name(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+
+    pub fn port(&self) -> u16 {
+        self.authority.port_u16().unwrap_or(if self.is_https() { 443 } else { 80 })
+    }
+
     /// The value of the `Host` header.
     pub fn host(&self) -> &str {
         let default_port = self.authority.port_u16() == Some(if self.is_https() { 443 } else { 80 });
@@ -68,7 +77,7 @@ impl BaseUrl {
 
     /// Whether connecting here is sure to reach a listener on `address`.
     pub fn points_at(&self, address: SocketAddr) -> bool {
-        let host = self.authority.host().trim_matches(['[', ']']);
+        let host = self.host_name();
         let ip =
             if host.eq_ignore_ascii_case("localhost") { Ok([127, 0, 0, 1].into()) } else { host.parse::<IpAddr>() };
         let is_there = |ip: IpAddr| ip == address.ip() || (address.ip().is_unspecified() && ip.is_loopback());

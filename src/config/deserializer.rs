@@ -134,6 +134,11 @@ impl<'de> Deserializer<'de> for Setting<'_> {
         })
     }
 
+    /// For a setting that is a table or, for short, one value.
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value> {
+        if self.value.is_table() { visitor.visit_newtype_struct(self) } else { self.deserialize_string(visitor) }
+    }
+
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         visitor.visit_some(self)
     }
@@ -143,7 +148,7 @@ impl<'de> Deserializer<'de> for Setting<'_> {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u16 u32 f32 char str bytes byte_buf unit unit_struct newtype_struct tuple tuple_struct
+        i8 i16 i32 i64 u8 u16 u32 f32 char str bytes byte_buf unit unit_struct tuple tuple_struct
         identifier
     }
 }

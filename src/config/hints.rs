@@ -9,7 +9,12 @@ use super::tables::File;
 type Keys = &'static [&'static str];
 
 /// Other tools' names for our keys, which no spelling distance would find.
-const SYNONYMS: [(&str, &str); 11] = [
+const SYNONYMS: [(&str, &str); 16] = [
+    ("daily_budget_rmb", "daily_budget_cny"),
+    ("monthly_budget_rmb", "monthly_budget_cny"),
+    ("extra_headers", "headers"),
+    ("extra_body", "set"),
+    ("upstreams", "upstream"),
     ("base_url", "url"),
     ("api_base", "url"),
     ("uri", "url"),

@@ -20,6 +20,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
 pub use base_url::{BaseUrl, is_loopback_host};
@@ -32,6 +33,7 @@ pub use sources::Sources;
 pub use text::decode_text;
 
 use crate::dialect::Api;
+use crate::providers::ErrorRule;
 use crate::{cost, pacing, store};
 
 /// What is wrong with the configuration, and how to fix it. Never holds a secret.
@@ -119,6 +121,50 @@ pub struct Upstream {
     pub first_byte_timeout: Duration,
     pub idle_timeout: Duration,
     pub stream_usage: bool,
+    pub overrides: Overrides,
+    /// Unset, only translated calls get cache marks.
+    pub prompt_cache: Option<PromptCache>,
+    pub errors: Vec<ErrorRule>,
+}
+
+/// What an upstream or a model changes in each request.
+#[derive(Clone, Default)]
+pub struct Overrides {
+    pub headers: Vec<(HeaderName, HeaderValue)>,
+    /// Each member's path, and its value as JSON.
+    pub set: Vec<(Vec<String>, String)>,
+    pub remove: Vec<Vec<String>>,
+}
+
+impl Overrides {
+    pub fn set_headers(&self, headers: &mut HeaderMap) {
+        for (name, value) in &self.headers {
+            // The caller's body may depend on the betas that it named.
+            match headers.get(name).filter(|_| name == "anthropic-beta") {
+                Some(callers) => {
+                    let joined = HeaderValue::from_bytes(&[callers.as_bytes(), b",", value.as_bytes()].concat());
+                    headers.insert(name, joined.unwrap_or_else(|_| value.clone()))
+                }
+                None => headers.insert(name, value.clone()),
+            };
+        }
+    }
+
+    /// Each without a scheme such as `Bearer`, as an error would quote it.
+    pub fn header_values(&self) -> impl Iterator<Item = &str> {
+        self.headers.iter().filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next())
+    }
+
+    pub fn edits_body(&self) -> bool {
+        !(self.set.is_empty() && self.remove.is_empty())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PromptCache {
+    Auto,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -181,8 +227,9 @@ pub enum GuardMode {
 #[derive(Clone, Default)]
 pub struct Model {
     pub name: String,
-    /// An index into [`Config::upstreams`].
-    pub upstream: Option<usize>,
+    /// Empty if the default upstream serves it.
+    pub relays: Vec<Relay>,
+    pub overrides: Overrides,
     pub aliases: Vec<String>,
     pub fallbacks: Vec<String>,
     pub context_window: Option<usize>,
@@ -190,6 +237,23 @@ pub struct Model {
     pub max_message_tokens: Option<usize>,
     pub chunk_overlap: Option<usize>,
     pub chunk_tags: bool,
+}
+
+impl Model {
+    /// What its first upstream calls it.
+    pub fn upstream_name(&self) -> &str {
+        self.relays.first().map_or(&self.name, |relay| &relay.model)
+    }
+}
+
+/// One of the upstreams that serve a model.
+#[derive(Clone)]
+pub struct Relay {
+    /// An index into [`Config::upstreams`].
+    pub upstream: usize,
+    /// Its own name for the model.
+    pub model: String,
+    pub weight: f64,
 }
 
 #[cfg(test)]

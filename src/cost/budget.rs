@@ -18,10 +18,12 @@ use crate::units::Money;
 pub struct Budget {
     pub daily: Option<Money>,
     pub monthly: Option<Money>,
+    /// For the day and the month, the exchange rate if that budget was written in yuan.
+    pub yuan_per_usd: [Option<f64>; 2],
 }
 
 impl Budget {
-    pub(super) fn is_set(&self) -> bool {
+    pub fn is_set(&self) -> bool {
         self.daily.is_some() || self.monthly.is_some()
     }
 }
@@ -70,6 +72,7 @@ pub struct BudgetState {
 pub enum Kind {
     Agent,
     Client,
+    Gateway,
 }
 
 impl Kind {
@@ -77,6 +80,7 @@ impl Kind {
         match self {
             Self::Agent => "agent",
             Self::Client => "client",
+            Self::Gateway => "gateway",
         }
     }
 
@@ -86,7 +90,7 @@ impl Kind {
     }
 }
 
-/// An agent or a client that has a budget.
+/// An agent, a client or the whole gateway, with its budget.
 pub struct Account {
     kind: Kind,
     name: String,
@@ -112,8 +116,11 @@ impl Account {
     }
 
     pub fn reread(&mut self, rules: &Rules) {
-        let budgets = if self.kind == Kind::Agent { &rules.agents } else { &rules.clients };
-        self.budget = budgets.get(&self.name).copied().unwrap_or_default();
+        self.budget = match self.kind {
+            Kind::Agent => rules.agents.get(&self.name).copied().unwrap_or_default(),
+            Kind::Client => rules.clients.get(&self.name).copied().unwrap_or_default(),
+            Kind::Gateway => rules.gateway,
+        };
     }
 
     /// The period whose limit is reached by what was spent and `reserved`, with that limit and what was spent.
@@ -124,9 +131,12 @@ impl Account {
 
     pub fn explain_spent(&self, balance: Balance, today: Date, zone: &TimeZone) -> String {
         let Some((period, limit, spent)) = self.reached(balance, Money::default()) else { return String::new() };
+        let rate = self.budget.yuan_per_usd[period as usize];
+        let (limit, spent, suffix) =
+            (written(limit, rate), written(spent, rate), if rate.is_some() { "cny" } else { "usd" });
         format!(
-            "The {self} has reached its {period} budget of ${limit}, with ${spent} spent. \
-             It renews on {} at 00:00 {}; to spend more before then, raise its `{period}_budget_usd`.",
+            "The {self} has reached its {period} budget of {limit}, with {spent} spent. \
+             It renews on {} at 00:00 {}; to spend more before then, raise its `{period}_budget_{suffix}`.",
             period.last_day(today).tomorrow().unwrap_or(Date::MAX),
             zone.iana_name().unwrap_or("in the configured time zone"),
             period = period.name(),
@@ -134,8 +144,9 @@ impl Account {
     }
 
     pub fn explain_wait(&self, reserved: Money) -> String {
+        let reserved = written(reserved, self.budget.yuan_per_usd.into_iter().flatten().next());
         format!(
-            "the {self} has budget left, but calls under way have reserved ${reserved} of it; try again, set a lower \
+            "the {self} has budget left, but calls under way have reserved {reserved} of it; try again, set a lower \
              `max_tokens` so that each call reserves less, or raise the budget"
         )
     }
@@ -146,9 +157,20 @@ impl Account {
     }
 }
 
+/// An amount in the currency of its budget.
+fn written(amount: Money, yuan_per_usd: Option<f64>) -> String {
+    match yuan_per_usd {
+        Some(rate) => format!("¥{}", (amount.usd() * rate * 1e6).round() / 1e6),
+        None => format!("${amount}"),
+    }
+}
+
 impl std::fmt::Display for Account {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "{} `{}`", self.kind.name(), self.name)
+        match self.kind {
+            Kind::Gateway => formatter.write_str("gateway"),
+            kind => write!(formatter, "{} `{}`", kind.name(), self.name),
+        }
     }
 }
 

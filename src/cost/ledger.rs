@@ -24,6 +24,8 @@ use crate::units::Money;
 pub struct Rules {
     pub agents: HashMap<String, Budget>,
     pub clients: HashMap<String, Budget>,
+    /// For all callers together.
+    pub gateway: Budget,
     /// Where days and months begin. `None` is UTC.
     pub time_zone: Option<TimeZone>,
     pub currency: Option<Currency>,
@@ -40,7 +42,11 @@ impl Rules {
         let client = spender.client.and_then(|name| Some((Kind::Client, name, *self.clients.get(name)?)));
         let agents = spender.parent.filter(|parent| *parent != spender.agent).into_iter().chain([spender.agent]);
         let agents = agents.filter_map(|name| Some((Kind::Agent, name, *self.agents.get(name)?)));
-        client.into_iter().chain(agents).filter(|(_, _, budget)| budget.is_set())
+        client
+            .into_iter()
+            .chain(agents)
+            .chain([(Kind::Gateway, "", self.gateway)])
+            .filter(|(_, _, budget)| budget.is_set())
     }
 }
 
@@ -148,6 +154,7 @@ impl Ledger {
             .into_iter()
             .flat_map(|(kind, budgets)| budgets.iter().map(move |(name, budget)| Account::new(kind, name, *budget)))
             .collect();
+        accounts.push(Account::new(Kind::Gateway, "", rules.gateway));
         accounts.sort_by(|left, right| left.key.cmp(&right.key));
         self.ask(|answer| Request::Read { accounts, answer }).await?
     }

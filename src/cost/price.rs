@@ -2,16 +2,34 @@
 
 use serde::{Deserialize, Deserializer, de};
 
-use crate::units::{Money, Usage};
+use crate::units::{Money, Tier, Usage};
 
-const MAX_USD_PER_MILLION: f64 = 100_000.0;
+const MAX_RATE: f64 = 100_000.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "PriceTable")]
 pub struct Price {
     rates: Rates,
-    /// The rates for the whole of a call that reads more than this many tokens.
-    long_context: Option<(u64, Rates)>,
+    /// In rising order, the rates for the whole of a call that reads more than so many tokens.
+    long_context: Vec<(u64, Rates)>,
+    tiers: Tiers,
+    /// Each for a thousand searches.
+    web_search: Option<Money>,
+    file_search: Option<Money>,
+    /// Unset once the amounts are in dollars.
+    currency: Option<String>,
+    /// The user set it, so it stands above a cost that the upstream reports.
+    pub is_configured: bool,
+}
+
+/// What the cost of the tokens is multiplied by.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tiers {
+    flex: Option<Factor>,
+    priority: Option<Factor>,
+    ultrafast: Option<Factor>,
+    regional: Option<Factor>,
 }
 
 /// Each for a million tokens.
@@ -25,24 +43,64 @@ struct Rates {
 }
 
 impl Price {
-    /// The most that a call of this size can cost, whatever the cache does with its input.
-    pub fn most(&self, input: u64, output: u64) -> Money {
-        let none = Usage { output, ..Usage::default() };
+    pub fn currency(&self) -> Option<&str> {
+        self.currency.as_deref()
+    }
+
+    /// For a price that was written in a currency of which a dollar buys `per_usd`.
+    pub fn in_dollars(&self, per_usd: f64) -> Self {
+        let convert = |amount: Money| amount.times(1.0 / per_usd);
+        let rates = |rates: &Rates| Rates {
+            input: convert(rates.input),
+            cached_input: convert(rates.cached_input),
+            cache_write: convert(rates.cache_write),
+            cache_write_1h: convert(rates.cache_write_1h),
+            output: convert(rates.output),
+        };
+        Self {
+            rates: rates(&self.rates),
+            long_context: self.long_context.iter().map(|(above, tier)| (*above, rates(tier))).collect(),
+            web_search: self.web_search.map(convert),
+            file_search: self.file_search.map(convert),
+            currency: None,
+            ..*self
+        }
+    }
+
+    /// A user's price, with the fees and multipliers that it leaves out taken from the `listed` one.
+    pub(super) fn configured_over(self, listed: Option<&Self>) -> Self {
+        let Some(listed) = listed.filter(|_| !self.is_free()) else { return Self { is_configured: true, ..self } };
+        Self {
+            tiers: if self.tiers == Tiers::default() { listed.tiers } else { self.tiers },
+            web_search: self.web_search.or(listed.web_search),
+            file_search: self.file_search.or(listed.file_search),
+            is_configured: true,
+            ..self
+        }
+    }
+
+    /// The most that the tokens of a call of this size can cost, whatever the cache does with its input.
+    pub fn most(&self, input: u64, output: u64, tier: Tier) -> Money {
+        // A cheaper tier that is asked for may not be the one that is given.
+        let none = Usage { output, tier: if tier == Tier::Flex { Tier::Standard } else { tier }, ..Usage::default() };
         let usages =
             [Usage { input, ..none }, Usage { cache_write: input, ..none }, Usage { cache_write_1h: input, ..none }];
         usages.iter().map(|usage| self.cost(usage)).max().unwrap_or_default()
     }
 
     pub fn is_free(&self) -> bool {
-        self.most(u64::MAX, u64::MAX) == Money::default()
+        self.most(u64::MAX, u64::MAX, Tier::Standard) == Money::default()
     }
 
-    /// The cost of one call, to the nearest billionth of a dollar.
+    pub fn fees(&self, web_searches: u64, file_searches: u64) -> Money {
+        let fee = |rate: Option<Money>, count: u64| rate.unwrap_or_default().times(count as f64 / 1000.0);
+        fee(self.web_search, web_searches) + fee(self.file_search, file_searches)
+    }
+
+    /// The cost of one call's tokens, to the nearest billionth of a dollar.
     pub fn cost(&self, usage: &Usage) -> Money {
-        let rates = match &self.long_context {
-            Some((above, rates)) if usage.all_input() > *above => rates,
-            _ => &self.rates,
-        };
+        let long = self.long_context.iter().rfind(|(above, _)| usage.all_input() > *above);
+        let rates = long.map_or(&self.rates, |(_, rates)| rates);
         let charges = [
             (usage.input, rates.input),
             (usage.cached_input, rates.cached_input),
@@ -51,7 +109,15 @@ impl Price {
             (usage.output, rates.output),
         ];
         let total: u128 = charges.iter().map(|&(tokens, rate)| u128::from(tokens) * u128::from(rate.nanos())).sum();
-        Money::from_nanos(u64::try_from((total + 500_000) / 1_000_000).unwrap_or(u64::MAX))
+        let cost = Money::from_nanos(u64::try_from((total + 500_000) / 1_000_000).unwrap_or(u64::MAX));
+        let for_tier = match usage.tier {
+            Tier::Standard => None,
+            Tier::Flex => self.tiers.flex,
+            Tier::Priority => self.tiers.priority,
+            Tier::Ultrafast => self.tiers.ultrafast,
+        };
+        let factors = for_tier.into_iter().chain(self.tiers.regional.filter(|_| usage.is_regional));
+        factors.fold(cost, |cost, Factor(factor)| cost.times(factor))
     }
 }
 
@@ -64,8 +130,14 @@ struct PriceTable {
     cache_write: Option<Rate>,
     cache_write_1h: Option<Rate>,
     output: Option<Rate>,
-    long_context: Option<Box<PriceTable>>,
+    #[serde(default)]
+    long_context: Vec<PriceTable>,
     above: Option<u64>,
+    #[serde(default)]
+    tiers: Tiers,
+    web_search: Option<Rate>,
+    file_search: Option<Rate>,
+    currency: Option<String>,
 }
 
 impl PriceTable {
@@ -86,18 +158,36 @@ impl TryFrom<PriceTable> for Price {
     type Error = &'static str;
 
     fn try_from(table: PriceTable) -> Result<Self, Self::Error> {
-        let long_context = match (table.above, table.long_context.as_deref()) {
-            (None, None) => None,
-            (None, Some(tier @ PriceTable { above: Some(above), long_context: None, .. })) => {
-                Some((*above, tier.rates()))
-            }
-            _ => {
-                return Err(
-                    "takes one higher tier, written as `long_context = { above = 200000, input = 6.0, output = 22.5 }`",
-                );
-            }
-        };
-        Ok(Self { rates: table.rates(), long_context })
+        let step = |step: &PriceTable| Some((step.above.filter(|_| step.long_context.is_empty())?, step.rates()));
+        let steps: Option<Vec<_>> = table.long_context.iter().map(step).collect();
+        let mut long_context = steps.filter(|_| table.above.is_none()).ok_or(
+            "takes higher rates as `long_context = { above = 200000, input = 6.0, output = 22.5 }`, or a list of those",
+        )?;
+        if table.long_context.iter().any(|step| step.currency.is_some() && step.currency != table.currency) {
+            return Err("has one `currency` for all its rates; write it beside the first `input`");
+        }
+        long_context.sort_by_key(|(above, _)| *above);
+        Ok(Self {
+            rates: table.rates(),
+            long_context,
+            tiers: table.tiers,
+            web_search: table.web_search.map(|rate| rate.0),
+            file_search: table.file_search.map(|rate| rate.0),
+            currency: table.currency,
+            is_configured: false,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "f64")]
+struct Factor(f64);
+
+impl TryFrom<f64> for Factor {
+    type Error = &'static str;
+
+    fn try_from(factor: f64) -> Result<Self, Self::Error> {
+        (0.0..=100.0).contains(&factor).then_some(Self(factor)).ok_or("must be a multiplier from 0 to 100, such as 2")
     }
 }
 
@@ -107,8 +197,10 @@ struct Rate(Money);
 impl<'de> Deserialize<'de> for Rate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let usd = f64::deserialize(deserializer)?;
-        Money::from_usd(usd).filter(|_| usd <= MAX_USD_PER_MILLION).map(Self).ok_or_else(|| {
-            de::Error::custom(format!("must be in US dollars per million tokens, from 0 to {MAX_USD_PER_MILLION}"))
+        Money::from_usd(usd).filter(|_| usd <= MAX_RATE).map(Self).ok_or_else(|| {
+            de::Error::custom(format!(
+                "must be a price per million tokens, or per thousand searches, from 0 to {MAX_RATE}"
+            ))
         })
     }
 }
@@ -129,7 +221,7 @@ mod tests {
             cache_write: 100,
             cache_write_1h: 1000,
             output: 10_000,
-            estimated: false,
+            ..Usage::default()
         };
         assert_eq!(cost("input=1\ncached_input=2\ncache_write=3\ncache_write_1h=4\noutput=5.0", usage), "0.054321");
         assert_eq!(cost("input=1\ncache_write=3", usage), "0.013311");
@@ -138,9 +230,19 @@ mod tests {
 
     #[test]
     fn a_long_call_pays_the_higher_tier_throughout() {
-        let price = "input=1\noutput=2\nlong_context={above=1000,input=2,output=4}";
+        let price = "input=1\noutput=2\nlong_context=[{above=5000,input=9},{above=1000,input=2,output=4}]";
         assert_eq!(cost(price, Usage { input: 1000, output: 10, ..Usage::default() }), "0.00102");
         assert_eq!(cost(price, Usage { input: 1, cached_input: 1000, output: 10, ..Usage::default() }), "0.002042");
+        assert_eq!(cost(price, Usage { input: 10_000, ..Usage::default() }), "0.09");
+    }
+
+    #[test]
+    fn a_tier_and_a_region_multiply_the_tokens_cost() {
+        let (price, usage) =
+            ("input=10\ntiers={flex=0.5,priority=2,regional=1.1}", Usage { input: 1_000_000, ..Usage::default() });
+        assert_eq!(cost(price, Usage { tier: Tier::Flex, ..usage }), "5");
+        assert_eq!(cost(price, Usage { tier: Tier::Priority, is_regional: true, ..usage }), "22");
+        assert_eq!(cost(price, Usage { tier: Tier::Ultrafast, ..usage }), "10");
     }
 
     #[test]
@@ -158,7 +260,7 @@ mod tests {
             ("input=1\noutptu=2", "unknown field `outptu`"),
             ("output=2", "missing field `input`"),
             ("input=1\nabove=5", "long_context"),
-            ("input=1\nlong_context={input=2}", "above"),
+            ("input=1\nlong_context=[{input=2}]", "above"),
         ] {
             let message = toml::from_str::<Price>(price).unwrap_err().message().to_owned();
             assert!(message.contains(expected), "{price}: {message}");

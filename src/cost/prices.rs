@@ -1,6 +1,7 @@
 //! Finds a model's price and output limit, however a relay spells its name.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::RwLock;
 
@@ -33,9 +34,9 @@ impl Output {
 
 pub struct Prices {
     /// The configuration's prices, then the built-in ones.
-    tables: [HashMap<String, Price>; 2],
+    tables: [HashMap<String, Arc<Price>>; 2],
     outputs: HashMap<String, Output>,
-    remembered: RwLock<foldhash::HashMap<Box<str>, Option<Price>>>,
+    remembered: RwLock<foldhash::HashMap<Box<str>, Option<Arc<Price>>>>,
 }
 
 #[derive(serde::Deserialize)]
@@ -47,32 +48,39 @@ struct BuiltIn {
 impl Prices {
     pub fn new(overrides: Vec<(String, Price)>) -> Self {
         let built_in: BuiltIn = toml::from_str(include_str!("prices.toml")).expect("the built-in prices are tested");
-        // Names that differ only in punctuation may be given different prices, so each is also kept as written.
-        let loose = overrides.iter().map(|(name, price)| (respell(name), *price));
-        let exact = overrides.iter().map(|(name, price)| (name.to_lowercase(), *price));
         let outputs = built_in.output.into_iter().map(|(name, output)| (respell(&name), output)).collect();
-        let built_in = built_in.models.into_iter().map(|(name, price)| (respell(&name), price));
-        Self { tables: [loose.chain(exact).collect(), built_in.collect()], outputs, remembered: RwLock::default() }
+        let listed: HashMap<_, _> =
+            built_in.models.into_iter().map(|(name, price)| (respell(&name), Arc::new(price))).collect();
+        let complete = |(name, price): (String, Price)| {
+            let price =
+                price.configured_over(spellings(&name).iter().find_map(|name| listed.get(name)).map(Arc::as_ref));
+            (name, Arc::new(price))
+        };
+        let overrides: Vec<_> = overrides.into_iter().map(complete).collect();
+        // Names that differ only in punctuation may be given different prices, so each is also kept as written.
+        let loose = overrides.iter().map(|(name, price)| (respell(name), price.clone()));
+        let exact = overrides.iter().map(|(name, price)| (name.to_lowercase(), price.clone()));
+        Self { tables: [loose.chain(exact).collect(), listed], outputs, remembered: RwLock::default() }
     }
 
     pub fn output_of(&self, model: &str) -> Output {
         spellings(model).iter().find_map(|name| self.outputs.get(name)).copied().unwrap_or_default()
     }
 
-    pub fn of(&self, model: &str) -> Option<Price> {
+    pub fn of(&self, model: &str) -> Option<Arc<Price>> {
         if model.len() > MAX_NAME_BYTES {
             return None;
         }
         if let Some(price) = self.remembered.read().get(model) {
-            return *price;
+            return price.clone();
         }
         let spellings = spellings(model);
-        let price = self.tables.iter().find_map(|table| spellings.iter().find_map(|name| table.get(name))).copied();
+        let price = self.tables.iter().find_map(|table| spellings.iter().find_map(|name| table.get(name))).cloned();
         let mut remembered = self.remembered.write();
         if remembered.len() >= MAX_REMEMBERED {
             remembered.clear();
         }
-        remembered.insert(model.into(), price);
+        remembered.insert(model.into(), price.clone());
         price
     }
 }
@@ -110,7 +118,7 @@ fn without_suffix(name: &str) -> Option<&str> {
     let thinks_at_one_price = ["claude-", "gemini-", "deepseek-"].iter().any(|maker| name.starts_with(maker));
     if matches!(last, "latest" | "default" | "v1:0" | "v2:0")
         || (matches!(last, "thinking" | "nothinking") && thinks_at_one_price)
-        || (last == "v1" && name.starts_with("claude-"))
+        || (matches!(last, "v1" | "0") && name.starts_with("claude-"))
         || (is_digits(last) && matches!(last.len(), 3 | 4 | 6 | 8))
     {
         return Some(rest);
@@ -150,6 +158,9 @@ mod tests {
             ("claude-sonnet-4-5", "claude-sonnet-4-5-20250929-thinking"),
             ("claude-sonnet-4-5", "us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
             ("claude-sonnet-4-5", "claude-sonnet-4-5@20250929"),
+            ("claude-sonnet-4", "claude-sonnet-4-0"),
+            ("minimax-m2", "MiniMax-M2"),
+            ("doubao-seed-2-0-pro", "doubao-seed-2-0-pro-260215"),
             ("claude-3-5-haiku", "claude-haiku-3.5"),
             ("claude-3-5-haiku", "claude-3-5-haiku-latest"),
             ("gpt-4.1-mini", "openai/GPT-4.1-mini-2025-04-14"),
@@ -189,7 +200,8 @@ mod tests {
         for (name, input) in
             [("gpt-4o", 1), ("gpt-4o-2024-05-13", 1), ("relay/gpt-4o", 2), ("own-1.5", 3), ("own-1-5", 4)]
         {
-            assert_eq!(prices.of(name), Some(price(input)), "{name}");
+            let usage = crate::units::Usage { input: 1, ..Default::default() };
+            assert_eq!(prices.of(name).unwrap().cost(&usage), price(input).cost(&usage), "{name}");
         }
     }
 

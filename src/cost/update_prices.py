@@ -13,7 +13,20 @@ from pathlib import Path
 from typing import Any
 
 SOURCE = "litellm/model_prices_and_context_window_backup.json"
-PROVIDERS = {"openai", "anthropic", "gemini", "deepseek"}
+# The last five also resell other makers' models, at other prices; only names with these beginnings are their own.
+PROVIDERS = {
+    "openai": "",
+    "anthropic": "",
+    "gemini": "",
+    "deepseek": "",
+    "moonshot": "",
+    "minimax": "",
+    "zai": "glm",
+    "xai": "grok",
+    "dashscope": "qw",
+    "volcengine": "doubao",
+    "mistral": "(code|dev|magi|mini|mi|pix|open-mi)(s|x)?tral",
+}
 MODES = {"chat", "responses", "embedding"}
 RATES = {
     "input": "input_cost_per_token",
@@ -22,8 +35,11 @@ RATES = {
     "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
     "output": "output_cost_per_token",
 }
+TIERS = ("flex", "priority", "ultrafast")
+# OpenAI's list price for a thousand file searches, which the source lacks.
+FILE_SEARCH = 2.5
 # Audio and video tokens have rates of their own, which the gateway does not tell apart.
-NOT_TEXT = re.compile("audio|tts|omni|genie|robotics")
+NOT_TEXT = re.compile("audio|voxtral|tts|omni|genie|robotics")
 # Relays still serve these, but the source lists them only under a cloud that resells them.
 RESOLD = {
     "claude-3-5-haiku": "anthropic.claude-3-5-haiku-20241022-v1:0",
@@ -37,30 +53,61 @@ RESOLD = {
     "gemini-2.0-flash": "vertex_ai/gemini-2.0-flash",
     "gemini-2.0-flash-lite": "vertex_ai/gemini-2.0-flash-lite",
     "gemini-3-pro-preview": "vertex_ai/gemini-3-pro-preview",
+    "grok-3": "vercel_ai_gateway/xai/grok-3",
+    "grok-3-mini": "vercel_ai_gateway/xai/grok-3-mini",
+    "grok-4": "vercel_ai_gateway/xai/grok-4",
+    "grok-4-fast-non-reasoning": "azure_ai/grok-4-fast-non-reasoning",
+    "grok-4-fast-reasoning": "azure_ai/grok-4-fast-reasoning",
+    "grok-4-1-fast-non-reasoning": "azure_ai/grok-4-1-fast-non-reasoning",
+    "grok-4-1-fast-reasoning": "azure_ai/grok-4-1-fast-reasoning",
+    "kimi-k2-0905-preview": "novita/moonshotai/kimi-k2-0905",
+    "kimi-k2-thinking": "novita/moonshotai/kimi-k2-thinking",
 }
 
 
 def rates(entry: dict[str, Any], suffix: str = "") -> list[str]:
     """A zero in the source means that there is no such rate, so it is left out."""
     found = {ours: entry.get(theirs + suffix) or entry.get(theirs) for ours, theirs in RATES.items()}
+    found["cache_write_1h"] = entry.get(f"{RATES['cache_write']}_above_12hr{suffix}") or found["cache_write_1h"]
     # Anthropic charges twice the input rate for an hour's cache; the resellers' entries do not say so.
-    if "bedrock" in entry["litellm_provider"] and not found["cache_write_1h"]:
+    if "bedrock" in entry.get("litellm_provider", "") and not found["cache_write_1h"]:
         found["cache_write_1h"] = 2 * entry[RATES["input"] + suffix]
     return [f"{name} = {round(rate * 1e6, 6)}" for name, rate in found.items() if rate]
 
 
-def price(entry: dict[str, Any]) -> str:
-    fields = rates(entry)
-    for key in entry:
-        if tier := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key):
-            fields.append(f"long_context = {{ above = {tier[2]}000, {', '.join(rates(entry, tier[1]))} }}")
+def table(fields: list[str]) -> str:
     return f"{{ {', '.join(fields)} }}"
+
+
+def multipliers(entry: dict[str, Any]) -> list[str]:
+    base, anthropics = entry.get(RATES["input"]), entry.get("provider_specific_entry") or {}
+    found = {tier: entry[key] / base for tier in TIERS if base and (key := f"{RATES['input']}_{tier}") in entry}
+    found |= {ours: anthropics[theirs] for ours, theirs in (("priority", "fast"), ("regional", "us")) if theirs in anthropics}
+    return [f"{name} = {round(float(factor), 6)}" for name, factor in found.items()]
+
+
+def price(entry: dict[str, Any]) -> str:
+    first, *higher = entry.get("tiered_pricing") or [entry]
+    fields = rates(first)
+    steps = [table([f"above = {int(step['range'][0])}", *rates(step)]) for step in higher]
+    for key in first:
+        if step := re.fullmatch(r"input_cost_per_token(_above_(\d+)k_tokens)", key):
+            steps.append(table([f"above = {step[2]}000", *rates(entry, step[1])]))
+    if steps:
+        fields.append(f"long_context = [{', '.join(steps)}]")
+    if factors := multipliers(entry):
+        fields.append(f"tiers = {table(factors)}")
+    if search := (entry.get("search_context_cost_per_query") or {}).get("search_context_size_medium"):
+        fields.append(f"web_search = {round(search * 1000, 6)}")
+    if entry["litellm_provider"] == "openai" and entry["mode"] != "embedding":
+        fields.append(f"file_search = {FILE_SEARCH}")
+    return table(fields)
 
 
 def output(entry: dict[str, Any]) -> str:
     fields = [f"max_tokens = {int(most)}"] if (most := entry.get("max_output_tokens")) else []
     fields += ["reasons = true"] if entry.get("supports_reasoning") else []
-    return f"{{ {', '.join(fields)} }}" if fields else ""
+    return table(fields) if fields else ""
 
 
 def print_table(title: str, rows: dict[str, str]) -> None:
@@ -76,9 +123,14 @@ def main(wheel: Path) -> None:
         source = json.loads(archive.read(SOURCE))
     models = {name: source[listed] for name, listed in RESOLD.items() if listed in source}
     for name, entry in source.items():
-        is_wanted = entry.get("litellm_provider") in PROVIDERS and entry.get("mode") in MODES
-        if is_wanted and entry.get("input_cost_per_token") and not NOT_TEXT.search(name):
-            models[name.rpartition("/")[2]] = entry
+        bare, own_names = name.rpartition("/")[2], PROVIDERS.get(entry.get("litellm_provider"))
+        is_wanted = own_names is not None and re.match(own_names, bare) and entry.get("mode") in MODES
+        if is_wanted and (entry.get(RATES["input"]) or entry.get("tiered_pricing")) and not NOT_TEXT.search(name):
+            models[bare] = entry
+    # Relays drop the date from these names, or the `-latest`. The newest entry stands for them.
+    for name in sorted(models, reverse=True):
+        if short := re.fullmatch(r"(doubao.*)-\d{6}|(.*stral.*)-latest", name):
+            models.setdefault(short[1] or short[2], models[name])
     print("# List prices in US dollars per million tokens. Written by update_prices.py; do not edit.")
     print(f'date = "{datetime.datetime.now(datetime.UTC).date()}"')
     print(f'source = "litellm {wheel.name.split("-")[1]} (MIT licence), {SOURCE}"')

@@ -235,7 +235,7 @@ fn spend_of(rows: &[Unwritten]) -> Vec<Spend> {
     for Unwritten { date, parent, row } in rows.iter().filter(|unwritten| unwritten.row.counts.cost > 0) {
         let client = Some((Kind::Client, &*row.names.client)).filter(|(_, name)| !name.is_empty());
         let agents = parent.as_deref().into_iter().chain([&*row.names.agent]).map(|name| (Kind::Agent, name));
-        for (kind, name) in client.into_iter().chain(agents) {
+        for (kind, name) in client.into_iter().chain(agents).chain([(Kind::Gateway, "")]) {
             for period in Period::BOTH {
                 let total = totals.entry((period.label(*date), kind.account(name))).or_default();
                 *total = total.saturating_add(row.counts.cost);

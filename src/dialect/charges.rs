@@ -38,6 +38,11 @@ fn only_counts_or_stores(route: &[&str]) -> bool {
     }
 }
 
+/// Whether OpenAI is asked to keep what it caches for 12 hours, at a higher price.
+pub fn asks_for_long_cache(payload: &Payload) -> bool {
+    payload.root().get("prompt_cache_options").get("ttl").is("12h")
+}
+
 /// How much a request lets the model write.
 #[derive(Debug, PartialEq)]
 pub struct Generation {

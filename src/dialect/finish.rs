@@ -6,52 +6,66 @@ use memchr::memmem::Finder;
 
 use super::codec::Stop;
 use crate::json::Node;
+use crate::providers::{self, Finish};
 
-/// Providers have dozens of words for a normal end, so it is the abnormal ones that are listed, by their stems.
-const ABNORMAL: [&str; 11] = [
-    "abort",
-    "error",
-    "fail",
-    "timeout",
-    "timed_out",
-    "cancel",
-    "interrupt",
-    "insufficient",
-    "overload",
-    "disconnect",
-    "unavailable",
-];
+/// What a finish reason says, in any dialect.
+pub fn meaning(reason: Node) -> Finish {
+    if !reason.is_string()
+        || matches!(reason.raw(), b"\"stop\"" | b"\"end_turn\"" | b"\"tool_calls\"" | b"\"tool_use\"")
+    {
+        return Finish::Done;
+    }
+    providers::finish(&reason.text().unwrap_or_default())
+}
 
 /// Whether a finish reason says that the provider broke the answer off.
 pub fn is_abnormal(reason: Node) -> bool {
-    if !reason.is_string() || matches!(reason.raw(), b"\"stop\"" | b"\"end_turn\"" | b"\"tool_calls\"") {
-        return false;
-    }
-    let reason = reason.text().unwrap_or_default().to_ascii_lowercase();
-    // The model did finish, with an answer that missed its schema.
-    reason != "schema_enforcement_failed" && ABNORMAL.iter().any(|stem| reason.contains(stem))
+    meaning(reason) == Finish::Aborted
 }
 
-/// What a normal finish reason means, in any dialect. Whether there are calls is told by the content.
+/// Why an answer ended normally. Whether there are calls is told by the content.
 pub fn stop_of(reason: Node) -> Stop {
-    let reason = reason.text().unwrap_or_default().to_ascii_lowercase();
-    let has = |stems: &[&str]| stems.iter().any(|stem| reason.contains(stem));
-    match () {
-        () if has(&["length", "max_", "context_window", "limit"]) => Stop::Length,
-        () if has(&["filter", "refusal", "safety", "sensitive", "recitation", "prohibited", "block"]) => Stop::Blocked,
-        () => Stop::Done,
+    match meaning(reason) {
+        Finish::Length | Finish::Overflow => Stop::Length,
+        Finish::Blocked | Finish::BadToolCall => Stop::Blocked,
+        Finish::Done | Finish::Aborted => Stop::Done,
     }
 }
 
-/// Finds the reasons without walking the choices' text. Inside a string the quotes would be escaped.
-pub fn any_is_abnormal(choices: Node) -> bool {
+/// Whether a reply or an event ends for a full context window, with nothing said in it.
+pub fn is_bare_overflow(document: Node) -> bool {
+    let [choices, reason, delta, content] = document.pick(["choices", "stop_reason", "delta", "content"]);
+    let [choice_reason, message, choice_delta] = choices.first().pick(["finish_reason", "message", "delta"]);
+    let has_said = || message.or(choice_delta).members().any(|(name, value)| *name != *b"role" && value.has_content());
+    meaning(choice_reason.or(reason).or(delta.get("stop_reason"))) == Finish::Overflow
+        && !content.has_content()
+        && !has_said()
+}
+
+/// What follows each `finish_reason`. It does not walk the text, where the quotes would be escaped.
+fn reasons_in(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     const NAME: &str = "\"finish_reason\"";
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(NAME));
-    let is_suspect = FINDER.find_iter(choices.raw()).any(|at| {
-        let value = choices.raw()[at + NAME.len()..].trim_ascii_start().strip_prefix(b":").unwrap_or_default();
-        !value.trim_ascii_start().starts_with(b"\"stop\"")
-    });
-    is_suspect && choices.items().any(|choice| is_abnormal(choice.get("finish_reason")))
+    FINDER
+        .find_iter(bytes)
+        .map(|at| bytes[at + NAME.len()..].trim_ascii_start().strip_prefix(b":").unwrap_or_default().trim_ascii_start())
+}
+
+/// Whether some choice may not have ended in a plain stop.
+pub fn any_is_unusual(choices: Node) -> bool {
+    reasons_in(choices.raw()).any(|rest| !rest.starts_with(b"\"stop\""))
+}
+
+/// A quick test of a Chat reply or of events, for a finish reason which says that the provider dropped a call.
+pub fn may_be_dropped_call(bytes: &[u8]) -> bool {
+    reasons_in(bytes).any(|rest| {
+        let end = rest.starts_with(b"\"").then(|| crate::json::string_end(rest, 1)).flatten();
+        end.is_some_and(|end| meaning(Node::new(&rest[..end])) == Finish::BadToolCall)
+    })
+}
+
+pub fn any_is_abnormal(choices: Node) -> bool {
+    choices.items().any(|choice| is_abnormal(choice.get("finish_reason")))
 }
 
 /// The finish reason with which a reply or an event was broken off, if it is a plain word.

@@ -1,36 +1,42 @@
 //! The wire formats. Layers ask a [`Dialect`] and never look at a provider's JSON themselves. No I/O happens here.
 
 mod anthropic;
+pub mod cache_marks;
 pub mod charges;
 mod chat;
 pub mod clients;
 pub mod codec;
+pub mod embeddings;
 mod endpoint;
 pub mod fault;
 mod finish;
+pub mod mend;
 pub mod models;
-mod overflow;
 mod pattern;
 mod payload;
 mod responses;
 pub mod sse;
 pub mod stream_options;
+mod structured;
 pub mod tools;
 mod transcript;
+mod usage;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 
+pub use chat::{leaks, recovery};
 pub use endpoint::{Endpoint, Kind, Operation};
-pub use finish::abnormal_reason;
-pub use overflow::{Origin, Overflow};
+pub use fault::overflow::{Origin, Overflow, speaks_of_length};
+pub use finish::{abnormal_reason, is_bare_overflow, may_be_dropped_call};
 pub use pattern::Pattern;
 pub use payload::{Payload, Reference, stored_ids};
 pub use responses::stored_items;
 pub use transcript::{Chunking, Cutter, Thinking, Transcript};
+pub use usage::Itemised;
 
 use crate::json::{Node, Splice};
-use crate::units::Usage;
+use crate::units::{Tier, Usage};
 
 pub const CHAT: &dyn Dialect = &chat::Chat;
 pub const RESPONSES: &dyn Dialect = &responses::Responses;
@@ -130,6 +136,12 @@ pub trait Dialect: Send + Sync {
     /// The text of a whole reply.
     fn answer_text(&self, reply: Node) -> String;
 
+    /// The form that a request asks its answer to have: a schema, or a missing node for any JSON.
+    fn output_schema<'a>(&self, request: Node<'a>) -> Option<Node<'a>>;
+
+    /// The string that holds the answer of a whole reply, if there is exactly one and the model finished it.
+    fn final_text<'a>(&self, reply: Node<'a>) -> Option<Node<'a>>;
+
     /// The tool calls in a whole reply, or in a run of events.
     fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> tools::Calls<'a>;
 }
@@ -181,6 +193,12 @@ impl Progress {
         }
     }
 
+    fn note_tier(&mut self, tier: Node) {
+        if let (Some(usage), true) = (&mut self.usage, tier.is_set()) {
+            usage.tier = Tier::of(tier.raw());
+        }
+    }
+
     fn note_output(&mut self, text: Node) {
         self.output_bytes += text.raw().len().saturating_sub(2) as u64;
     }
@@ -200,26 +218,6 @@ impl Progress {
         self.failed = true;
         Signal::Error
     }
-}
-
-/// Usage as both OpenAI dialects give it, where the input count includes the cache.
-fn inclusive_usage(input: Node, output: Node, details: Node, cache_hits: Node) -> Option<Usage> {
-    let [cached, written] = details.pick(["cached_tokens", "cache_write_tokens"]);
-    let (input, output) = (input.u64(), output.u64());
-    let all_input = input.or(output.map(|_| 0))?;
-    let cached_input = cached.u64().max(cache_hits.u64()).unwrap_or(0).min(all_input);
-    let cache_write = written.u64().unwrap_or(0).min(all_input - cached_input);
-    let input = all_input - cached_input - cache_write;
-    Some(Usage { input, cached_input, cache_write, output: output.unwrap_or(0), ..Usage::default() })
-}
-
-/// The reverse of [`inclusive_usage`], given the names of the input count, the output count and the input's details.
-fn write_inclusive_usage(splice: &mut Splice, node: Node, total: Usage, [input, output, details]: [&str; 3]) {
-    splice.set(node, input, total.all_input().to_string());
-    splice.set(node, output, total.output.to_string());
-    splice.set(node, "total_tokens", total.all_input().saturating_add(total.output).to_string());
-    splice.replace(node.get(details).get("cached_tokens"), total.cached_input.to_string());
-    splice.replace(node.get(details).get("cache_write_tokens"), total.cache_write.to_string());
 }
 
 /// The text of a string, or of the text parts in a list.
@@ -251,17 +249,31 @@ pub enum Whole {
     Empty(Option<Usage>),
     /// Its finish reason says that it was broken off.
     Aborted(Option<Usage>),
+    /// It is empty, and its finish reason says that the context window is full.
+    Overflow(Option<Usage>),
     /// No bytes, plain text, or JSON that stops short.
     Broken,
 }
 
 pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> Whole {
     let root = Node::new(body);
-    let names =
-        ["usage", "error", "choices", "content", "output", "data", "stop_reason", "object", "success", "base_resp"];
-    let ([usage, error, choices, content, output, data, stop_reason, object, success, minimax], is_whole) =
+    let names = [
+        "usage",
+        "error",
+        "choices",
+        "content",
+        "output",
+        "data",
+        "stop_reason",
+        "object",
+        "success",
+        "base_resp",
+        "service_tier",
+    ];
+    let ([usage, error, choices, content, output, data, stop_reason, object, success, minimax, tier], is_whole) =
         root.pick_checked(names);
-    let is_aborted = finish::is_abnormal(stop_reason) || finish::any_is_abnormal(choices);
+    let is_unusual = finish::meaning(stop_reason) != crate::providers::Finish::Done || finish::any_is_unusual(choices);
+    let is_aborted = is_unusual && (finish::is_abnormal(stop_reason) || finish::any_is_abnormal(choices));
     // Older vLLM and some relays have no `error` member, and OpenRouter puts it in a choice.
     let is_error = finish::is_minimax_error(minimax)
         || match choices.has_content() {
@@ -270,11 +282,18 @@ pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> Whole {
         };
     // Some relays wrap the answer in `data`, for clients of their own.
     let has_answer = choices.has_content() || content.is_set() || output.is_set() || data.has_content();
-    let usage = dialect.read_usage(usage, Usage::default());
+    let usage = if usage.is_set() { usage } else { dialect.usage_node(root) };
+    let usage = dialect.read_usage(usage, Usage::default()).map(|usage| Usage {
+        tier: if tier.is_set() { Tier::of(tier.raw()) } else { usage.tier },
+        is_itemised: usage.is_itemised
+            || (output.is_set() && memchr::memmem::find(output.raw(), b"_search_call\"").is_some()),
+        ..usage
+    });
     match () {
         () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => Whole::Broken,
         () if is_error => Whole::Error,
         () if is_aborted => Whole::Aborted(usage),
+        () if is_unusual && finish::is_bare_overflow(root) => Whole::Overflow(usage),
         () if is_whole && kind.is_conversation() && !has_answer && !object.is("response") => Whole::Empty(usage),
         () => Whole::Answer(usage),
     }

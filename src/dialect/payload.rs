@@ -11,6 +11,7 @@ use memchr::memmem;
 pub use stored_state::{Reference, stored_ids};
 
 use crate::json::{self, Node, Splice};
+use crate::units::Tier;
 
 /// A longer name is no model's, and would only bloat labels and logs.
 const MAX_MODEL_NAME: usize = 256;
@@ -31,6 +32,10 @@ pub struct Payload {
     pub stream: bool,
     pub max_tokens: Option<u64>,
     pub asks_for_usage: bool,
+    pub tier: Tier,
+    pub has_tools: bool,
+    /// It has one of the members that can ask for a structured answer.
+    pub may_ask_for_json: bool,
     /// Earlier turns are stored upstream.
     pub continues_stored_history: bool,
     /// Running it twice would leave two things behind upstream.
@@ -45,28 +50,35 @@ impl Payload {
     }
 
     pub fn scan(bytes: Bytes) -> Self {
-        let [completion, output, max] = MAX_TOKENS_NAMES;
-        let names = [
-            "model",
-            "stream",
-            "stream_options",
-            completion,
-            output,
-            max,
-            "previous_response_id",
-            "conversation",
-            "background",
-            "thread",
-            "container",
-            "input",
-            "tools",
-        ];
-        let (found, readable) = Node::new(&bytes).pick_checked(names);
+        let [mut model, mut stream, mut options, mut completion, mut output, mut max] = [Node::default(); 6];
+        let [mut previous, mut conversation, mut background, mut thread, mut container, mut input, mut tools] =
+            [Node::default(); 7];
+        let (mut tier, mut may_ask_for_json) = (Tier::Standard, false);
+        let mut members = Node::new(&bytes).members();
+        for (name, value) in members.by_ref() {
+            match &*name {
+                b"model" => model = value,
+                b"stream" => stream = value,
+                b"stream_options" => options = value,
+                b"max_completion_tokens" => completion = value,
+                b"max_output_tokens" => output = value,
+                b"max_tokens" => max = value,
+                b"previous_response_id" => previous = value,
+                b"conversation" => conversation = value,
+                b"background" => background = value,
+                b"thread" => thread = value,
+                b"container" => container = value,
+                b"input" => input = value,
+                b"tools" => tools = value,
+                b"service_tier" | b"speed" if tier == Tier::Standard => tier = Tier::of(value.raw()),
+                b"response_format" | b"text" | b"output_config" | b"output_format" => may_ask_for_json = true,
+                _ => {}
+            }
+        }
+        let readable = members.is_at_end();
         if !readable {
             return Self { bytes, ..Self::default() };
         }
-        let [model, stream, options, completion, output, max, state @ ..] = found;
-        let [previous, conversation, background, thread, container, input, tools] = state;
         // Only Responses names containers in its tools, and a search is faster than reading them.
         let has_container = stored_state::container_id(container).is_some()
             || (input.is_set()
@@ -80,6 +92,9 @@ impl Payload {
             stream: stream.is_true(),
             max_tokens: completion.or(output).or(max).u64(),
             asks_for_usage: options.get("include_usage").is_true(),
+            tier,
+            has_tools: tools.has_content(),
+            may_ask_for_json,
             continues_stored_history: previous.has_content()
                 || conversation.has_content()
                 || (thread.has_content() && !thread.get("type").is("create")),
@@ -137,6 +152,29 @@ impl Payload {
             for limit in root.pick(MAX_TOKENS_NAMES).into_iter().filter(|limit| limit.is_set()) {
                 splice.replace(limit, most.to_string());
             }
+        })
+    }
+
+    /// Sets the member at `path`, and makes any object above it that is missing.
+    pub fn with_member(&self, path: &[String], value: &str) -> Self {
+        self.edit(|splice, mut object| {
+            let mut names = path.iter();
+            while let Some(name) = names.next() {
+                let [inner] = object.pick([name]);
+                if names.len() == 0 || !inner.is_object() {
+                    let wrap =
+                        |value: Vec<u8>, name: &String| [b"{", &json::quote(name)[..], b":", &value, b"}"].concat();
+                    return splice.set(object, name, names.rev().fold(value.into(), wrap));
+                }
+                object = inner;
+            }
+        })
+    }
+
+    pub fn without_member(&self, path: &[impl AsRef<str>]) -> Self {
+        let Some((name, parents)) = path.split_last() else { return self.clone() };
+        self.edit(|splice, root| {
+            splice.remove(parents.iter().fold(root, |object, name| object.get(name.as_ref())), name.as_ref())
         })
     }
 

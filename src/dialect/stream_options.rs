@@ -1,12 +1,14 @@
-//! Tells which rejections cannot be about the `stream_options` that the gateway added.
+//! Tells whether a refusal may be about the `stream_options` that the gateway added.
 
-use crate::json::Node;
+use super::fault::ErrorBody;
+use crate::providers::WORDS;
 
-const CONTENT_CODES: [&str; 3] = ["content_filter", "content_policy_violation", "invalid_prompt"];
+pub fn is_named(body: &[u8]) -> bool {
+    let error = ErrorBody::read(body);
+    WORDS.form.stream_options.any_in(&error.message)
+        || error.param().is_some_and(|name| name.starts_with("stream_options"))
+}
 
-/// Whether an error body blames another parameter, or the content.
-pub fn blames_something_else(body: &[u8]) -> bool {
-    let [param, code] = Node::new(body).get("error").pick(["param", "code"]);
-    let is_other = |name: &str| !(name.is_empty() || name.contains("stream") || name.contains("include_usage"));
-    param.text().is_some_and(|name| is_other(&name)) || CONTENT_CODES.iter().any(|known| code.is(known))
+pub fn blames_another_parameter(body: &[u8]) -> bool {
+    ErrorBody::read(body).param().is_some_and(|name| !(name.contains("stream") || name.contains("include_usage")))
 }

@@ -103,7 +103,7 @@ impl<'a> Node<'a> {
                 found[at] = value;
             }
         }
-        members.0.rest == b"}"
+        members.is_at_end()
     }
 
     pub fn members(self) -> Members<'a> {
@@ -160,6 +160,13 @@ impl<'a> Iterator for Items<'a> {
 
 /// The names and values of an object, up to the first that is malformed.
 pub struct Members<'a>(Items<'a>);
+
+impl Members<'_> {
+    /// Whether every member of an object has been read.
+    pub fn is_at_end(&self) -> bool {
+        self.0.rest == b"}"
+    }
+}
 
 impl<'a> Iterator for Members<'a> {
     type Item = (Cow<'a, [u8]>, Node<'a>);

@@ -31,6 +31,23 @@ impl<'a> Splice<'a> {
         }
     }
 
+    /// Removes every member of `object` that has this name. It must be the only edit among that object's members.
+    pub fn remove(&mut self, object: Node, name: &str) {
+        let Some(span) = object.place_in(self.source).filter(|_| object.is_object()) else { return };
+        let (mut start, mut has_kept) = (span.start + 1, false);
+        for (key, value) in object.members() {
+            let Some(end) = value.place_in(self.source).map(|place| place.end) else { return };
+            // A member is taken with the comma before it, which the first that stays must lose.
+            if *key == *name.as_bytes() {
+                self.edits.push((start..end, Vec::new()));
+            } else if !std::mem::replace(&mut has_kept, true) && start > span.start + 1 {
+                let comma = start + self.source[start..end].iter().position(|byte| *byte == b',').unwrap_or(0);
+                self.edits.push((comma..comma + 1, Vec::new()));
+            }
+            start = end;
+        }
+    }
+
     /// Adds an item to an array, or an encoded member to an object.
     pub fn push(&mut self, container: Node, item: &[u8]) {
         let Some(span) = container.place_in(self.source) else { return };
@@ -73,5 +90,19 @@ mod tests {
         splice.replace(root.get("absent"), "6");
         let expected = r#"{ "z":1.10, "a" : 2, "o":{ "p":3,"q":4}, "l":[1,5], "seed":18446744073709551616 }"#;
         assert_eq!(String::from_utf8(splice.finish()).unwrap(), expected);
+    }
+
+    #[test]
+    fn a_member_is_removed_from_any_place() {
+        for (source, expected) in [
+            (r#"{"a":1}"#, "{}"),
+            (r#"{ "a":1 , "b":2 }"#, r#"{  "b":2 }"#),
+            (r#"{"b":2,"a":{"a":1},"c":3}"#, r#"{"b":2,"c":3}"#),
+            (r#"{"a":1,"a":2,"b":3,"a":4}"#, r#"{"b":3}"#),
+        ] {
+            let mut splice = Splice::new(source.as_bytes());
+            splice.remove(Node::new(source.as_bytes()), "a");
+            assert_eq!(String::from_utf8(splice.finish()).unwrap(), expected);
+        }
     }
 }

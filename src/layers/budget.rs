@@ -97,7 +97,7 @@ impl Budget {
         // The meter refuses a fallback that has no price.
         let costs = models.filter_map(|name| {
             let each = generation.max_tokens.unwrap_or_else(|| self.prices.output_of(name).most_tokens());
-            Some(self.prices.of(name)?.most(input, each.saturating_mul(generation.answers)))
+            Some(self.prices.of(name)?.most(input, each.saturating_mul(generation.answers), call.payload.tier))
         });
         Ok(costs.max().unwrap_or_default())
     }
@@ -115,14 +115,14 @@ fn spender(call: &Call) -> Spender<'_> {
 
 pub fn price_unknown(model: &str) -> Failure {
     let message = format!(
-        "this caller has a budget, and the model has no known price; set `price = {{ input = …, output = … }}` under `[models.{model:?}]`"
+        "this caller has a budget, and the model has no known price; under `[models.{model:?}]`, set `price = {{ input = …, output = … }}` in US dollars per million tokens, or add `currency = \"CNY\"` to it for yuan"
     );
     Failure::own(Code::PRICE_UNKNOWN, message)
 }
 
 fn not_metered(what: &str) -> Failure {
     let message = format!(
-        "this caller has a budget, and the cost of {what} cannot be metered; send it as an agent and a client that have no budget"
+        "this caller has a budget, and the cost of {what} cannot be metered; send it as a caller to whom no budget applies"
     );
     Failure::own(Code::PRICE_UNKNOWN, message)
 }

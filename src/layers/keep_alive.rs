@@ -1,20 +1,25 @@
-//! Passes on the blank lines with which an upstream keeps a caller from timing out on a slow, whole reply.
+//! Keeps a caller from timing out on a slow reply: with the blank lines that the upstream sends before a whole one, and
+//! with keep-alives of its own while a stream is held whole.
 //!
 //! The reply's head goes out only when the caller cannot wait longer. The layers below work on as before, so the
 //! answer is still checked, retried and metered; only its status can no longer change.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::StatusCode;
-use tokio::time::timeout_at;
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply, Request, Source};
+use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply, Request, Source, Stage};
 use crate::dialect::Progress;
 use crate::layers::adapter::Next;
+use crate::layers::translate::failure_event;
+
+const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(5);
 
 pub struct KeepAlive {
     pub next: Next,
@@ -24,6 +29,9 @@ impl KeepAlive {
     pub async fn call(&self, call: Call) -> Outcome {
         let request = call.request.clone();
         let mut outcome = self.next.run(call);
+        if request.holds_stream {
+            return Box::pin(while_held(request, outcome)).await;
+        }
         let outcome_or_beat = std::future::poll_fn(|context| match outcome.poll_unpin(context) {
             Poll::Pending if request.heartbeat.take() => Poll::Ready(None),
             polled => polled.map(Some),
@@ -37,6 +45,52 @@ impl KeepAlive {
         let headers = request.heartbeat.take_headers();
         let late = LateReply { request, state: State::Waiting(outcome), owes_beat: true };
         Ok(Reply { status: StatusCode::OK, headers, body: Body::Flow(Flow::new(late, false)) })
+    }
+}
+
+async fn while_held(request: Arc<Request>, mut outcome: BoxFuture<'static, Outcome>) -> Outcome {
+    let patience = request.hold_until().saturating_duration_since(Instant::now());
+    if let Ok(outcome) = timeout(patience, &mut outcome).await {
+        return outcome;
+    }
+    let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"))]);
+    let every = (patience / 2).clamp(KEEP_ALIVE_EVERY / 100, KEEP_ALIVE_EVERY);
+    let held = HeldStream { request, state: State::Waiting(outcome), every, due: Instant::now() };
+    Ok(Reply { status: StatusCode::OK, headers, body: Body::Flow(Flow::staged(held, true)) })
+}
+
+struct HeldStream {
+    request: Arc<Request>,
+    state: State,
+    every: Duration,
+    due: Instant,
+}
+
+impl Stage for HeldStream {
+    async fn next(&mut self) -> Chunk {
+        let dialect = self.request.endpoint.dialect;
+        let outcome = match &mut self.state {
+            State::Waiting(outcome) => timeout_at(self.due, outcome).await,
+            State::Flowing(flow) => return flow.next().await,
+            State::Over(end) => return Chunk::End(*end),
+        };
+        let (state, bytes) = match outcome {
+            Err(_) => {
+                self.due = Instant::now() + self.every;
+                return Chunk::Data(Bytes::from_static(dialect.keep_alive()));
+            }
+            Ok(Ok(Reply { body: Body::Flow(flow), .. })) => {
+                (State::Flowing(flow), Bytes::from_static(dialect.keep_alive()))
+            }
+            Ok(Ok(Reply { body: Body::Whole { bytes, .. }, .. })) => (State::Over(End::Complete), bytes),
+            Ok(Err(failure)) => (State::Over(End::Failed), failure_event(&failure, &self.request)),
+        };
+        self.state = state;
+        Chunk::Data(bytes)
+    }
+
+    fn progress(&self) -> Progress {
+        self.state.progress()
     }
 }
 
@@ -77,8 +131,14 @@ impl Source for LateReply {
     }
 
     fn progress(&self) -> Progress {
+        self.state.progress()
+    }
+}
+
+impl State {
+    fn progress(&self) -> Progress {
         let mut progress = Progress::default();
-        match &self.state {
+        match self {
             State::Flowing(flow) => return flow.progress(),
             State::Over(end) => (progress.finished, progress.failed) = (*end == End::Complete, *end != End::Complete),
             State::Waiting(_) => {}
@@ -89,10 +149,7 @@ impl Source for LateReply {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
-    use http::HeaderMap;
-    use tokio::time::{Instant, sleep};
+    use tokio::time::sleep;
 
     use super::*;
     use crate::layers::testing::{answer, call, drain, mock, refusal};
@@ -129,5 +186,16 @@ mod tests {
     async fn a_late_failure_never_ends_as_an_answer() {
         assert_eq!(under_a_five_second_timeout(Beating(5, 503)).await.unwrap().1, End::Broken);
         assert_eq!(under_a_five_second_timeout(Beating(5, 400)).await.unwrap().1, End::Broken);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_is_held_whole_is_kept_alive_and_a_late_failure_is_its_last_event() {
+        let (start, mut call) = (Instant::now(), call("{}", Some(Duration::from_secs(8))));
+        call.request_mut().holds_stream = true;
+        let reply = KeepAlive { next: mock(&Arc::new(Beating(9, 503)), Beating::call) }.call(call).await;
+        let Body::Flow(flow) = reply.ok().unwrap().body else { panic!("the reply is whole") };
+        let (chunks, end) = drain(flow, start).await;
+        assert_eq!((Vec::from_iter(chunks.iter().map(|(second, _)| *second)), end), (vec![4, 6, 8, 9], End::Failed));
+        assert!(chunks[2].1.starts_with(": keep-alive") && chunks[3].1.starts_with(r#"data: {"error""#), "{chunks:?}");
     }
 }

@@ -1,27 +1,40 @@
 //! Makes each attempt wait its turn, picks its key, and tells the queue how the upstream answered.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use crate::call::{Call, Code, Failure, Outcome, Target, redact};
-use crate::dialect::Kind;
-use crate::dialect::fault::Fault;
+use crate::call::{Call, Code, Failure, Outcome, Reply, Target};
+use crate::dialect::fault::{ErrorBody, Fault};
+use crate::dialect::{Kind, Payload};
 use crate::layers::adapter::Next;
 use crate::pacing::{self, Choice, Estimate, Feedback, KeyAdvice, KeyId, LONGEST_TRUSTED_HOLD, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
 use crate::telemetry::{Step, Telemetry};
+use crate::units::Tier;
 
 /// Reserved for the answer when a request sets no limit on it.
 const USUAL_OUTPUT_TOKENS: u64 = 500;
 const MAX_ADMISSIONS: u32 = 4;
+const MAX_KEY_TESTS: usize = 3;
+/// How long a test on another key may queue, while the caller waits for what is most likely an error.
+const KEY_TEST_WAIT: Duration = Duration::from_secs(5);
 
 /// A call that asks for its turn.
 pub struct Admission {
     pub call: Call,
     /// How long it may stay in the queue.
     pub deadline: Instant,
+}
+
+/// An attempt that failed.
+struct Refused {
+    failure: Failure,
+    /// `None` if it was never sent.
+    key: Option<KeyId>,
+    advice: KeyAdvice,
 }
 
 pub struct Limit {
@@ -31,68 +44,123 @@ pub struct Limit {
 }
 
 impl Limit {
-    pub async fn call(&self, Admission { mut call, deadline }: Admission) -> Outcome {
+    pub async fn call(&self, Admission { call, deadline }: Admission) -> Outcome {
+        let choice = match call.target.upstream.key_ids.len() {
+            0 if call.forwards_credentials() => Choice::Own(call.request.caller.key_id()),
+            0 => Choice::Own(KeyId::default()),
+            1 => Choice::Any { conversation: 0 },
+            _ => Box::pin(choice_in_pool(&call)).await,
+        };
         let mut keys_left = call.target.upstream.key_ids.len();
         loop {
-            let (mut permit, shared_tokens) = self.admit(&call, deadline).await?;
-            if let Some(key) = call.target.upstream.key_ids.iter().position(|id| *id == permit.key()) {
-                call = call.with_target(Target { key: Some(key), ..call.target.clone() });
-            }
-            let mut failure = match self.next.run(call.clone()).await {
-                Ok(mut reply) => {
-                    permit.answered(Feedback::Accepted, &reply.headers);
-                    let shared =
-                        shared_tokens.map(|reserved| (self.store.clone(), shared_key(&call, &permit), reserved));
-                    reply.on_end(move |ending| {
-                        let Some(used) = ending.usage else { return };
-                        permit.settle(used);
-                        if let Some((store, key, reserved)) = shared {
-                            store.settle_tokens(key, reserved, used.all_input().saturating_add(used.output));
-                        }
-                    });
-                    return Ok(reply);
-                }
-                Err(failure) => failure,
+            let Refused { failure, key, advice } = match self.attempt(&call, choice, deadline).await {
+                Ok(reply) => return Ok(reply),
+                Err(refused) => refused,
             };
-            let answer = match failure.fault {
-                Fault::Throttled => Feedback::Throttled { retry_after: failure.retry_after },
-                Fault::BadKey => Feedback::KeyRevoked,
-                Fault::NoCredit => Feedback::KeyExhausted,
-                _ => Feedback::Failed,
-            };
-            let next = permit.answered(answer, &failure.headers);
-            self.share(&call, &permit, &failure, shared_tokens);
-            if let (Some(index), Feedback::KeyRevoked | Feedback::KeyExhausted) = (call.target.key, answer) {
-                tracing::warn!(
-                    upstream = &*call.target.upstream.name,
-                    index,
-                    reason = failure.label(),
-                    "the upstream refused one of `api_keys`"
-                );
-            }
             keys_left = keys_left.saturating_sub(1);
-            if next == KeyAdvice::Done || keys_left == 0 {
-                redact(&mut failure.body, &call.target.upstream.settings.api_keys);
-                return Err(failure);
+            match (advice, key) {
+                (KeyAdvice::AnotherKey, _) if keys_left > 0 => {}
+                (_, Some(key)) if keys_left > 0 => {
+                    return Box::pin(self.test_other_keys(&call, key, failure, deadline)).await;
+                }
+                _ => return Err(failure),
             }
-            self.telemetry.metrics.retries.with_label_values(&[&*call.target.upstream.name, failure.label()]).inc();
+            self.telemetry.metrics.count_retry(&call.target.upstream.name, failure.label());
         }
     }
 
+    /// A refusal that no rule explains may be the key's fault. It is believed to be only if another key works, and then
+    /// only for this model.
+    async fn test_other_keys(&self, call: &Call, refused: KeyId, first: Failure, deadline: Instant) -> Outcome {
+        let is_unexplained = |failure: &Failure| {
+            matches!(failure.fault, Fault::Rejected | Fault::UnknownModel | Fault::Blocked) && failure.own.is_none()
+        };
+        let tests = match first.status.as_u16() {
+            _ if !is_unexplained(&first) || !call.endpoint().kind.is_open_to_clients() => 0,
+            403 => MAX_KEY_TESTS,
+            404 if first.fault != Fault::UnknownModel => 0,
+            // Nearly all of these are the request's own fault, and one that names a parameter surely is.
+            _ => usize::from(first.fault == Fault::UnknownModel || ErrorBody::read(&first.body).param().is_none()),
+        };
+        if tests == 0 || call.on_payload(Payload::names_stored_state).await {
+            return Err(first);
+        }
+        let (upstream, lane, mut tried) = (&call.target.upstream, lane(call), vec![refused]);
+        let deadline = deadline.min(Instant::now() + KEY_TEST_WAIT);
+        while let Some(key) = upstream.state.gate.untried_key(&tried, &lane).filter(|_| tried.len() <= tests) {
+            self.telemetry.metrics.count_retry(&upstream.name, first.label());
+            match self.attempt(call, Choice::Pooled(key), deadline).await {
+                Ok(reply) => {
+                    upstream.state.gate.avoid(&tried, &lane);
+                    let (index, status) =
+                        (upstream.key_ids.iter().position(|id| *id == refused), first.status.as_u16());
+                    let warning = "one of `api_keys` is refused for this model, and another is not";
+                    tracing::warn!(
+                        upstream = &*upstream.name,
+                        index,
+                        model = call.payload.model(),
+                        status,
+                        "{warning}"
+                    );
+                    return Ok(reply);
+                }
+                // The request got further on this key, and the layers above can act on that.
+                Err(Refused { failure, .. }) if matches!(failure.fault, Fault::Overflow(_) | Fault::BadToolCall) => {
+                    return Err(failure);
+                }
+                Err(_) => tried.push(key),
+            }
+        }
+        Err(first)
+    }
+
+    async fn attempt(&self, call: &Call, choice: Choice, deadline: Instant) -> Result<Reply, Refused> {
+        let admitted = self.admit(call, choice, deadline).await;
+        let (mut permit, shared_tokens) =
+            admitted.map_err(|failure| Refused { failure, key: None, advice: KeyAdvice::Done })?;
+        let index = call.target.upstream.key_ids.iter().position(|id| *id == permit.key());
+        let keyed =
+            if index.is_some() { call.with_target(Target { key: index, ..call.target.clone() }) } else { call.clone() };
+        let mut failure = match self.next.run(keyed).await {
+            Ok(mut reply) => {
+                permit.answered(Feedback::Accepted, &reply.headers);
+                let shared = shared_tokens.map(|reserved| (self.store.clone(), shared_key(call, &permit), reserved));
+                reply.on_end(move |ending| {
+                    let Some(used) = ending.usage else { return };
+                    permit.settle(used);
+                    if let Some((store, key, reserved)) = shared {
+                        store.settle_tokens(key, reserved, used.all_input().saturating_add(used.output));
+                    }
+                });
+                return Ok(reply);
+            }
+            Err(failure) => failure,
+        };
+        let answer = match failure.fault {
+            Fault::Throttled => Feedback::Throttled { retry_after: failure.retry_after },
+            Fault::BadKey => Feedback::KeyRevoked,
+            Fault::NoCredit => Feedback::KeyExhausted,
+            _ => Feedback::Failed,
+        };
+        let advice = permit.answered(answer, &failure.headers);
+        self.share(call, &permit, &failure, shared_tokens);
+        if let (Some(index), Feedback::KeyRevoked | Feedback::KeyExhausted) = (index, answer) {
+            let (upstream, reason) = (&*call.target.upstream.name, failure.label());
+            tracing::warn!(upstream, index, reason, "the upstream refused one of `api_keys`");
+        }
+        call.redact(&mut failure.body);
+        Err(Refused { failure, key: Some(permit.key()), advice })
+    }
+
     /// Also gives the tokens that were reserved with the other replicas.
-    async fn admit(&self, call: &Call, deadline: Instant) -> Result<(Permit, Option<u64>), Failure> {
+    async fn admit(&self, call: &Call, choice: Choice, deadline: Instant) -> Result<(Permit, Option<u64>), Failure> {
         let (request, upstream) = (&call.request, &call.target.upstream);
         let _timer = QueueTimer { call, telemetry: &self.telemetry, began: Instant::now() };
         let tokens = || estimate(call);
-        let choice = match upstream.key_ids.len() {
-            0 if call.forwards_credentials() => Choice::Own(request.caller.key_id()),
-            0 => Choice::Own(KeyId::default()),
-            1 => Choice::Any { conversation: 0 },
-            _ => Box::pin(choice_in_pool(call)).await,
-        };
+        let lane = lane(call);
         let ask = pacing::Request {
             ticket: call.target.ticket,
-            model: call.payload.model(),
+            model: &lane,
             agent: &request.caller.agent,
             priority: request.priority,
             choice,
@@ -130,7 +198,7 @@ impl Limit {
         let tokens = limits.tpm.map(|_| estimate(call)).map(|tokens| tokens.input.saturating_add(tokens.output));
         let pace = Pace {
             key: shared_key(call, permit),
-            model: call.payload.model().to_owned(),
+            model: lane(call).into_owned(),
             per_second: limits.per_second,
             burst: limits.burst.unwrap_or_else(|| (limits.per_second.unwrap_or(1.0) as u32).max(1)),
             tpm: limits.tpm,
@@ -156,8 +224,16 @@ impl Limit {
             !pause.is_zero() && *pause <= LONGEST_TRUSTED_HOLD && !pacing::may_be_too_large(size(call), *pause)
         };
         if let (Fault::Throttled, Some(pause)) = (failure.fault, failure.retry_after.filter(is_for_all)) {
-            self.store.share_pause(shared_key(call, permit), call.payload.model(), pause);
+            self.store.share_pause(shared_key(call, permit), &lane(call), pause);
         }
+    }
+}
+
+/// A service tier has limits of its own.
+fn lane(call: &Call) -> Cow<'_, str> {
+    match call.payload.tier {
+        Tier::Standard => call.payload.model().into(),
+        tier => format!("{} ({})", call.payload.model(), tier.name()).into(),
     }
 }
 

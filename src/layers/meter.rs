@@ -36,9 +36,10 @@ impl Meter {
         if !call.endpoint().kind.is_metered() {
             return self.send(call, &Arc::default()).await;
         }
-        let price = self.accounting.prices.of(call.payload.model());
+        let prices = &self.accounting.prices;
+        let price = prices.of(call.model()).or_else(|| prices.of(call.payload.model()));
         if price.is_none() && is_budgeted(&self.accounting.ledger, &call) {
-            return Err(price_unknown(call.payload.model()));
+            return Err(price_unknown(call.model()));
         }
         let bill = Bill::new(self.accounting.clone(), call.clone(), price);
         let outcome = if lacks_usage(&call) {
@@ -68,6 +69,7 @@ fn lacks_usage(call: &Call) -> bool {
         && !call.payload.asks_for_usage
         && call.endpoint().kind == Kind::Chat
         && call.target.upstream.settings.stream_usage
+        && !call.overrides().flat_map(|it| &it.remove).any(|path| path[0] == "stream_options")
 }
 
 impl Meter {

@@ -1,12 +1,14 @@
 //! One module for each layer of the stack. `stack.rs` gives their order.
 
 pub mod access;
+pub mod adapt;
 pub mod adapter;
 pub mod budget;
 pub mod context;
 pub mod forward;
 pub mod idempotency;
 pub mod keep_alive;
+mod learned;
 pub mod limit;
 pub mod meter;
 pub mod observe;

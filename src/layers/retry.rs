@@ -21,6 +21,8 @@ use crate::upstream::{Attempt, AttemptKind, Identity, Symptom};
 
 /// What the official SDKs make by default.
 const SDK_ATTEMPTS: u32 = 3;
+/// A conversation queues this long for the upstream that has its cache, before it turns to another.
+const WAIT_BESIDE_A_PEER: Duration = Duration::from_millis(500);
 
 pub struct Retry {
     pub settings: config::Retry,
@@ -34,7 +36,7 @@ impl Retry {
         let max_wait = upstream.settings.max_wait;
         upstream.state.retry_budget.deposit();
         // Only queueing and 429s use up `max_wait`.
-        let mut may_wait = max_wait;
+        let mut may_wait = if call.target.has_peer { max_wait.min(WAIT_BESIDE_A_PEER) } else { max_wait };
         let (mut backoffs, mut failed, mut previous): (u32, u32, Option<Failure>) = (0, 0, None);
         loop {
             let (began, queued_before) = (Instant::now(), request.trace.record().queued);
@@ -49,6 +51,7 @@ impl Retry {
                         Err(failure) => failure,
                     };
                     match (failure.fault, previous.take()) {
+                        _ if call.target.has_peer => return Err(failure),
                         // The upstream's own error says more than that the gateway could wait no longer.
                         (Fault::Unavailable, Some(previous)) => return Err(hand_over(previous, &failure)),
                         (Fault::Throttled, _) if Instant::now() < deadline => {
@@ -141,11 +144,7 @@ impl Retry {
             _ => {}
         }
         if let Some(previous) = previous.filter(|_| failure.is_none_or(|failure| failure.fault != Fault::Unavailable)) {
-            self.telemetry
-                .metrics
-                .retries
-                .with_label_values(&[&*call.target.upstream.name, previous.fault.label()])
-                .inc();
+            self.telemetry.metrics.count_retry(&call.target.upstream.name, previous.fault.label());
         }
         outcome
     }

@@ -41,6 +41,7 @@ fn call_with(body: &str, timeout: Option<Duration>, headers: HeaderMap) -> Call 
         },
         priority: Default::default(),
         context_mode: None,
+        holds_stream: false,
         idempotency_key: None,
         gives_up_at: timeout.map(|timeout| trace.started + timeout),
         trace,
@@ -58,7 +59,7 @@ pub fn answer() -> Outcome {
 
 pub fn refusal(status: u16, retry_after: Option<u64>) -> Outcome {
     let headers = retry_after.map(|seconds| (http::header::RETRY_AFTER, seconds.into())).into_iter().collect();
-    Err(Failure::upstream(status.try_into().unwrap(), headers, Default::default(), b""))
+    Err(Failure::upstream(status.try_into().unwrap(), headers, Default::default(), &[]))
 }
 
 /// The layers below, as one function.

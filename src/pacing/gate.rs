@@ -17,6 +17,7 @@ use super::{Estimate, KeyId, Limits, Permit, Refusal, Request, Seconds, Snapshot
 
 /// Callers choose the names of models and agents. Only this many bytes of one are kept.
 const MAX_NAME: usize = 256;
+const AVOIDED_FOR: Seconds = 120.0;
 
 /// Admits calls to one upstream.
 pub struct Gate {
@@ -68,6 +69,24 @@ impl Gate {
     /// The same count as in a snapshot, but much cheaper.
     pub fn queued(&self) -> usize {
         self.scheduler.lock().waiting()
+    }
+
+    /// A key of the pool on which to test what `tried` refused.
+    pub fn untried_key(&self, tried: &[KeyId], model: &str) -> Option<KeyId> {
+        let (scheduler, now) = self.lock();
+        scheduler.keyring.untried_key(tried, shorten(model), now)
+    }
+
+    /// Passes these keys over for `model`, for a while.
+    pub fn avoid(&self, keys: &[KeyId], model: &str) {
+        let (mut scheduler, now) = self.lock();
+        for key in keys {
+            scheduler
+                .keyring
+                .lane(*key, shorten(model), now)
+                .into_iter()
+                .for_each(|lane| lane.avoided_until = now + AVOIDED_FOR);
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -22,6 +22,8 @@ pub enum Choice {
     /// Always the same pool key for this number, across restarts and replicas, since state is stored under it. During
     /// that key's cooldown, always the same substitute.
     Pinned(u64),
+    /// This key of the pool.
+    Pooled(KeyId),
 }
 
 pub struct Keyring {
@@ -76,6 +78,25 @@ impl Keyring {
         self.pool.iter().any(|other| *other != id && self.keys.get(other).is_none_or(is_open))
     }
 
+    /// Whether a key is neither in cooldown nor avoided for `model`.
+    fn is_trusted(&self, id: &KeyId, model: &str, now: Seconds) -> bool {
+        let is_avoided = |key: &Key| key.lanes.get(model).is_some_and(|lane| lane.avoided_until > now);
+        self.keys.get(id).is_none_or(|key| key.cooldown.is_none() && !is_avoided(key))
+    }
+
+    /// A key of the pool to test a refusal on. One that has worked for `model` comes first.
+    pub fn untried_key(&self, tried: &[KeyId], model: &str, now: Seconds) -> Option<KeyId> {
+        let has_worked =
+            |id: &KeyId| self.keys.get(id).and_then(|key| key.lanes.get(model)).is_some_and(|lane| lane.has_worked());
+        let untried = self
+            .pool
+            .iter()
+            .filter(|id| !tried.contains(id) && self.keys.get(*id).is_none_or(|key| key.cooldown.is_none()));
+        untried
+            .max_by_key(|id| (self.is_trusted(id, model, now), has_worked(id), mix(now.to_bits() ^ affinity(**id, 0))))
+            .copied()
+    }
+
     pub fn key(&mut self, id: KeyId) -> Option<&mut Key> {
         self.keys.get_mut(&id)
     }
@@ -89,7 +110,7 @@ impl Keyring {
     /// The one key that a call is bound to, if it has no choice.
     pub fn only_key(&self, choice: Choice, now: Seconds) -> Option<KeyId> {
         match (choice, self.pool()) {
-            (Choice::Own(id), _) | (_, &[id]) => Some(id),
+            (Choice::Own(id) | Choice::Pooled(id), _) | (_, &[id]) => Some(id),
             (Choice::Pinned(number), pool) => {
                 let is_usable = |id| {
                     self.keys.get(&id).and_then(|key| key.cooldown).is_none_or(|cooldown| cooldown.trial_at <= now)
@@ -124,7 +145,12 @@ impl Keyring {
         let mut blocked = Blocked::NO_KEY;
         for offset in std::iter::once(0).chain((0..count - 1).map(|n| 1 + (others + n) % (count - 1))) {
             let id = self.pool[(first + offset) % count];
-            match self.keys.get(&id).and_then(|key| key.cooldown) {
+            let key = self.keys.get(&id);
+            let avoided_until = key.and_then(|key| key.lanes.get(model)).map_or(0.0, |lane| lane.avoided_until);
+            match key.and_then(|key| key.cooldown) {
+                _ if avoided_until > now && self.pool.iter().any(|other| self.is_trusted(other, model, now)) => {
+                    blocked.retry_at = blocked.retry_at.min(avoided_until)
+                }
                 Some(cooldown) if !all_in_cooldown && cooldown.trial_at > now => {
                     blocked.retry_at = blocked.retry_at.min(cooldown.trial_at)
                 }

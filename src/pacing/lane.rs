@@ -14,6 +14,8 @@ pub struct Lane {
     /// Outstanding permits. A lane is never evicted while it has one.
     pub permits: u32,
     pub used_at: Seconds,
+    /// The key was refused for this model where another was not, so calls that have a choice pass it over.
+    pub avoided_until: Seconds,
     /// The average size of accepted calls.
     usual_size: u64,
 }
@@ -26,12 +28,17 @@ impl Lane {
             announced: Announced::default(),
             permits: 0,
             used_at: now,
+            avoided_until: 0.0,
             usual_size: 0,
         }
     }
 
     pub fn note_size(&mut self, size: u64) {
         self.usual_size = if self.usual_size == 0 { size } else { self.usual_size - self.usual_size / 8 + size / 8 };
+    }
+
+    pub fn has_worked(&self) -> bool {
+        self.usual_size > 0
     }
 
     pub fn is_outsized(&self, size: u64) -> bool {

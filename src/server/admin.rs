@@ -85,6 +85,20 @@ async fn status(State(gateway): Shared) -> Json<Value> {
             "open_circuits": upstream.state.breaker.open_models(),
         })
     });
+    let shared_models = stack.config.models.iter().filter(|model| model.relays.len() > 1);
+    let relays =
+        shared_models.flat_map(|model| model.relays.iter().map(move |relay| (model, relay))).map(|(model, relay)| {
+            let upstream = &stack.routes.upstreams[relay.upstream];
+            let health = upstream.state.health.of(&relay.model);
+            let health = health.lock();
+            json!({
+                "model": model.name,
+                "upstream": upstream.name,
+                "weight": relay.weight,
+                "answered": health.answered,
+                "passed_over": health.is_passed_over(),
+            })
+        });
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": gateway.started.elapsed().as_secs(),
@@ -93,6 +107,7 @@ async fn status(State(gateway): Shared) -> Json<Value> {
         "simulated": stack.config.simulated,
         "needs_client_key": !stack.config.clients.is_empty(),
         "totals": gateway.shared.telemetry.metrics.totals(),
+        "relays": relays.collect::<Vec<_>>(),
         "upstreams": upstreams.collect::<Vec<_>>(),
     }))
 }

@@ -26,7 +26,9 @@ pub struct Metrics {
     duration: HistogramVec,
     first_token: HistogramVec,
     pub queue_wait: HistogramVec,
-    pub retries: IntCounterVec,
+    pub(super) retries: IntCounterVec,
+    pub adapted: IntCounterVec,
+    pub relay_calls: IntCounterVec,
     pub fallbacks: IntCounterVec,
     pub idempotency: IntCounterVec,
     pub tool_calls: IntCounterVec,
@@ -97,6 +99,16 @@ impl Metrics {
                 "outrigger_retries_total",
                 "Calls sent again, by what was wrong with the last attempt.",
                 &["upstream", "reason"],
+            )?,
+            adapted: counter(
+                "outrigger_adapted_total",
+                "Calls whose form was changed for their upstream.",
+                &["upstream"],
+            )?,
+            relay_calls: counter(
+                "outrigger_relay_calls_total",
+                "Calls answered by each upstream of a model that has several.",
+                &["model", "upstream"],
             )?,
             fallbacks: counter(
                 "outrigger_fallbacks_total",
@@ -195,6 +207,10 @@ impl Metrics {
         if usage.estimated {
             self.estimated.with_label_values(&[model]).inc();
         }
+    }
+
+    pub fn count_retry(&self, upstream: &str, reason: &str) {
+        self.retries.with_label_values(&[upstream, reason]).inc();
     }
 
     pub fn count_saved_tokens(&self, model: &str, tokens: u64) {

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::propagation::TextMapPropagator;
@@ -11,8 +12,9 @@ use opentelemetry::trace::{SpanKind, Status, TraceContextExt, Tracer, TracerProv
 use opentelemetry::{Context, KeyValue, Value};
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use opentelemetry_sdk::trace::{self, SdkTracer, SdkTracerProvider, SpanData};
 
 use crate::dialect::Kind;
 use crate::units::Usage;
@@ -42,10 +44,38 @@ pub fn start() -> Result<(), String> {
     let is_named = variable("OTEL_SERVICE_NAME").is_some()
         || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|list| list.contains("service.name="));
     let resource = if is_named { Resource::builder() } else { Resource::builder().with_service_name("outrigger") };
-    let provider = SdkTracerProvider::builder().with_batch_exporter(exporter).with_resource(resource.build()).build();
+    let provider = SdkTracerProvider::builder()
+        .with_batch_exporter(Logged { exporter, is_failing: AtomicBool::new(false) })
+        .with_resource(resource.build())
+        .build();
     let tracer = provider.tracer("outrigger");
     EXPORT.get_or_init(|| (provider, tracer));
     Ok(())
+}
+
+/// Logs when exports begin to fail, and when they work again.
+#[derive(Debug)]
+struct Logged {
+    exporter: SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl trace::SpanExporter for Logged {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let result = self.exporter.export(batch).await;
+        match (&result, self.is_failing.swap(result.is_err(), Ordering::Relaxed)) {
+            (Err(error), false) => {
+                tracing::warn!(%error, "spans are not being exported; check `OTEL_EXPORTER_OTLP_ENDPOINT` and `OTEL_EXPORTER_OTLP_HEADERS`")
+            }
+            (Ok(()), true) => tracing::info!("spans are being exported again"),
+            _ => {}
+        }
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
 }
 
 /// Sends the spans that are still waiting.
@@ -116,6 +146,8 @@ impl Span {
             self.set("gen_ai.usage.input_tokens", count(usage.all_input()));
             self.set("gen_ai.usage.output_tokens", count(usage.output));
             self.set("gen_ai.usage.cache_read.input_tokens", count(usage.cached_input));
+            let written = usage.cache_write.saturating_add(usage.cache_write_1h);
+            self.set("gen_ai.usage.cache_creation.input_tokens", count(written));
         }
         if let Some(error) = error {
             self.set("error.type", error);

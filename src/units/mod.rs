@@ -4,4 +4,4 @@ mod money;
 mod usage;
 
 pub use money::Money;
-pub use usage::Usage;
+pub use usage::{Tier, Usage};

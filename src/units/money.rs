@@ -21,6 +21,10 @@ impl Money {
         self.0 as f64 / NANOS_PER_USD as f64
     }
 
+    pub fn times(self, factor: f64) -> Self {
+        Self((self.0 as f64 * factor).round() as u64)
+    }
+
     pub fn nanos(self) -> u64 {
         self.0
     }

@@ -48,7 +48,9 @@ pub struct Connector {
 impl Connector {
     pub fn new(settings: &config::Upstream) -> Self {
         let matcher = match &settings.proxy {
-            Proxy::FromEnvironment if !settings.url.is_loopback() => Matcher::from_env(),
+            Proxy::FromEnvironment if !settings.url.is_loopback() => {
+                from_environment(&settings.url, |name| std::env::var(name).ok())
+            }
             Proxy::FromEnvironment | Proxy::None => Matcher::builder().build(),
             Proxy::Url(url) => Matcher::builder().all(url.expose().to_owned()).build(),
         };
@@ -133,6 +135,31 @@ impl Connector {
     }
 }
 
+/// Reads the usual variables as the SDKs do. The crate's own reader takes an empty variable for a setting, and knows
+/// neither `*` for an address nor a port in `NO_PROXY`.
+fn from_environment(url: &config::BaseUrl, variable: impl Fn(&str) -> Option<String>) -> Matcher {
+    let read = |name: &str| {
+        let mut values = [name.to_owned(), name.to_lowercase()].into_iter().filter_map(|name| variable(&name));
+        values.find(|value| !value.trim().is_empty()).unwrap_or_default()
+    };
+    let (list, port) = (read("NO_PROXY"), format!(":{}", url.port()));
+    let has_port = |entry: &str| entry.parse::<std::net::IpAddr>().is_err();
+    let entries = list
+        .split(',')
+        .map(str::trim)
+        .map(|entry| entry.strip_suffix(&port).filter(|_| has_port(entry)).unwrap_or(entry));
+    let entries: Vec<_> = entries.map(|entry| entry.trim_matches(['[', ']'])).collect();
+    if entries.contains(&"*") {
+        return Matcher::builder().build();
+    }
+    Matcher::builder()
+        .all(read("ALL_PROXY"))
+        .http(read("HTTP_PROXY"))
+        .https(read("HTTPS_PROXY"))
+        .no(entries.join(","))
+        .build()
+}
+
 /// Whether connecting failed only because the process or the machine has no file descriptor left.
 pub fn lacks_descriptors(error: &(dyn Error + 'static)) -> bool {
     let errno = |cause: &(dyn Error + 'static)| Errno::from_io_error(cause.downcast_ref()?);
@@ -171,5 +198,28 @@ pub struct Link {
 impl Link {
     fn new(io: impl Io + Connection, is_forwarded: bool) -> Self {
         Self { is_http2: io.connected().is_negotiated_h2(), io: Box::new(io), is_forwarded }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_exempts_by_star_and_by_port_and_an_empty_variable_hides_nothing() {
+        for (url, exempt, is_proxied) in [
+            ("http://192.0.2.1:8000", "", true),
+            ("http://192.0.2.1:8000", "*", false),
+            ("http://192.0.2.1:8000", "a.example, 192.0.2.1:8000", false),
+            ("http://192.0.2.1:8000", "192.0.2.1:9000", true),
+            ("http://[2001:db8::1]:8000", "[2001:db8::1]:8000", false),
+            ("http://a.example", "a.example:80", false),
+        ] {
+            let variables = [("HTTP_PROXY", ""), ("http_proxy", "http://127.0.0.1:1"), ("no_proxy", exempt)];
+            let variable =
+                |name: &str| variables.iter().find(|(other, _)| *other == name).map(|(_, value)| value.to_string());
+            let matcher = from_environment(&config::BaseUrl::parse(url).unwrap(), variable);
+            assert_eq!(matcher.intercept(&url.parse().unwrap()).is_some(), is_proxied, "{url} {exempt}");
+        }
     }
 }

@@ -4,6 +4,7 @@ mod breaker;
 mod connect;
 mod early_reply;
 mod finish_reasons;
+mod health;
 mod pool;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use breaker::{Attempt, AttemptKind, Breaker, Identity, Symptom};
 use connect::Connector;
 pub use connect::{lacks_descriptors, tls_provider};
 pub use finish_reasons::FinishReasons;
+pub use health::{Health, HealthByModel, Latency, Timing};
 use pool::Pool;
 pub use pool::{CLOSING_TIME, ReplyBody, SendError};
 
@@ -44,6 +46,7 @@ pub struct State {
     pub gate: Arc<Gate>,
     pub breaker: Breaker,
     pub finish_reasons: FinishReasons,
+    pub health: HealthByModel,
     /// For each `Api`, whether a call that was not translated has ever worked.
     pub has_served: [AtomicBool; 3],
     /// Retries may add a fifth to the calls of the last ten seconds, and ten a second besides.
@@ -68,6 +71,7 @@ impl Upstream {
                 gate: Gate::new(settings.limits.clone(), key_ids.clone()),
                 breaker: Breaker::default(),
                 finish_reasons: FinishReasons::default(),
+                health: HealthByModel::default(),
                 has_served: Default::default(),
                 retry_budget: TpsBudget::default(),
             }),
@@ -81,6 +85,11 @@ impl Upstream {
             state,
             settings,
         }
+    }
+
+    /// What no error may quote: its keys, and the values of its `headers`.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.settings.api_keys.iter().map(config::Secret::expose).chain(self.settings.overrides.header_values())
     }
 
     /// Follows no redirect, and has no timeout but on connecting.

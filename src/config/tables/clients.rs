@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::cost::Usd;
+use super::cost::Amount;
 use super::{Result, SettingError};
 use crate::config::values::{Named, Tokens};
 use crate::config::{Client, Secret, Sources};
@@ -16,15 +16,19 @@ pub struct ClientTable {
     key: Spanned<Secret>,
     #[serde(default)]
     account_routes: bool,
-    pub daily_budget_usd: Option<Usd>,
-    pub monthly_budget_usd: Option<Usd>,
+    pub daily_budget_usd: Amount,
+    pub monthly_budget_usd: Amount,
+    pub daily_budget_cny: Amount,
+    pub monthly_budget_cny: Amount,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AgentTable {
-    pub daily_budget_usd: Option<Usd>,
-    pub monthly_budget_usd: Option<Usd>,
+    pub daily_budget_usd: Amount,
+    pub monthly_budget_usd: Amount,
+    pub daily_budget_cny: Amount,
+    pub monthly_budget_cny: Amount,
     pub max_input_tokens: Option<Tokens>,
 }
 

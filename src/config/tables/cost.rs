@@ -1,4 +1,4 @@
-//! `[cost]`, and the budgets of agents and clients.
+//! `[cost]`, and the budgets of agents, clients and the whole gateway.
 
 use serde::Deserialize;
 use toml::Spanned;
@@ -9,24 +9,71 @@ use crate::config::values::{Named, in_range};
 use crate::cost::{Budget, Currency, Rules};
 use crate::units::Money;
 
+const YUAN: &str = "CNY";
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct CostTable {
     time_zone: Option<Spanned<String>>,
     currency: Option<Spanned<String>>,
     exchange_rate: Option<Spanned<f64>>,
+    daily_budget_usd: Amount,
+    monthly_budget_usd: Amount,
+    daily_budget_cny: Amount,
+    monthly_budget_cny: Amount,
+}
+
+/// The four budget keys of any table that has them.
+macro_rules! amounts {
+    ($table:expr) => {
+        [[&$table.daily_budget_usd, &$table.daily_budget_cny], [&$table.monthly_budget_usd, &$table.monthly_budget_cny]]
+    };
 }
 
 impl CostTable {
-    pub fn build(self, agents: &Named<AgentTable>, clients: &Named<ClientTable>) -> Result<Rules> {
-        let agents = agents.iter().filter_map(|(name, t)| budget(name, t.daily_budget_usd, t.monthly_budget_usd));
-        let clients = clients.iter().filter_map(|(name, t)| budget(name, t.daily_budget_usd, t.monthly_budget_usd));
+    pub fn build(&self, agents: &Named<AgentTable>, clients: &Named<ClientTable>) -> Result<Rules> {
+        let named = |name: &String, amounts| {
+            self.budget(amounts).map(|budget| budget.is_set().then(|| (name.clone(), budget))).transpose()
+        };
         Ok(Rules {
-            agents: agents.collect(),
-            clients: clients.collect(),
+            agents: agents.iter().filter_map(|(name, table)| named(name, amounts!(table))).collect::<Result<_>>()?,
+            clients: clients.iter().filter_map(|(name, table)| named(name, amounts!(table))).collect::<Result<_>>()?,
+            gateway: self.budget(amounts!(self))?,
             time_zone: self.time_zone.as_ref().map(time_zone).transpose()?,
             currency: self.second_currency()?,
         })
+    }
+
+    /// `amounts` are the day's and the month's, each in dollars and in yuan.
+    fn budget(&self, amounts: [[&Amount; 2]; 2]) -> Result<Budget> {
+        let [daily, monthly] = amounts.map(|amounts| match amounts {
+            [Some(_), Some(yuan)] => {
+                Err(SettingError::invalid(yuan, "and the same budget in dollars are both set; keep one"))
+            }
+            [None, Some(yuan)] => {
+                let per_usd = self.units_per_dollar(YUAN, yuan)?;
+                Ok((Some(Money::from_nanos((yuan.get_ref().0 / per_usd * 1e9) as u64)), Some(per_usd)))
+            }
+            [dollars, None] => Ok((dollars.as_ref().and_then(|dollars| Money::from_usd(dollars.get_ref().0)), None)),
+        });
+        let ((daily, daily_rate), (monthly, monthly_rate)) = (daily?, monthly?);
+        Ok(Budget { daily, monthly, yuan_per_usd: [daily_rate, monthly_rate] })
+    }
+
+    /// The exchange rate for a `setting` that is written in the currency `code`.
+    pub fn units_per_dollar<T>(&self, code: &str, setting: &Spanned<T>) -> Result<f64> {
+        let code = currency_code(code);
+        match self.second_currency()? {
+            _ if code == "USD" => Ok(1.0),
+            Some(currency) if currency.code == code => Ok(currency.per_usd),
+            _ => Err(SettingError::invalid(
+                setting,
+                format!(
+                    "is in {code}, for which there is no exchange rate\nhint: under `[cost]`, set `currency = \"{code}\"`, \
+                     and `exchange_rate` to how much of it a dollar buys"
+                ),
+            )),
+        }
     }
 
     fn second_currency(&self) -> Result<Option<Currency>> {
@@ -43,7 +90,7 @@ impl CostTable {
                 Err(SettingError::invalid(rate, "needs `currency`, a three-letter code such as \"CNY\""))
             }
             (Some(code), Some(rate)) => match in_range(*rate.get_ref(), 0.000_001..=1e9) {
-                Ok(per_usd) => Ok(Some(Currency { code: code.get_ref().to_ascii_uppercase(), per_usd })),
+                Ok(per_usd) => Ok(Some(Currency { code: currency_code(code.get_ref()), per_usd })),
                 Err(message) => Err(SettingError::invalid(rate, message)),
             },
         }
@@ -56,17 +103,17 @@ fn time_zone(name: &Spanned<String>) -> Result<jiff::tz::TimeZone> {
     })
 }
 
-fn budget(name: &str, daily: Option<Usd>, monthly: Option<Usd>) -> Option<(String, Budget)> {
-    let money = |amount: Option<Usd>| Money::from_usd(amount?.0);
-    daily.or(monthly).map(|_| (name.to_owned(), Budget { daily: money(daily), monthly: money(monthly) }))
+fn currency_code(written: &str) -> String {
+    written.trim().to_ascii_uppercase().replace("RMB", YUAN)
 }
 
-/// A budget in US dollars.
+pub type Amount = Option<Spanned<BudgetAmount>>;
+
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "f64")]
-pub struct Usd(f64);
+pub struct BudgetAmount(f64);
 
-impl TryFrom<f64> for Usd {
+impl TryFrom<f64> for BudgetAmount {
     type Error = String;
 
     fn try_from(amount: f64) -> Result<Self, String> {

@@ -8,6 +8,7 @@ mod cost;
 mod features;
 mod mcp;
 mod models;
+mod overrides;
 mod server;
 mod store;
 mod upstreams;
@@ -17,6 +18,7 @@ use serde::Deserialize;
 use super::error::SettingError;
 use super::values::Named;
 use super::{Config, ConfigError, Sources};
+use crate::headers::{CREDENTIALS, is_other_credential};
 pub use server::ListenOnly;
 
 type Result<T, E = SettingError> = std::result::Result<T, E>;
@@ -54,7 +56,7 @@ impl File {
             tool_guard: self.tools.build(),
             models: models::build(&self.models, &upstreams)?,
             only_model: sources.model().map(String::from),
-            prices: models::prices(&self.models),
+            prices: models::prices(&self.models, &self.cost)?,
             spending: self.cost.build(&self.agents, &self.clients)?,
             mcp: mcp::build(self.mcp)?,
             upstreams,
@@ -72,7 +74,10 @@ impl File {
 
 fn refuse_anonymous_access(config: &Config) -> Result<(), ConfigError> {
     let listen = config.server.listen;
-    let has_keys = config.upstreams.iter().any(|upstream| !upstream.api_keys.is_empty());
+    let upstreams = config.upstreams.iter().map(|upstream| &upstream.overrides);
+    let mut headers = upstreams.chain(config.models.iter().map(|model| &model.overrides)).flat_map(|it| &it.headers);
+    let has_keys = config.upstreams.iter().any(|upstream| !upstream.api_keys.is_empty())
+        || headers.any(|(name, _)| CREDENTIALS.contains(&name.as_str()) || is_other_credential(name));
     if (has_keys || !config.mcp.is_empty()) && !listen.ip().is_loopback() && config.clients.is_empty() {
         return Err(ConfigError(format!(
             "anyone who can reach {listen} could use this gateway's upstream keys or MCP servers\nhint: add a \

@@ -2,18 +2,21 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
+use serde::de::{self, Visitor};
+use serde::{Deserialize, Deserializer};
 use toml::Spanned;
 
+use super::cost::CostTable;
+use super::overrides::{self, Headers, Remove, Set};
 use super::{Result, SettingError};
-use crate::config::values::{Named, Tokens};
-use crate::config::{Model, Upstream, near_miss};
+use crate::config::values::{Named, Tokens, in_range};
+use crate::config::{Model, Relay, Upstream, near_miss};
 use crate::cost::Price;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelTable {
-    upstream: Option<Spanned<String>>,
+    upstream: Vec<Spanned<NameOrRelay>>,
     aliases: Vec<String>,
     fallbacks: Vec<String>,
     context_window: Option<Tokens>,
@@ -21,7 +24,45 @@ pub struct ModelTable {
     max_message_tokens: Option<Tokens<64>>,
     chunk_overlap: Option<Spanned<usize>>,
     chunk_tags: bool,
-    price: Option<Price>,
+    price: Option<Spanned<Price>>,
+    headers: Headers,
+    set: Set,
+    remove: Remove,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RelayTable {
+    name: String,
+    model: Option<String>,
+    weight: Option<f64>,
+}
+
+/// A name alone stands for `{ name = … }`.
+struct NameOrRelay(RelayTable);
+
+impl<'de> Deserialize<'de> for NameOrRelay {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_newtype_struct("NameOrRelay", TableVisitor).map(Self)
+    }
+}
+
+struct TableVisitor;
+
+impl<'de> Visitor<'de> for TableVisitor {
+    type Value = RelayTable;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("an upstream's name, or a table such as `{ name = \"spare\", weight = 2 }`")
+    }
+
+    fn visit_str<E: de::Error>(self, name: &str) -> Result<RelayTable, E> {
+        Ok(RelayTable { name: name.into(), model: None, weight: None })
+    }
+
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, table: D) -> Result<RelayTable, D::Error> {
+        RelayTable::deserialize(table)
+    }
 }
 
 pub fn build(tables: &Named<ModelTable>, upstreams: &[Upstream]) -> Result<Vec<Model>> {
@@ -43,8 +84,14 @@ pub fn build(tables: &Named<ModelTable>, upstreams: &[Upstream]) -> Result<Vec<M
     tables.iter().map(|(name, table)| table.build(name, upstreams)).collect()
 }
 
-pub fn prices(tables: &Named<ModelTable>) -> Vec<(String, Price)> {
-    tables.iter().filter_map(|(name, table)| Some((name.clone(), table.price?))).collect()
+/// In dollars.
+pub fn prices(tables: &Named<ModelTable>, cost: &CostTable) -> Result<Vec<(String, Price)>> {
+    let in_dollars = |price: &Spanned<Price>| match price.get_ref().currency() {
+        Some(code) => cost.units_per_dollar(code, price).map(|per_usd| price.get_ref().in_dollars(per_usd)),
+        None => Ok(price.get_ref().clone()),
+    };
+    let priced = tables.iter().filter_map(|(name, table)| Some((name, table.price.as_ref()?)));
+    priced.map(|(name, price)| Ok((name.clone(), in_dollars(price)?))).collect()
 }
 
 impl ModelTable {
@@ -56,7 +103,8 @@ impl ModelTable {
         }
         Ok(Model {
             name: name.to_owned(),
-            upstream: self.upstream.as_ref().map(|name| upstream_index(name, upstreams)).transpose()?,
+            relays: self.upstream.iter().map(|relay| build_relay(relay, name, upstreams)).collect::<Result<_>>()?,
+            overrides: overrides::build(&self.headers, &self.set, &self.remove),
             aliases: self.aliases.clone(),
             fallbacks: self.fallbacks.clone(),
             context_window: self.context_window.map(|tokens| tokens.0),
@@ -68,8 +116,18 @@ impl ModelTable {
     }
 }
 
-fn upstream_index(setting: &Spanned<String>, upstreams: &[Upstream]) -> Result<usize> {
-    let (name, names) = (setting.get_ref(), || upstreams.iter().map(|upstream| upstream.name.as_str()));
+fn build_relay(setting: &Spanned<NameOrRelay>, model: &str, upstreams: &[Upstream]) -> Result<Relay> {
+    let table = &setting.get_ref().0;
+    let weight = in_range(table.weight.unwrap_or(1.0), 0.0..=1e6);
+    Ok(Relay {
+        upstream: upstream_index(setting, upstreams)?,
+        model: table.model.as_deref().map(str::trim).filter(|name| !name.is_empty()).unwrap_or(model).to_owned(),
+        weight: weight.map_err(|problem| SettingError::invalid(setting, format!("has a `weight` that {problem}")))?,
+    })
+}
+
+fn upstream_index(setting: &Spanned<NameOrRelay>, upstreams: &[Upstream]) -> Result<usize> {
+    let (name, names) = (&setting.get_ref().0.name, || upstreams.iter().map(|upstream| upstream.name.as_str()));
     let exact = names().position(|other| other == name);
     exact.or_else(|| names().position(|other| other.eq_ignore_ascii_case(name))).ok_or_else(|| {
         let hint = match near_miss(name, names()) {

@@ -6,11 +6,13 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::overrides::{self, Headers, Remove, Set};
 use super::{Result, SettingError};
 use crate::config::values::{Count, Delay, Named, Overridable, Timeout, in_range, parse_number};
-use crate::config::{Auth, BaseUrl, ConfigError, Issuer, Proxy, Retry, Secret, Sources, Upstream};
+use crate::config::{Auth, BaseUrl, ConfigError, Issuer, PromptCache, Proxy, Retry, Secret, Sources, Upstream};
 use crate::dialect::Api;
 use crate::pacing::Limits;
+use crate::providers::{ErrorRule, Meaning};
 
 const MAX_COUNT: usize = 100_000_000;
 /// The upstreams when none is configured: name, the SDK's base URL variable, default URL, and APIs.
@@ -40,6 +42,41 @@ pub struct UpstreamTable {
     first_byte_timeout: Option<Timeout>,
     idle_timeout: Option<Timeout>,
     stream_usage: Option<bool>,
+    headers: Headers,
+    set: Set,
+    remove: Remove,
+    prompt_cache: Option<PromptCache>,
+    errors: Vec<Spanned<ErrorTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ErrorTable {
+    status: Option<Count<200, 599>>,
+    code: Option<String>,
+    #[serde(default)]
+    contains: Vec<String>,
+    means: Meaning,
+}
+
+fn error_rule(spanned: &Spanned<ErrorTable>) -> Result<ErrorRule> {
+    let ErrorTable { status, code, contains, means } = spanned.get_ref();
+    let lower = |text: &String| Some(text.trim().to_lowercase()).filter(|text| !text.is_empty());
+    let rule = ErrorRule {
+        status: status.map(|status| status.0 as u16),
+        code: code.as_ref().and_then(lower),
+        contains: contains.iter().filter_map(lower).collect(),
+        means: *means,
+        despite_wait: true,
+        source: String::new(),
+    };
+    if rule.specificity() == 0 {
+        return Err(SettingError::invalid(
+            spanned,
+            "has an entry that would match every error; give it `contains`, `code` or `status`",
+        ));
+    }
+    Ok(rule)
 }
 
 impl UpstreamTable {
@@ -72,6 +109,9 @@ impl UpstreamTable {
             first_byte_timeout: self.first_byte_timeout.map_or(Duration::from_secs(600), |timeout| timeout.0),
             idle_timeout: self.idle_timeout.map_or(Duration::from_secs(600), |timeout| timeout.0),
             stream_usage: self.stream_usage.unwrap_or(true),
+            overrides: overrides::build(&self.headers, &self.set, &self.remove),
+            prompt_cache: self.prompt_cache,
+            errors: self.errors.iter().map(error_rule).collect::<Result<_>>()?,
         })
     }
 }

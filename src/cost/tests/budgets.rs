@@ -14,7 +14,7 @@ use crate::store::testing::{Fault, faulty_view};
 const NOON: &str = "2030-01-15T12:00Z";
 
 fn rules(daily: f64, monthly: f64) -> Rules {
-    let budget = Budget { daily: Some(usd(daily)), monthly: Some(usd(monthly)) };
+    let budget = Budget { daily: Some(usd(daily)), monthly: Some(usd(monthly)), ..Budget::default() };
     Rules { agents: [("loop".into(), budget)].into(), clients: [("bot".into(), budget)].into(), ..Rules::default() }
 }
 

@@ -13,9 +13,9 @@ use serde_json::{Value, json};
 use super::codec::{self, Adaptations, Codec, Profile, ReplyHead, ReplyReader, ReplyWriter, Request};
 use super::tools::Calls;
 use super::transcript::Transcript;
-use super::{Dialect, Progress, Signal, finish, joined_text};
+use super::{Dialect, Progress, Signal, finish, joined_text, structured};
 use crate::json::{Node, Splice};
-use crate::units::Usage;
+use crate::units::{Tier, Usage};
 use tool_calls::is_hosted;
 
 const USAGE_NAMES: [&str; 4] =
@@ -32,7 +32,7 @@ impl Codec for Anthropic {
         Ok(write_request::write(request, profile, notes))
     }
 
-    fn reply_reader(&self, _tools: Vec<String>) -> Box<dyn ReplyReader> {
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
         Box::new(read_reply::Reader::default())
     }
 
@@ -108,19 +108,42 @@ impl Dialect for Anthropic {
 
     /// Later events restate counts or leave them out, and relays restate them as zero; none ever falls.
     fn read_usage(&self, node: Node, earlier: Usage) -> Option<Usage> {
-        let counts = node.pick(USAGE_NAMES).map(Node::u64);
+        let [input, read, written, output] = USAGE_NAMES;
+        let names = [
+            input,
+            read,
+            written,
+            output,
+            "cache_creation",
+            "speed",
+            "inference_geo",
+            "iterations",
+            "server_tool_use",
+            "cost",
+        ];
+        let [input, read, written, output, creation, speed, region, itemised @ ..] = node.pick(names);
+        let counts = [input, read, written, output].map(Node::u64);
         counts.iter().find_map(|count| *count)?;
         let [input, read, written, output] = counts.map(|count| count.unwrap_or(0));
-        let written = written.max(earlier.cache_write.saturating_add(earlier.cache_write_1h));
-        let for_an_hour = node.get("cache_creation").get("ephemeral_1h_input_tokens").u64().unwrap_or(0);
+        let (read, written) =
+            (read.max(earlier.cached_input), written.max(earlier.cache_write.saturating_add(earlier.cache_write_1h)));
+        let for_an_hour = creation.get("ephemeral_1h_input_tokens").u64().unwrap_or(0);
         let cache_write_1h = for_an_hour.max(earlier.cache_write_1h).min(written);
         Some(Usage {
-            input: if input > 0 { input } else { earlier.input },
-            cached_input: read.max(earlier.cached_input),
+            input: match counts[0] {
+                // Some relays first count the whole prompt as input, and only then say that it was cached.
+                Some(0) => earlier.all_input().saturating_sub(read.saturating_add(written)),
+                Some(_) => input,
+                None => earlier.input,
+            },
+            cached_input: read,
             cache_write: written - cache_write_1h,
             cache_write_1h,
             output: output.max(earlier.output),
             estimated: false,
+            tier: if speed.is_set() { Tier::of(speed.raw()) } else { earlier.tier },
+            is_regional: earlier.is_regional || region.raw() == b"\"us\"",
+            is_itemised: itemised.iter().any(|node| node.has_content()),
         })
     }
 
@@ -144,6 +167,18 @@ impl Dialect for Anthropic {
         joined_text(reply.get("content"))
     }
 
+    fn output_schema<'a>(&self, request: Node<'a>) -> Option<Node<'a>> {
+        let [config, legacy, messages] = request.pick(["output_config", "output_format", "messages"]);
+        let format = config.get("format").or(legacy);
+        structured::schema_of(format, format.get("schema")).filter(|_| !structured::is_prefilled(messages))
+    }
+
+    fn final_text<'a>(&self, reply: Node<'a>) -> Option<Node<'a>> {
+        let [reason, content] = reply.pick(["stop_reason", "content"]);
+        let text = structured::only(content.items().filter(|block| block.get("type").is("text")))?.get("text");
+        Some(text).filter(|text| text.is_string() && reason.is("end_turn"))
+    }
+
     fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> Calls<'a> {
         tool_calls::read(documents)
     }
@@ -162,7 +197,7 @@ mod tests {
         assert_eq!(Anthropic.read_event(Node::new(start.as_bytes()), &mut progress), Signal::Preamble);
         Anthropic.read_event(Node::new(end.as_bytes()), &mut progress);
         let expected =
-            Usage { input: 10, cached_input: 80, cache_write: 25, cache_write_1h: 5, output: 7, estimated: false };
+            Usage { input: 10, cached_input: 80, cache_write: 25, cache_write_1h: 5, output: 7, ..Usage::default() };
         assert_eq!((progress.usage, progress.finished), (Some(expected), true));
     }
 }

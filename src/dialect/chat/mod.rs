@@ -1,8 +1,10 @@
 //! OpenAI Chat Completions.
 
-mod markup;
+pub mod leaks;
 mod read_reply;
 mod read_request;
+pub mod recovery;
+mod think_tags;
 mod tool_calls;
 mod transcript;
 mod write_reply;
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 use super::codec::{self, Adaptations, Codec, Profile, ReplyHead, ReplyReader, ReplyWriter, Request};
 use super::tools::Calls;
 use super::transcript::Transcript;
-use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
+use super::{Dialect, Progress, Signal, finish, joined_text, structured, usage};
 use crate::json::{Node, Splice};
 use crate::units::Usage;
 
@@ -29,8 +31,8 @@ impl Codec for Chat {
         write_request::write(request, profile, notes)
     }
 
-    fn reply_reader(&self, tools: Vec<String>) -> Box<dyn ReplyReader> {
-        Box::new(read_reply::Reader::new(tools))
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
+        Box::new(read_reply::Reader::new())
     }
 
     fn reply_writer(&self, head: ReplyHead, request: Node) -> Box<dyn ReplyWriter> {
@@ -54,8 +56,10 @@ impl Dialect for Chat {
             progress.close_after_reason();
             return Signal::Preamble;
         }
-        let [choices, usage, error, minimax] = data.pick(["choices", "usage", "error", "base_resp"]);
-        progress.note_usage(self, usage);
+        let [choices, usage, error, minimax, groq, tier] =
+            data.pick(["choices", "usage", "error", "base_resp", "x_groq", "service_tier"]);
+        progress.note_usage(self, if groq.is_set() { usage.or(groq.get("usage")) } else { usage });
+        progress.note_tier(tier);
         if error.has_content() {
             return progress.fail();
         }
@@ -73,10 +77,15 @@ impl Dialect for Chat {
         }
         let (mut text, mut call, mut finish) = (false, false, false);
         for choice in choices.items() {
-            let [index, delta, legacy, reason] = choice.pick(["index", "delta", "text", "finish_reason"]);
+            let [index, delta, legacy, reason, usage_in_choice] =
+                choice.pick(["index", "delta", "text", "finish_reason", "usage"]);
+            if !usage.is_set() {
+                progress.note_usage(self, usage_in_choice);
+            }
             for (name, value) in delta.members().filter(|(_, value)| value.has_content()) {
                 match &*name {
                     b"role" => {}
+                    b"function_call" if tool_calls::is_blank(value) => {}
                     b"tool_calls" | b"function_call" => {
                         call = true;
                         let functions = value.items().map(|call| call.get("function")).chain([value]);
@@ -116,26 +125,19 @@ impl Dialect for Chat {
     }
 
     fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a> {
-        document.get("usage")
+        let [usage, choices, groq] = document.pick(["usage", "choices", "x_groq"]);
+        if usage.is_set() { usage } else { choices.first().get("usage").or(groq.get("usage")) }
     }
 
     fn read_usage(&self, node: Node, _earlier: Usage) -> Option<Usage> {
-        let names =
-            ["prompt_tokens", "completion_tokens", "prompt_tokens_details", "prompt_cache_hit_tokens", "total_tokens"];
-        let [input, output, details, cache_hits, total] = node.pick(names);
-        let Some(mut usage) = inclusive_usage(input, output, details, cache_hits) else {
-            // Compaction reports in the Responses style, and some embedding servers give only a total.
-            return super::RESPONSES
-                .read_usage(node, Usage::default())
-                .or(inclusive_usage(total, output, details, cache_hits));
-        };
-        // Gemini and xAI bill reasoning as output, yet count it only in the total.
-        usage.output = usage.output.max(total.u64().unwrap_or(0).saturating_sub(usage.all_input()));
-        Some(usage)
+        // Compaction reports in the Responses style, and some embedding servers give only a total.
+        usage::read_inclusive(node, usage::CHAT_NAMES)
+            .or_else(|| usage::read_inclusive(node, usage::RESPONSES_NAMES))
+            .or_else(|| Some(Usage { input: node.get("total_tokens").u64()?, ..Usage::default() }))
     }
 
     fn write_usage(&self, splice: &mut Splice, node: Node, total: Usage) {
-        write_inclusive_usage(splice, node, total, ["prompt_tokens", "completion_tokens", "prompt_tokens_details"]);
+        usage::write_inclusive(splice, node, total, usage::CHAT_NAMES);
     }
 
     fn transcript<'a>(&self, request: &'a [u8]) -> Option<Transcript<'a>> {
@@ -149,6 +151,19 @@ impl Dialect for Chat {
 
     fn answer_text(&self, reply: Node) -> String {
         joined_text(reply.get("choices").first().get("message").get("content"))
+    }
+
+    fn output_schema<'a>(&self, request: Node<'a>) -> Option<Node<'a>> {
+        let [format, messages] = request.pick(["response_format", "messages"]);
+        structured::schema_of(format, format.get("json_schema").get("schema"))
+            .filter(|_| !structured::is_prefilled(messages))
+    }
+
+    fn final_text<'a>(&self, reply: Node<'a>) -> Option<Node<'a>> {
+        let [message, reason] = structured::only(reply.get("choices").items())?.pick(["message", "finish_reason"]);
+        let [content, refusal, audio] = message.pick(["content", "refusal", "audio"]);
+        let is_done = finish::meaning(reason) == crate::providers::Finish::Done;
+        Some(content).filter(|content| content.is_string() && is_done && !refusal.has_content() && !audio.is_set())
     }
 
     fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> Calls<'a> {

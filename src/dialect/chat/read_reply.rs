@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use super::markup::Markup;
+use super::think_tags::ThinkTags;
 use crate::dialect::codec::*;
 use crate::dialect::{CHAT, finish};
 use crate::json::{self, Escaped, Node, Splice};
 
 pub struct Reader {
-    markup: Markup,
+    think_tags: ThinkTags,
     /// The member in which reasoning is arriving.
     reasoning_member: Option<&'static str>,
     /// OpenRouter's `reasoning_details`, each with its text so far.
@@ -26,9 +26,9 @@ struct PartialCall {
 }
 
 impl Reader {
-    pub fn new(tools: Vec<String>) -> Self {
+    pub fn new() -> Self {
         Self {
-            markup: Markup::new(tools),
+            think_tags: ThinkTags::new(),
             reasoning_member: None,
             details: Vec::new(),
             calls: Vec::new(),
@@ -52,7 +52,7 @@ impl Reader {
     fn say(&mut self, words: Node, emit: &mut dyn FnMut(Event)) {
         if words.is_string() && words.has_content() {
             self.end_reasoning(emit);
-            self.markup.push(Escaped::of(words), emit);
+            self.think_tags.push(Escaped::of(words), emit);
         }
     }
 
@@ -137,13 +137,13 @@ impl ReplyReader for Reader {
             summary.note_end_marker();
             return;
         }
-        let [choices, usage, error, object] = document.pick(["choices", "usage", "error", "object"]);
+        let [choices, usage, error, object, groq] = document.pick(["choices", "usage", "error", "object", "x_groq"]);
         if error.has_content() || object.is("error") {
             return summary.error = Some(document.raw().into());
         }
         let [delta, message, reason, usage_in_choice] =
             choices.first().pick(["delta", "message", "finish_reason", "usage"]);
-        let usage = usage.or(usage_in_choice);
+        let usage = usage.or(usage_in_choice).or(groq.get("usage"));
         summary.note_usage(CHAT, usage, "completion_tokens_details");
         let is_whole = !delta.is_set() && message.is_set();
         let names = ["content", "reasoning_content", "reasoning", "reasoning_details", "refusal", "tool_calls"];
@@ -169,7 +169,7 @@ impl ReplyReader for Reader {
     fn finish(&mut self, emit: &mut dyn FnMut(Event)) {
         self.end_reasoning(emit);
         self.calls.retain(|call| !(call.name.is_empty() && call.arguments.is_blank()));
-        self.markup.finish(!self.calls.is_empty(), emit);
+        self.think_tags.finish(emit);
         let mut seal = |kind, entries: Vec<Vec<u8>>| {
             emit(Event::Seal(Seal::new(kind, Escaped::from_text(&String::from_utf8_lossy(&json::array(entries))))));
         };

@@ -8,6 +8,11 @@ use crate::json::Node;
 const NORMAL_ENDINGS: [&str; 6] = ["tool_calls", "function_call", "stop", "tool_use", "end_turn", "eos"];
 
 pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
+    read_with_openings(documents).0
+}
+
+/// Also gives the entry of `tool_calls` with which each call began, which is missing for a legacy `function_call`.
+pub fn read_with_openings<'a>(documents: &[Node<'a>]) -> (Calls<'a>, Vec<Node<'a>>) {
     let mut assembly = Assembly::default();
     for choice in documents.iter().flat_map(|document| document.get("choices").items()) {
         let [index, message, delta, reason] = choice.pick(["index", "message", "delta", "finish_reason"]);
@@ -19,11 +24,22 @@ pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
         for call in calls.items() {
             let [index, id, kind, function] = call.pick(["index", "id", "type", "function"]);
             assembly.found.is_final |= kind.has_content() && !kind.is("function") && !kind.is("custom");
-            assembly.take(choice, index.u64(), id, function, delta.is_set());
+            assembly.take((choice, index.u64()), call, id, function, delta.is_set());
         }
-        assembly.take(choice, None, Node::default(), legacy, delta.is_set());
+        if !is_blank(legacy) {
+            assembly.take((choice, None), Node::default(), Node::default(), legacy, delta.is_set());
+        }
     }
-    assembly.found
+    let is_call = |(call, _): &(ToolCall, Node)| !(call.name.text.is_empty() && call.arguments.text.trim().is_empty());
+    let (mut calls, openings): (Vec<_>, Vec<_>) =
+        assembly.found.calls.into_iter().zip(assembly.openings).filter(is_call).unzip();
+    calls.iter_mut().for_each(|call| call.arguments.drop_restatements());
+    (Calls { calls, ..assembly.found }, openings)
+}
+
+/// Some relays put an empty `function_call` in every message.
+pub fn is_blank(function: Node) -> bool {
+    !function.members().any(|(_, value)| value.has_content())
 }
 
 /// A member of a message that is not known to be inert, such as Groq's `executed_tools`, counts as the provider's own
@@ -42,6 +58,7 @@ pub fn is_hosted(name: &[u8], value: Node) -> bool {
 #[derive(Default)]
 struct Assembly<'a> {
     found: Calls<'a>,
+    openings: Vec<Node<'a>>,
     /// The latest call in each slot, and its id.
     open: HashMap<Slot, (usize, &'a [u8])>,
 }
@@ -50,7 +67,7 @@ struct Assembly<'a> {
 type Slot = (u64, Option<u64>);
 
 impl<'a> Assembly<'a> {
-    fn take(&mut self, choice: u64, index: Option<u64>, id: Node<'a>, function: Node<'a>, streamed: bool) {
+    fn take(&mut self, (choice, index): Slot, entry: Node<'a>, id: Node<'a>, function: Node<'a>, streamed: bool) {
         if !function.is_object() {
             return;
         }
@@ -58,22 +75,26 @@ impl<'a> Assembly<'a> {
         let calls = &mut self.found.calls;
         let continued = self.open.get(&(choice, index)).copied().filter(|&(at, open_id)| {
             // Some providers make up a new id for each fragment, so only a name begins a call.
-            let is_another = if id.has_content() && !open_id.is_empty() {
-                id.raw() != open_id
-            } else {
-                arguments.text().is_some_and(|text| text.starts_with('{'))
-                    && crate::json::is_valid(calls[at].arguments.text.as_bytes())
-            };
+            let (so_far, next) = (&calls[at].arguments.text, arguments.text().unwrap_or_default());
+            let follows_whole =
+                || next.starts_with('{') && so_far.ends_with('}') && crate::json::is_valid(so_far.as_bytes());
+            // A call may open with `{}`, or be sent again under its id.
+            let is_restated =
+                || name.is(&calls[at].name.text) && if *so_far == next { id.has_content() } else { so_far == "{}" };
+            let has_new_id = id.has_content() && !open_id.is_empty() && id.raw() != open_id;
+            let is_another = has_new_id || (name.has_content() && follows_whole() && !is_restated());
             streamed && !(name.has_content() && is_another)
         });
         let (at, id) = continued.unwrap_or_else(|| {
             calls.push(ToolCall::default());
+            self.openings.push(entry);
             (calls.len() - 1, if id.has_content() { id.raw() } else { &[] })
         });
         self.open.extend([index, None].map(|index| ((choice, index), (at, id))));
         let call = &mut calls[at];
         if name.is(&call.name.text) && name.has_content() {
             call.name.assign(name);
+            call.name.is_restated = true;
         } else if name.has_content() {
             call.name.append(name);
         }

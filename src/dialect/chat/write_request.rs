@@ -6,6 +6,7 @@ use crate::json::{self, Escaped, NULL, Node, Writer};
 /// Gemini takes this in place of a signature that was lost.
 const NO_SIGNATURE: &[u8] = br#"{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
 const MEDIA_FOLLOWS: &str = "[The result's images or files follow in the next message.]";
+use crate::providers::ReasoningSwitch;
 
 pub fn write(request: &Request, profile: &Profile, notes: &mut Adaptations) -> Result<Vec<u8>> {
     let mut parts = request
@@ -18,7 +19,7 @@ pub fn write(request: &Request, profile: &Profile, notes: &mut Adaptations) -> R
     let mut json = Writer::with_capacity(request.bytes + request.bytes / 16);
     json.object(|json| {
         json.member("model", &profile.model).optional("stream", request.is_streamed.then_some(true));
-        let is_new_name = profile.is_openai_model() != profile.quirks.swaps_limit_name;
+        let is_new_name = profile.is_openai_model();
         let limit_name = if is_new_name { "max_completion_tokens" } else { "max_tokens" };
         json.optional(limit_name, profile.max_tokens(request.max_tokens, notes));
         request.write_sampling(profile, notes, json);
@@ -53,13 +54,13 @@ fn write_effort(request: &Request, profile: &Profile, notes: &mut Adaptations, j
             notes.left_out("reasoning_effort")
         }
         ReasoningSwitch::ReasoningEffort => _ = json.member("reasoning_effort", word.unwrap_or("none")),
-        ReasoningSwitch::ThinkingType => {
+        ReasoningSwitch::Thinking => {
             json.object_member("thinking", |json| {
                 _ = json.member("type", if word.is_some() { "enabled" } else { "disabled" })
             });
         }
         ReasoningSwitch::EnableThinking => _ = json.member("enable_thinking", word.is_some()),
-        ReasoningSwitch::ReasoningObject => {
+        ReasoningSwitch::Reasoning => {
             json.object_member("reasoning", |json| _ = json.member("effort", word.unwrap_or("none")));
         }
     }

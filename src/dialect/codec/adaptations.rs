@@ -1,4 +1,4 @@
-//! What a translation changed or left out, in words for a header and the timeline.
+//! What was changed in a request or left out of it, in words for a header and the timeline.
 
 use crate::json::Node;
 
@@ -13,6 +13,10 @@ impl Adaptations {
         if self.0.len() < MAX_NOTES && !self.0.contains(&note) {
             self.0.push(note);
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn left_out(&mut self, name: &str) {

@@ -21,10 +21,6 @@ impl Holdback {
         (text, None)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn take(&mut self) -> String {
         std::mem::take(&mut self.0)
     }

@@ -20,7 +20,7 @@ mod toolbox;
 
 pub use adaptations::Adaptations;
 pub use media::Media;
-pub use profile::{Profile, ReasoningSwitch};
+pub use profile::Profile;
 pub use quirks::{Quirks, Remedy};
 pub use reasoning::{Origin, Reasoning, Seal, SealKind, holds_seal, without_seals};
 pub use reply::{Event, Finish, ReplyCall, ReplyHead, ReplyReader, ReplyWriter, Stop, Summary, write_event};
@@ -39,8 +39,7 @@ pub trait Codec: Sync {
     /// `request` has been through [`prepare`].
     fn write_request(&self, request: &Request, profile: &Profile, notes: &mut Adaptations) -> Result<Vec<u8>>;
 
-    /// `tools` are the names that the upstream was offered.
-    fn reply_reader(&self, tools: Vec<String>) -> Box<dyn ReplyReader>;
+    fn reply_reader(&self) -> Box<dyn ReplyReader>;
 
     /// `request` is the caller's, which some replies repeat.
     fn reply_writer(&self, head: ReplyHead, request: Node) -> Box<dyn ReplyWriter>;

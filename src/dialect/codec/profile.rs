@@ -2,6 +2,7 @@
 
 use super::{Origin, Quirks};
 use crate::dialect::Api;
+use crate::providers::{self, ReasoningSwitch};
 
 #[derive(Clone)]
 pub struct Profile {
@@ -14,36 +15,9 @@ pub struct Profile {
     pub quirks: Quirks,
 }
 
-/// How a Chat host is told whether to reason. It depends on the host, not on the model.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ReasoningSwitch {
-    ReasoningEffort,
-    ThinkingType,
-    EnableThinking,
-    ReasoningObject,
-}
-
-const SWITCHES: [(&str, ReasoningSwitch); 10] = [
-    ("deepseek.com", ReasoningSwitch::ThinkingType),
-    ("bigmodel.cn", ReasoningSwitch::ThinkingType),
-    ("z.ai", ReasoningSwitch::ThinkingType),
-    ("moonshot.cn", ReasoningSwitch::ThinkingType),
-    ("moonshot.ai", ReasoningSwitch::ThinkingType),
-    ("aliyuncs.com", ReasoningSwitch::EnableThinking),
-    ("siliconflow.cn", ReasoningSwitch::EnableThinking),
-    ("siliconflow.com", ReasoningSwitch::EnableThinking),
-    ("modelscope.cn", ReasoningSwitch::EnableThinking),
-    ("openrouter.ai", ReasoningSwitch::ReasoningObject),
-];
-
 impl Profile {
     pub fn reasoning_switch(&self) -> ReasoningSwitch {
-        let is_under =
-            |domain: &str| self.host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
-        SWITCHES
-            .iter()
-            .find(|(domain, _)| is_under(domain))
-            .map_or(ReasoningSwitch::ReasoningEffort, |(_, switch)| *switch)
+        providers::reasoning_switch(&self.host)
     }
 
     /// Without a relay's prefix, such as `openai/`.

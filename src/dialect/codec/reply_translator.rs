@@ -65,7 +65,7 @@ impl ReplyTranslator {
     pub fn new(upstream: Api, caller: Api, request: Node, head: ReplyHead, plan: ReplyPlan) -> Self {
         let (mut writer, mut out) = (caller.codec().reply_writer(head.clone(), request), Writer::default());
         writer.start(&mut out);
-        let reader = upstream.codec().reply_reader(plan.toolbox.names());
+        let reader = upstream.codec().reply_reader();
         let sink = Sink {
             caller,
             head,

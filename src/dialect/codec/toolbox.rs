@@ -15,10 +15,6 @@ pub struct Toolbox {
 }
 
 impl Toolbox {
-    pub fn names(&self) -> Vec<String> {
-        self.by_flat_name.keys().cloned().collect()
-    }
-
     /// The tool that the upstream calls `flat_name`. One that nobody declared keeps its name.
     pub fn resolve(&self, flat_name: &str) -> (ToolName, ToolKind) {
         let undeclared = || (ToolName { name: flat_name.into(), ..ToolName::default() }, ToolKind::Function);

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::codec::{self, Adaptations, Codec, Profile, ReplyHead, ReplyReader, ReplyWriter, Request};
 use super::tools::Calls;
 use super::transcript::Transcript;
-use super::{Dialect, Progress, Signal, finish, inclusive_usage, joined_text, write_inclusive_usage};
+use super::{Dialect, Progress, Signal, finish, joined_text, structured, usage};
 use crate::json::{Node, Splice};
 use crate::units::Usage;
 use tool_calls::is_hosted;
@@ -31,7 +31,7 @@ impl Codec for Responses {
         Ok(write_request::write(request, profile, notes))
     }
 
-    fn reply_reader(&self, _tools: Vec<String>) -> Box<dyn ReplyReader> {
+    fn reply_reader(&self) -> Box<dyn ReplyReader> {
         Box::new(read_reply::Reader::default())
     }
 
@@ -54,7 +54,12 @@ impl Dialect for Responses {
 
     fn read_event(&self, data: Node, progress: &mut Progress) -> Signal {
         let [kind, delta, item, response, error] = data.pick(["type", "delta", "item", "response", "error"]);
-        progress.note_usage(self, response.get("usage"));
+        if response.is_set() {
+            let [usage, tier] = response.pick(["usage", "service_tier"]);
+            progress.note_usage(self, usage);
+            progress.note_tier(tier);
+            progress.usage.iter_mut().for_each(|usage| usage.is_itemised |= progress.ran_hosted_tool);
+        }
         match &*kind.text().unwrap_or_default() {
             "response.incomplete" if finish::is_abnormal(response.get("incomplete_details").get("reason")) => {
                 Signal::Aborted
@@ -91,12 +96,11 @@ impl Dialect for Responses {
     }
 
     fn read_usage(&self, node: Node, _earlier: Usage) -> Option<Usage> {
-        let [input, output, details] = node.pick(["input_tokens", "output_tokens", "input_tokens_details"]);
-        inclusive_usage(input, output, details, Node::default())
+        usage::read_inclusive(node, usage::RESPONSES_NAMES)
     }
 
     fn write_usage(&self, splice: &mut Splice, node: Node, total: Usage) {
-        write_inclusive_usage(splice, node, total, ["input_tokens", "output_tokens", "input_tokens_details"]);
+        usage::write_inclusive(splice, node, total, usage::RESPONSES_NAMES);
     }
 
     fn transcript<'a>(&self, request: &'a [u8]) -> Option<Transcript<'a>> {
@@ -114,6 +118,18 @@ impl Dialect for Responses {
     fn answer_text(&self, reply: Node) -> String {
         let messages = reply.get("output").items().filter(|item| item.get("type").is("message"));
         messages.map(|message| joined_text(message.get("content"))).collect()
+    }
+
+    fn output_schema<'a>(&self, request: Node<'a>) -> Option<Node<'a>> {
+        let format = request.get("text").get("format");
+        structured::schema_of(format, format.get("schema"))
+    }
+
+    fn final_text<'a>(&self, reply: Node<'a>) -> Option<Node<'a>> {
+        let [status, output] = reply.pick(["status", "output"]);
+        let is_said = |item: &Node| !item.get("type").is("reasoning") && !is_hosted(item.get("type"));
+        let part = structured::only(structured::only(output.items().filter(is_said))?.get("content").items())?;
+        Some(part.get("text")).filter(|text| text.is_string() && (status.is("completed") || !status.is_set()))
     }
 
     fn tool_calls<'a>(&self, documents: &[Node<'a>]) -> Calls<'a> {

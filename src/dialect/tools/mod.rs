@@ -27,6 +27,8 @@ pub struct Part<'a> {
     sites: Vec<Site<'a>>,
     /// The sites disagree, so they may belong to two calls that share an id.
     is_disputed: bool,
+    /// Some fragment repeats or replaces others, so joining them all gives something else than `text`.
+    pub is_restated: bool,
 }
 
 impl<'a> Part<'a> {
@@ -59,6 +61,27 @@ impl<'a> Part<'a> {
             self.is_disputed |= !self.text.is_empty() && self.text.as_bytes() != node.raw();
             self.text = String::from_utf8_lossy(node.raw()).into_owned();
             self.sites.push(Site::Value(node));
+        }
+    }
+
+    /// Reads arguments whose fragments do not join into JSON, where that is only because of a spare `{}`, or because
+    /// the last fragment says again all that came before it.
+    pub(super) fn drop_restatements(&mut self) {
+        let is_object = |text: &str| text.trim_start().starts_with('{') && json::is_valid(text.as_bytes());
+        if self.sites.len() < 2 || is_object(&self.text) {
+            return;
+        }
+        let fragment = |site: &Site<'a>| if let Site::Fragment(node) = site { node.text() } else { None };
+        let mut pieces: Vec<_> = self.sites.iter().filter_map(fragment).filter(|piece| !piece.is_empty()).collect();
+        if pieces.len() > 1 && pieces[0] == "{}" {
+            pieces.remove(0);
+        }
+        let Some((last, earlier)) = pieces.split_last() else { return };
+        let (all, before) = (pieces.concat(), earlier.concat());
+        let restates = last.starts_with(&before) || earlier.iter().all(|piece| last.starts_with(&**piece));
+        let readings = [Some(all), restates.then(|| last.to_string()), (last == "{}").then_some(before)];
+        if let Some(text) = readings.into_iter().flatten().find(|text| is_object(text)) {
+            (self.text, self.is_restated) = (text, true);
         }
     }
 
@@ -123,8 +146,16 @@ pub fn may_hold_calls(reply: &[u8]) -> bool {
 /// The request with one more turn from the user. It does not echo the bad answer as the model's own turn, which
 /// providers would check for signatures, reasoning and well-formed arguments.
 pub fn with_remark(dialect: &dyn Dialect, request: &Payload, remark: &str) -> Option<Payload> {
-    let remark = json!({"role": "user", "content": remark}).to_string();
+    let mut remark = json!({"role": "user", "content": remark}).to_string();
     let turns = request.root().get(dialect.turns_name());
+    // Mistral takes no user's turn right after a tool's. DeepSeek wants reasoning in every answer, if any has it.
+    if turns.items().last().is_some_and(|turn| turn.get("role").is("tool")) {
+        let mut answer = json!({"role": "assistant", "content": "(My reply is quoted below.)"});
+        if turns.items().any(|turn| turn.get("reasoning_content").is_set()) {
+            answer["reasoning_content"] = "".into();
+        }
+        remark = format!("{answer},{remark}");
+    }
     (turns.is_array() || turns.is_string()).then(|| {
         request.edit(|splice, _| {
             if turns.is_array() {

@@ -140,6 +140,7 @@ impl Access {
             caller,
             priority: options.priority,
             context_mode: options.context_mode,
+            holds_stream: options.holds_stream && payload.stream,
             idempotency_key: options.idempotency_key,
             gives_up_at: options.timeout.map(|timeout| trace.started + timeout),
             span,

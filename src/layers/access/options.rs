@@ -18,6 +18,7 @@ const LONGEST_TIMEOUT: f64 = 366.0 * 24.0 * 3600.0;
 pub struct Options {
     pub priority: Priority,
     pub context_mode: Option<ContextMode>,
+    pub holds_stream: bool,
     pub idempotency_key: Option<(HeaderName, Bytes)>,
     pub timeout: Option<Duration>,
 }
@@ -38,6 +39,7 @@ pub fn take_options(headers: &mut HeaderMap) -> Result<Options, InvalidHeader> {
                     [("fit", ContextMode::Fit), ("off", ContextMode::Off), ("map-reduce", ContextMode::MapReduce)];
                 options.context_mode = Some(choice(name, value, &choices)?);
             }
+            "x-outrigger-stream" => options.holds_stream = choice(name, value, &[("whole", true), ("live", false)])?,
             "x-outrigger-timeout" => {
                 options.timeout = Some(
                     seconds(value)

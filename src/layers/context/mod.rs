@@ -25,7 +25,7 @@ use summaries::Summaries;
 use truncation::Truncations;
 pub use window::Bounds;
 
-use crate::call::{Call, Code, Failure, Outcome};
+use crate::call::{Call, Code, Failure, Outcome, Reply};
 use crate::compress::Indexes;
 use crate::config::{self, ContextMode};
 use crate::cost::{Entry, Event};
@@ -38,6 +38,7 @@ use crate::units::Usage;
 
 /// With no numbers in the errors, each resend halves the request.
 const MAX_RESENDS: usize = 5;
+const MAX_SHORTER_TESTS: usize = 3;
 const INDEX_BYTES: u64 = 256 << 20;
 const TOKENS_AFTER: &str = "x-outrigger-tokens-after";
 const MAX_TOKENS: &str = "x-outrigger-max-tokens";
@@ -140,8 +141,32 @@ impl Context {
             Err(failure) if is_too_large(&failure) && !self.is_off(&call) => {
                 Box::pin(self.fit_and_send(call, bounds, known, Some(failure))).await
             }
+            Err(failure) if !self.is_off(&call) => Box::pin(self.test_with_shorter(call, bounds, failure)).await,
             Err(failure) => Err(failure),
         }
+    }
+
+    /// Tests an unknown refusal that speaks of length with shorter requests. Unless one works, the refusal stands.
+    /// No limit is learned, since the shorter request may have worked by chance or by losing the message at fault.
+    async fn test_with_shorter(&self, call: Call, mut bounds: Bounds, unknown: Failure) -> Outcome {
+        let (mut sent, mut latest) = (Prepared::unchanged(&call), unknown.clone());
+        for _ in 0..MAX_SHORTER_TESTS {
+            if !refusal::may_be_overflow(&latest, &sent.call).await {
+                break;
+            }
+            let Some(size) = prepare::measure(&sent.call, usize::MAX).await else { break };
+            bounds.learn_window(Default::default(), size.tokens, 1.0);
+            match self.prepare(&call, bounds).await {
+                Ok(next) if next.call.payload.bytes != sent.call.payload.bytes => sent = next,
+                _ => break,
+            }
+            self.count_resend(&call, &latest);
+            match self.send_prepared(&sent).await {
+                Ok(reply) => return Ok(self.deliver(&sent, reply)),
+                Err(failure) => latest = failure,
+            }
+        }
+        Err(unknown)
     }
 
     /// `refusal` is the upstream's answer to the call as it came, if that was tried.
@@ -185,26 +210,17 @@ impl Context {
                 if next.call.payload.bytes == sent.call.payload.bytes {
                     break;
                 }
-                self.accounting
-                    .telemetry
-                    .metrics
-                    .retries
-                    .with_label_values(&[&*call.target.upstream.name, failure.label()])
-                    .inc();
+                self.count_resend(&call, failure);
             }
             sent = next;
-            if let Some((tokens_before, tokens_after)) = sent.tokens {
-                call.trace().note(Step::Compressed { tokens_before, tokens_after });
-            }
-            match self.next.run(sent.call.clone()).await {
+            match self.send_prepared(&sent).await {
                 Ok(mut reply) => {
                     if refusal.is_some() && is_proof {
                         let learned = bounds.learned.generalised(known, has_uncountable);
                         self.memory.limit_cache.keep(&call, scope::route(&call).await, learned);
                     }
                     self.memory.truncations.watch(&sent.call, bounds.silent_limit.is_some(), &mut reply);
-                    self.report(&sent, &mut reply.headers);
-                    return Ok(extra_usage::add(reply, call.dialect(), sent.extra_usage));
+                    return Ok(self.deliver(&sent, reply));
                 }
                 Err(failure) if is_too_large(&failure) => refusal = Some(failure),
                 // The upstream may not know the option that goes with the beta header.
@@ -223,16 +239,33 @@ impl Context {
         }
     }
 
+    async fn send_prepared(&self, sent: &Prepared) -> Outcome {
+        if let Some((tokens_before, tokens_after)) = sent.tokens {
+            sent.call.trace().note(Step::Compressed { tokens_before, tokens_after });
+        }
+        self.next.run(sent.call.clone()).await
+    }
+
+    fn count_resend(&self, call: &Call, failure: &Failure) {
+        self.accounting.telemetry.metrics.count_retry(&call.target.upstream.name, failure.label());
+    }
+
+    fn deliver(&self, sent: &Prepared, mut reply: Reply) -> Reply {
+        self.report(sent, &mut reply.headers);
+        extra_usage::add(reply, sent.call.dialect(), sent.extra_usage)
+    }
+
     fn report(&self, sent: &Prepared, headers: &mut HeaderMap) {
         if let Some(most) = sent.lowered_max_tokens {
-            headers.insert(MAX_TOKENS, most.into());
+            // A layer below may have lowered it further.
+            headers.entry(MAX_TOKENS).or_insert(most.into());
         }
         let Some((before, after)) = sent.tokens else { return };
         headers.insert("x-outrigger-tokens-before", before.into());
         headers.insert(TOKENS_AFTER, after.into());
         // A document that map calls have read was paid for all the same.
         let tokens = if sent.extra_usage.is_some() { 0 } else { before.saturating_sub(after) as u64 };
-        let (caller, model) = (&sent.call.request.caller, sent.call.payload.model());
+        let (caller, model) = (&sent.call.request.caller, sent.call.model());
         self.accounting.telemetry.metrics.count_saved_tokens(model, tokens);
         let saved =
             self.accounting.prices.of(model).map(|price| price.cost(&Usage { input: tokens, ..Usage::default() }));

@@ -4,14 +4,33 @@ use http::{StatusCode, header};
 
 use crate::call::{Call, Code, Failure};
 use crate::dialect::fault::Fault;
-use crate::dialect::{Origin, Overflow};
+use crate::dialect::{Origin, Overflow, speaks_of_length};
 use crate::runtime::cpu;
+
+/// No model refuses a shorter body for its length.
+const SHORTEST_SUSPECT_BYTES: usize = 4096;
+
+/// Whether an error that no rule knows may be an overflow. Some relays report every refusal as a 500.
+pub async fn may_be_overflow(failure: &Failure, sent: &Call) -> bool {
+    let is_refusal = matches!(
+        (failure.fault, failure.status.as_u16()),
+        (Fault::Rejected, 200 | 400 | 413 | 422) | (Fault::ServerError, 500)
+    );
+    let error = failure.body.clone();
+    is_refusal
+        && failure.own.is_none()
+        && sent.payload.bytes.len() >= SHORTEST_SUSPECT_BYTES
+        && sent.may_resend()
+        && sent.on_payload(move |payload| speaks_of_length(&error, &payload.bytes)).await
+}
 
 /// Corrects the fault of an overflow that only quotes the request. Tells whether its figures hold for other calls.
 pub async fn verify(failure: &mut Failure, sent: &Call) -> bool {
-    let Fault::Overflow(overflow) = failure.fault else { return true };
+    let (Fault::Overflow(overflow), None) = (failure.fault, &failure.own) else { return true };
     let (error, request) = (failure.body.clone(), sent.payload.bytes.clone());
-    let origin = cpu::run_for(request.len(), move || overflow.origin(&error, &request)).await;
+    let upstream = sent.target.upstream.clone();
+    let origin =
+        cpu::run_for(request.len(), move || overflow.origin(&error, &request, &upstream.settings.errors)).await;
     failure.fault = match origin {
         Origin::Upstream | Origin::LimitQuoted => failure.fault,
         Origin::WordsQuoted => Fault::Overflow(Overflow::default()),

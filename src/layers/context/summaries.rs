@@ -59,7 +59,9 @@ impl Summaries {
                 let key = key(caller, model, &piece.id);
                 let cell = self.texts.get_with(key, Arc::default);
                 let summary = cell.get_or_try_init(|| summarise(subrequests, call, model, piece)).await;
-                summary.map_err(|fault| (fault, if fault == Fault::Rejected { key } else { every_piece }))?;
+                summary.map_err(|fault| {
+                    (fault, if matches!(fault, Fault::Rejected | Fault::Filtered) { key } else { every_piece })
+                })?;
                 made.store(true, Ordering::Relaxed);
                 Ok::<_, (Fault, [u8; 32])>(())
             }

@@ -2,6 +2,7 @@
 //!
 //! It commits at its first content, or when the caller cannot be kept waiting. Until then its preamble is held and any failure is a
 //! failed attempt. Afterwards whole events pass as they come, and a stream that stops short ends in an error event.
+//! For `X-Outrigger-Stream: whole` it commits only at its end.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -12,17 +13,20 @@ use tokio::time::timeout_at;
 
 use super::bad_response;
 use super::download::Download;
-use super::reading::{aborted, classify};
-use crate::call::{Body, Call, Chunk, End, Failure, Flow, Outcome, Reply, Source, redact};
+use super::reading::{aborted, classify, window_is_full};
+use crate::call::{Body, Buffers, Call, Chunk, End, Failure, Flow, Outcome, Reply, Source, redact};
+use crate::config;
 use crate::dialect::sse::{self, Framer};
 use crate::dialect::{self, Dialect, Pattern, Progress, Signal, Whole};
 use crate::json::{self, Node};
+use crate::units::Usage;
 
 const MAX_PREAMBLE: usize = 4 << 20;
 /// An event can hold a whole generated image.
 const MAX_EVENT: usize = 64 << 20;
+const MAX_HELD_STREAM: usize = 64 << 20;
 
-pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download) -> Outcome {
+pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download, buffers: &Buffers) -> Outcome {
     let mut events = Events {
         download,
         dialect: call.dialect(),
@@ -35,7 +39,10 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
         is_over: false,
         cut: None,
         has_content: false,
+        usage_report: None,
+        error: None,
         model: call.payload.model.clone(),
+        settings: call.target.model.clone(),
         credential: if call.forwards_credentials() { call.request.caller.number() } else { 0 },
     };
     let (deadline, mut held) = (call.request.hold_until(), BytesMut::new());
@@ -62,26 +69,60 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
     if let Opening::Aborted(data) = &events.opening {
         // Read as a whole reply, the event may turn out to be an error with a meaning of its own.
         return match dialect::read_whole(events.dialect, call.endpoint().kind, data) {
+            _ if dialect::is_bare_overflow(Node::new(data)) => Err(window_is_full().billed(events.progress.usage)),
             whole @ Whole::Error => classify(call, head, data.clone().into(), whole),
             _ => {
                 Err(bad_response(&call.target.upstream, &events.cut.unwrap_or_default()).billed(events.progress.usage))
             }
         };
     }
-    if let Opening::Failed(error) = &events.opening {
-        return Err(Failure::upstream(head.status, head.headers, held.freeze(), error));
+    if let Opening::Failed = events.opening {
+        return Err(Failure::upstream(head.status, head.headers, held.freeze(), &call.target.upstream.settings.errors));
     }
     events.opening = Opening::Committed;
     if !held.is_empty() {
         events.ready = Some(held.freeze());
     }
+    if call.request.holds_stream && call.may_resend() {
+        Box::pin(hold_to_the_end(call, &head, &mut events, buffers)).await?;
+    }
     Ok(Reply { status: head.status, headers: head.headers, body: Body::Flow(Flow::new(events, true)) })
+}
+
+/// Reads the rest of the stream ahead, so that a cut is only a failed attempt. It stops early if the stream is too large
+/// to hold, or once the provider has run a tool, which a second attempt would run again.
+async fn hold_to_the_end(call: &Call, head: &Parts, events: &mut Events, buffers: &Buffers) -> Result<(), Failure> {
+    let mut held = buffers.collector(0);
+    held.push(events.ready.take().unwrap_or_default());
+    while held.len() < MAX_HELD_STREAM && !events.progress.ran_hosted_tool {
+        let read = std::future::poll_fn(|context| events.poll_events(context)).await;
+        let Progress { finished, usage, output_bytes, .. } = events.progress;
+        let failure = match (read, events.error.take()) {
+            (_, Some(error)) => {
+                Failure::upstream(head.status, head.headers.clone(), error, &call.target.upstream.settings.errors)
+            }
+            (Ok(Some(chunk)), _) => {
+                held.push(chunk);
+                continue;
+            }
+            _ if finished => break,
+            (Ok(None), _) => events.cut_short(),
+            (Err(failure), _) => failure,
+        };
+        let reported = usage.unwrap_or_else(|| Usage { input: call.payload.rough_tokens(), ..Usage::default() });
+        return Err(failure.billed(Some(Usage {
+            output: reported.output.max(output_bytes / 4),
+            estimated: true,
+            ..reported
+        })));
+    }
+    events.ready = Some(held.finish()).filter(|held| !held.is_empty());
+    Ok(())
 }
 
 enum Opening {
     Preamble,
-    /// With the data of the error event.
-    Failed(Vec<u8>),
+    Failed,
     /// With the data of the event that broke the answer off.
     Aborted(Vec<u8>),
     Committed,
@@ -103,7 +144,12 @@ struct Events {
     /// What the upstream did, if an event showed the answer to be short. That event and the rest are left out.
     cut: Option<String>,
     has_content: bool,
+    /// The last event whose usage was itemised.
+    usage_report: Option<Bytes>,
+    /// The first error event.
+    error: Option<Bytes>,
     model: Option<Arc<str>>,
+    settings: Option<Arc<config::Model>>,
     credential: u64,
 }
 
@@ -155,12 +201,22 @@ impl Events {
             return Some(aborted(data));
         }
         let has_ended = self.progress.finished && !before.finished && !self.progress.failed;
+        if has_ended && matches!(self.opening, Opening::Preamble) && dialect::is_bare_overflow(Node::new(data)) {
+            return Some("found its context window full".into());
+        }
         let (habits, model) = (&self.download.upstream.state.finish_reasons, self.model.as_deref().unwrap_or_default());
         let has_reason = !self.progress.lacks_finish_reason;
         // With neither content nor a reason it is a failure anyway, and says nothing of the model's habit.
         let is_empty = !has_reason && !self.has_content;
         (has_ended && (is_empty || !habits.is_whole((model, self.credential), self.progress.calls_tool, has_reason)))
             .then(|| "ended its stream with no finish reason".into())
+    }
+
+    fn cut_short(&self) -> Failure {
+        bad_response(
+            &self.download.upstream,
+            self.cut.as_deref().unwrap_or("ended its stream in the middle of the answer"),
+        )
     }
 
     /// Reads each event, and leaves out those that the caller did not ask for.
@@ -183,12 +239,18 @@ impl Events {
                 shown.get_or_insert_with(|| whole[..offset].to_vec());
                 break;
             }
+            if self.progress.usage.is_some_and(|usage| usage.is_itemised) && self.dialect.usage_node(data).is_set() {
+                self.usage_report = Some(Bytes::copy_from_slice(data.raw()));
+            }
+            if signal == Signal::Error && self.error.is_none() {
+                self.error = Some(Bytes::copy_from_slice(event.raw));
+            }
             self.progress.calls_tool |= signal == Signal::ToolCall;
             let is_content = matches!(signal, Signal::Text | Signal::Content);
             self.has_content |= is_content || signal == Signal::ToolCall;
             self.pattern = is_content.then(|| Pattern::of(self.dialect, &event, before, self.progress)).flatten();
             match (&self.opening, signal) {
-                (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed(event.data.to_vec()),
+                (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed,
                 (Opening::Preamble, Signal::Text | Signal::Content | Signal::ToolCall) => {
                     self.opening = Opening::Committed
                 }
@@ -203,7 +265,8 @@ impl Events {
         }
         let mut shown = shown.map_or(whole, Bytes::from);
         if self.progress.failed {
-            redact(&mut shown, &self.download.upstream.settings.api_keys);
+            let of_model = self.settings.iter().flat_map(|model| model.overrides.header_values());
+            redact(&mut shown, self.download.upstream.secrets().chain(of_model));
         }
         if self.progress.closed || self.progress.failed {
             self.download.expect_end();
@@ -221,10 +284,7 @@ impl Source for Events {
             Ok(Some(chunk)) => return Poll::Ready(Chunk::Data(chunk)),
             _ if self.progress.failed => return Poll::Ready(Chunk::End(End::Failed)),
             _ if self.progress.finished => return Poll::Ready(Chunk::End(End::Complete)),
-            Ok(None) => bad_response(
-                &self.download.upstream,
-                self.cut.as_deref().unwrap_or("ended its stream in the middle of the answer"),
-            ),
+            Ok(None) => self.cut_short(),
             Err(failure) => failure,
         };
         (self.is_over, self.progress.failed) = (true, true);
@@ -233,5 +293,9 @@ impl Source for Events {
 
     fn progress(&self) -> Progress {
         self.progress
+    }
+
+    fn usage_report(&self) -> Option<Bytes> {
+        self.usage_report.clone()
     }
 }

@@ -83,7 +83,8 @@ fn begin_span(parent: &Span, call: &Call) -> Option<Span> {
     if let Some(most) = call.payload.max_tokens.and_then(|most| i64::try_from(most).ok()) {
         span.set("gen_ai.request.max_tokens", most);
     }
-    span.set("server.address", call.target.upstream.settings.url.host().to_owned());
+    span.set("server.address", call.target.upstream.settings.url.host_name().to_owned());
+    span.set("server.port", i64::from(call.target.upstream.settings.url.port()));
     span.set("outrigger.upstream", call.target.upstream.name.clone());
     Some(span)
 }

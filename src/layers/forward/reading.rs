@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::download::{Download, Opaque, UNDECODABLE, beat};
 use super::{Attempt, bad_response, events};
-use crate::call::{Body, Buffers, Call, Encoding, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply};
+use crate::call::{Body, Buffers, Call, Code, Encoding, Failure, Flow, MAX_HELD_REPLY, Outcome, Reply};
+use crate::dialect::fault::Fault;
 use crate::dialect::{self, Kind, Whole, sse};
 use crate::json::Node;
 use crate::upstream::{ReplyBody, Upstream};
@@ -44,7 +45,7 @@ pub async fn read(
     }
     // Relays mislabel streams, so the first bytes decide.
     if may_be_events && (says_events || download.unread.as_deref().is_some_and(sse::starts_a_stream)) {
-        return Box::pin(events::open(call, attempt.hides_usage, head, download)).await;
+        return Box::pin(events::open(call, attempt.hides_usage, head, download, buffers)).await;
     }
     let on_part = || if is_success { beat(call, &head.headers) } else { Default::default() };
     let mut bytes = match download.whole(buffers, on_part).await {
@@ -68,17 +69,17 @@ pub async fn read(
 pub fn classify(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome {
     let start = bytes.trim_ascii_start().first();
     let is_page = start == Some(&b'<') || (start != Some(&b'{') && content_type_is(&head.headers, "text/html"));
+    let rules = &call.target.upstream.settings.errors;
     match whole {
-        _ if !head.status.is_success() => Err(Failure::upstream(head.status, head.headers, bytes.clone(), &bytes)),
+        _ if !head.status.is_success() => Err(Failure::upstream(head.status, head.headers, bytes, rules)),
         // Under a 200, an SDK would hand the error to its app as an answer.
-        Whole::Error => {
-            Err(Failure::upstream(dialect::fault::implied_status(&bytes), head.headers, bytes.clone(), &bytes))
-        }
+        Whole::Error => Err(Failure::upstream(dialect::fault::implied_status(&bytes), head.headers, bytes, rules)),
         _ if is_page => Err(web_page(&call.target.upstream)),
         Whole::Broken if head.status == StatusCode::OK => {
             Err(bad_response(&call.target.upstream, "sent a reply that is empty, cut off or not JSON"))
         }
         Whole::Aborted(usage) => Err(bad_response(&call.target.upstream, &aborted(&bytes)).billed(usage)),
+        Whole::Overflow(usage) => Err(window_is_full().billed(usage)),
         // xAI answers a deferred completion with its id alone.
         Whole::Empty(usage) if head.status == StatusCode::OK && !call.payload.root().get("deferred").is_true() => {
             Err(bad_response(&call.target.upstream, "sent a reply with no answer in it").billed(usage))
@@ -88,6 +89,14 @@ pub fn classify(call: &Call, head: Parts, bytes: Bytes, whole: Whole) -> Outcome
             Ok(Reply { status: head.status, headers: head.headers, body: Body::Whole { bytes, usage } })
         }
     }
+}
+
+/// An overflow that was reported as the finish reason of an empty answer.
+pub fn window_is_full() -> Failure {
+    let message = "the input fills the model's context window, so its answer was empty; shorten the input";
+    let mut failure = Failure::own(Code::CONTEXT_LENGTH_EXCEEDED, message);
+    failure.fault = Fault::Overflow(Default::default());
+    failure
 }
 
 /// What an upstream did, given the reply or event in which it gave up.

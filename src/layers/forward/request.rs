@@ -53,6 +53,7 @@ pub fn build(
         swap_vendor_headers(endpoint.anthropic, &mut headers);
     }
     authorise(call, &mut headers);
+    call.overrides().for_each(|overrides| overrides.set_headers(&mut headers));
 
     let body = call.payload.as_sent.clone().unwrap_or_else(|| {
         headers.remove(header::CONTENT_ENCODING);

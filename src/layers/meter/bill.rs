@@ -8,10 +8,11 @@ use tokio::time::Instant;
 use super::Accounting;
 use crate::call::{Call, End, Ending, Failure};
 use crate::cost::{Entry, Event, Price};
-use crate::dialect::Kind;
-use crate::dialect::charges::Generation;
+use crate::dialect::charges::{self, Generation};
 use crate::dialect::fault::Fault;
-use crate::units::Usage;
+use crate::dialect::{Itemised, Kind};
+use crate::json::Node;
+use crate::units::{Money, Usage};
 
 /// Near enough for English and for Chinese, whose characters take three bytes and about three quarters of a token.
 const BYTES_PER_TOKEN: u64 = 4;
@@ -23,14 +24,14 @@ const REASONING_TOKENS_PER_SECOND: u64 = 50;
 pub struct Bill {
     accounting: Arc<Accounting>,
     pub call: Call,
-    price: Option<Price>,
+    price: Option<Arc<Price>>,
     began: Instant,
     /// From when the request is sent.
     pub is_due: Arc<AtomicBool>,
 }
 
 impl Bill {
-    pub fn new(accounting: Arc<Accounting>, call: Call, price: Option<Price>) -> Self {
+    pub fn new(accounting: Arc<Accounting>, call: Call, price: Option<Arc<Price>>) -> Self {
         Self { accounting, call, price, began: Instant::now(), is_due: Arc::default() }
     }
 
@@ -41,19 +42,22 @@ impl Bill {
             _ => ending.output_bytes.div_ceil(BYTES_PER_TOKEN),
         };
         let is_final = |usage: &Usage| ending.end == End::Complete && (usage.output > 0 || !self.call.payload.stream);
-        let usage = match ending.usage.filter(|usage| *usage != Usage::default()) {
+        let usage = match ending.usage.filter(|usage| !usage.is_zero()) {
             Some(usage) if is_final(&usage) || usage.output >= shown => usage,
             // A stream that stopped short has reported its input at most.
             Some(usage) => Usage { output: self.estimate_output(shown, ending.end), estimated: true, ..usage },
             None => self.estimate(self.estimate_output(shown, ending.end)),
         };
         ending.usage = Some(usage);
-        self.record(usage);
+        match &ending.usage_report {
+            Some(report) => self.record_itemised(usage, Itemised::read(self.call.dialect(), Node::new(report))),
+            None => self.record(usage),
+        }
     }
 
     /// A provider bills an answer that it counted, and a call that it was still working on, but none that it refused.
     pub fn settle_failure(self, failure: &Failure) {
-        let counted = failure.usage.filter(|usage| *usage != Usage::default());
+        let counted = failure.usage.filter(|usage| !usage.is_zero());
         self.is_due.fetch_and(counted.is_none() && failure.fault == Fault::Timeout, Ordering::Relaxed);
         counted.into_iter().for_each(|usage| self.record(usage));
     }
@@ -78,8 +82,53 @@ impl Bill {
     }
 
     fn record(&self, usage: Usage) {
-        let (caller, model) = (&self.call.request.caller, self.call.payload.model());
-        let cost = self.price.map(|price| price.cost(&usage));
+        let usage = self.with_cache_lifetime(usage);
+        self.record_for(self.call.model(), usage, self.price.as_ref().map(|price| price.cost(&usage)));
+    }
+
+    /// OpenAI's usage does not say for how long the cache was written. The request does.
+    fn with_cache_lifetime(&self, usage: Usage) -> Usage {
+        match usage.cache_write > 0 && charges::asks_for_long_cache(&self.call.payload) {
+            true => Usage { cache_write: 0, cache_write_1h: usage.cache_write, ..usage },
+            false => usage,
+        }
+    }
+
+    /// Work that another model did is recorded under that model's name, at its price.
+    fn record_itemised(&self, usage: Usage, found: Itemised) {
+        let price_of = |model: &str| match model == self.call.model() {
+            true => self.price.clone(),
+            false => self.accounting.prices.of(model),
+        };
+        let model = found.served_by.as_deref().unwrap_or(self.call.model());
+        let (mut total, price) = (self.with_cache_lifetime(usage), price_of(model));
+        let mut cost =
+            price.as_ref().map(|price| price.cost(&total) + price.fees(found.web_searches, found.file_searches));
+        // Some relays report a cost of zero for every call.
+        let is_believed = |reported: &Money| *reported > Money::default() || found.is_cost_explained || price.is_none();
+        let reported = found
+            .reported_cost
+            .filter(is_believed)
+            .filter(|_| !price.as_ref().is_some_and(|price| price.is_configured));
+        for (other, work) in &found.other_work {
+            match other.as_deref().filter(|other| *other != model) {
+                Some(other) => {
+                    let priced =
+                        price_of(other).map(|price| price.cost(&Usage { is_regional: usage.is_regional, ..*work }));
+                    self.record_for(other, *work, reported.map(|_| Money::default()).or(priced));
+                }
+                None => {
+                    let work = Usage { tier: usage.tier, is_regional: usage.is_regional, ..*work };
+                    cost = cost.zip(price.as_ref()).map(|(cost, price)| cost + price.cost(&work));
+                    total += work;
+                }
+            }
+        }
+        self.record_for(model, total, reported.or(cost));
+    }
+
+    fn record_for(&self, model: &str, usage: Usage, cost: Option<Money>) {
+        let caller = &self.call.request.caller;
         self.accounting.telemetry.metrics.count_usage(model, &caller.agent, &usage, cost);
         let event = Event::Call { usage, cost };
         let entry = Entry { agent: &caller.agent, client: caller.client.as_deref(), model, event };

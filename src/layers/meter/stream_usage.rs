@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::call::{Call, Failure};
 use crate::dialect::fault::{self, Fault};
-use crate::dialect::stream_options::blames_something_else;
+use crate::dialect::stream_options;
 use crate::telemetry::Step;
 
 const FIRST_HOLD: Duration = Duration::from_secs(60);
@@ -36,9 +36,9 @@ impl Refusal {
     pub fn read(failure: &Failure) -> Option<Self> {
         match failure.fault {
             _ if failure.own.is_some() || failure.status == StatusCode::TOO_MANY_REQUESTS => None,
-            _ if fault::refuses_stream_options(&failure.body) => Some(Self::Named),
+            _ if stream_options::is_named(&failure.body) => Some(Self::Named),
             _ if fault::is_missing_route(failure.status, &failure.body, "") => None,
-            Fault::Rejected if !blames_something_else(&failure.body) => Some(Self::Possible),
+            Fault::Rejected if !stream_options::blames_another_parameter(&failure.body) => Some(Self::Possible),
             _ => None,
         }
     }

@@ -37,7 +37,7 @@ impl Provider {
         }
         match *self.refusal.lock() {
             Some((status, body)) if model == "bad" || (model == "strict" && asks) => {
-                Err(Failure::upstream(status.try_into().unwrap(), HeaderMap::new(), body.into(), body.as_bytes()))
+                Err(Failure::upstream(status.try_into().unwrap(), HeaderMap::new(), body.into(), &[]))
             }
             _ => answer(),
         }
@@ -189,7 +189,7 @@ async fn missing_usage_counts_the_time_of_a_model_that_reasons() {
         let bill =
             Bill::new(meter.layer.accounting.clone(), call(&format!(r#"{{"stream":true,{members}}}"#), None), None);
         sleep(Duration::from_secs(20)).await;
-        let mut ending = Ending { end, usage, output_bytes: 400 };
+        let mut ending = Ending { end, usage, output_bytes: 400, usage_report: None };
         bill.settle(&mut ending);
         assert_eq!(ending.usage.unwrap().output, expected, "{members} {end:?}");
     }

@@ -89,10 +89,10 @@ impl Route {
         let model = self.routes.model(&call.endpoint().described_model()?)?;
         let upstream = self.routes.upstream(Some(model), call.endpoint()).clone();
         // Servers differ on whether a slash in a name is escaped, so a name that is right stays as it was written.
-        let endpoint = if call.endpoint().described_model()? == model.name {
+        let endpoint = if call.endpoint().described_model()? == model.upstream_name() {
             call.target.endpoint.clone()
         } else {
-            Arc::new(call.endpoint().describing(&model.name)?)
+            Arc::new(call.endpoint().describing(model.upstream_name())?)
         };
         Some(call.with_target(Target::new(upstream, endpoint)))
     }

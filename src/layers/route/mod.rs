@@ -1,6 +1,7 @@
 //! Chooses the model and upstream for a call, and the next ones when those cannot answer.
 
 mod listing;
+mod relays;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -67,17 +68,10 @@ pub fn answering_model(reply: &Reply, asked: &str) -> String {
 impl Route {
     /// Sends `call` to the model that `asked` names, and gives the name that the upstream saw.
     async fn ask(&self, call: &Call, asked: &str, has_fallback: bool) -> (Outcome, Arc<str>) {
-        let routed = self.direct(call, asked, has_fallback).await;
-        match self.next.run(routed.clone()).await {
-            Err(failure) if failure.fault == Fault::UnknownModel => {
-                Box::pin(self.respell(routed, asked, failure)).await
-            }
-            outcome => (outcome, routed.payload.model.clone().unwrap_or_default()),
-        }
-    }
-
-    async fn direct(&self, call: &Call, asked: &str, has_fallback: bool) -> Call {
         let model = self.routes.model(asked);
+        if let Some(model) = model.filter(|model| model.relays.len() > 1) {
+            return (Box::pin(self.ask_relays(call, model, has_fallback)).await, model.name.as_str().into());
+        }
         let upstream = self.routes.upstream(model.map(Arc::as_ref), call.endpoint());
         let routed = if model.is_none() && !has_fallback && Arc::ptr_eq(upstream, &call.target.upstream) {
             call.clone()
@@ -85,14 +79,23 @@ impl Route {
             let target = Target::new(upstream.clone(), call.target.endpoint.clone());
             call.with_target(Target { model: model.cloned(), has_fallback, ..target })
         };
-        let name = model.map_or(asked, |model| &model.name);
+        self.send(routed, model.map_or(asked, |model| model.upstream_name())).await
+    }
+
+    /// Sends a call that has its target, for the model that the upstream calls `name`.
+    async fn send(&self, routed: Call, name: &str) -> (Outcome, Arc<str>) {
         let corrected = self.spellings.recall(&routed, name);
-        renamed(routed, corrected.as_deref().unwrap_or(name)).await
+        let spelling = corrected.as_deref().unwrap_or(name);
+        let is_as_sent = spelling == routed.payload.model() && routed.endpoint().deployment().is_none();
+        let routed = if is_as_sent { routed } else { Box::pin(renamed(routed, spelling)).await };
+        match self.next.run(routed.clone()).await {
+            Err(failure) if failure.fault == Fault::UnknownModel => Box::pin(self.respell(routed, name, failure)).await,
+            outcome => (outcome, routed.payload.model.clone().unwrap_or_default()),
+        }
     }
 
     /// Tries the name as the upstream's list spells it, and remembers that only if it works.
-    async fn respell(&self, routed: Call, asked: &str, failure: Failure) -> (Outcome, Arc<str>) {
-        let name = self.routes.real_name(asked);
+    async fn respell(&self, routed: Call, name: &str, failure: Failure) -> (Outcome, Arc<str>) {
         let Some(spelling) = self.listed_spelling(&routed).await else {
             if !failure.status.is_server_error() {
                 self.spellings.forget(&routed, name);
@@ -110,7 +113,8 @@ impl Route {
     async fn ask_in_turn(&self, call: &Call, fallbacks: &[String]) -> (Outcome, Arc<str>) {
         let asked = self.routes.asked(call);
         let mut first = None;
-        if !call.is_hedge() {
+        // A hedge passes over the upstream that hung, which may leave the model others.
+        if !call.is_hedge() || self.routes.model(asked).is_some_and(|model| model.relays.len() > 1) {
             match self.ask(call, asked, true).await {
                 (Err(failure), name) if calls_for_fallback(call, &failure) => first = Some((failure, name)),
                 answered => return answered,
@@ -152,8 +156,7 @@ async fn renamed(mut call: Call, name: &str) -> Call {
 fn calls_for_fallback(call: &Call, failure: &Failure) -> bool {
     match failure.fault {
         Fault::Unreachable | Fault::Misconfigured | Fault::Throttled | Fault::NoCredit | Fault::Unavailable => true,
-        // Relays report a model whose every channel is down in this way.
-        Fault::UnknownModel => failure.status.is_server_error(),
+        Fault::UnknownModel | Fault::Blocked | Fault::AboveLimit => true,
         fault => fault.is_transient() && call.may_resend(),
     }
 }

@@ -66,7 +66,9 @@ impl Routes {
     }
 
     pub fn upstream(&self, model: Option<&Model>, endpoint: &Endpoint) -> &Arc<Upstream> {
-        model.and_then(|model| self.upstreams.get(model.upstream?)).unwrap_or_else(|| self.default_upstream(endpoint))
+        model
+            .and_then(|model| self.upstreams.get(model.relays.first()?.upstream))
+            .unwrap_or_else(|| self.default_upstream(endpoint))
     }
 
     pub fn model(&self, name: &str) -> Option<&Arc<Model>> {

@@ -1,11 +1,13 @@
-//! Checks a model's tool calls before the caller runs them: repairs a slip, and asks once more for anything else.
+//! Checks a model's tool calls and structured answers before the caller uses them: repairs a slip, and asks once more for anything else.
 //!
 //! The caller always gets the first answer. Only the names and arguments of its bad calls are replaced, so its text,
 //! ids and signed reasoning stay true to the history that the caller holds.
 
 mod holding;
+mod lost_calls;
 mod pairing;
 mod review;
+mod structured;
 #[cfg(test)]
 mod tests;
 
@@ -16,14 +18,16 @@ use bytes::Bytes;
 use http::HeaderValue;
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Body, Call, Chunk, End, Flow, Outcome};
+use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply};
 use crate::config::GuardMode;
-use crate::dialect::{Progress, tools};
+use crate::dialect::fault::Fault;
+use crate::dialect::{self, Progress, tools};
 use crate::layers::adapter::Next;
 use crate::telemetry::{Step, Telemetry};
 use crate::units::Usage;
 use review::{ModelOutput, Review};
 
+const RESULT_HEADER: &str = "x-outrigger-tool-guard";
 /// A longer answer passes unguarded.
 const MAX_ANSWER: usize = 16 << 20;
 /// How long a whole reply waits for its correction, unless it took longer itself.
@@ -46,18 +50,25 @@ impl ToolGuard {
 
     pub async fn call(&self, call: Call) -> Outcome {
         let guard = &self.0;
-        let guarded = (guard.mode != GuardMode::Off && call.is_conversation()).then(|| call.clone());
-        let mut reply = guard.next.run(call).await?;
-        let Some(call) = guarded else { return Ok(reply) };
+        if guard.mode == GuardMode::Off || !call.is_conversation() {
+            return guard.next.run(call).await;
+        }
+        // The second reply after a refusal is checked too, but has used up the one second ask.
+        let (mut reply, may_ask) = match guard.next.run(call.clone()).await {
+            Err(failure) if failure.fault == Fault::BadToolCall => {
+                (Box::pin(guard.after_refusal(&call, failure)).await?, false)
+            }
+            outcome => (outcome?, true),
+        };
+        let needs_a_look = |bytes: &Bytes| {
+            call.payload.may_ask_for_json || lost_calls::is_possible(&call) || tools::may_hold_calls(bytes)
+        };
         reply.body = match reply.body {
-            Body::Flow(flow) if flow.is_events => Body::Flow(holding::wrap(guard.clone(), call, flow)),
-            Body::Whole { bytes, usage } if bytes.len() <= MAX_ANSWER && tools::may_hold_calls(&bytes) => {
-                let answer = ModelOutput { bytes, is_events: false };
-                let limit = Instant::now() + SECOND_ASK_TIMEOUT.max(call.trace().started.elapsed());
-                let deadline = delivery_deadline(&call).map_or(limit, |deadline| deadline.min(limit));
-                let judged = Box::pin(guard.judge(&call, answer, usage, Some(deadline))).await;
+            Body::Flow(flow) if flow.is_events => Body::Flow(holding::wrap(guard.clone(), call, flow, may_ask)),
+            Body::Whole { bytes, usage } if bytes.len() <= MAX_ANSWER && needs_a_look(&bytes) => {
+                let judged = Box::pin(guard.judge_whole(&call, bytes, usage, may_ask)).await;
                 if let Some(result) = judged.result.filter(|result| *result != "valid") {
-                    reply.headers.insert("x-outrigger-tool-guard", HeaderValue::from_static(result));
+                    reply.headers.insert(RESULT_HEADER, HeaderValue::from_static(result));
                 }
                 Body::Whole { bytes: judged.bytes, usage: judged.usage }
             }
@@ -65,6 +76,12 @@ impl ToolGuard {
         };
         Ok(reply)
     }
+}
+
+fn summed(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> {
+    let mut total = first?;
+    total += second?;
+    Some(total)
 }
 
 /// The caller's own timeout, if it stated one.
@@ -86,23 +103,53 @@ struct Judged {
 }
 
 impl Guard {
+    async fn judge_whole(&self, call: &Call, bytes: Bytes, usage: Option<Usage>, may_ask: bool) -> Judged {
+        let limit = Instant::now()
+            + if may_ask { SECOND_ASK_TIMEOUT.max(call.trace().started.elapsed()) } else { Duration::ZERO };
+        let deadline = delivery_deadline(call).map_or(limit, |deadline| deadline.min(limit));
+        let mut answer = ModelOutput::new(bytes, false);
+        if lost_calls::is_possible(call) {
+            if dialect::may_be_dropped_call(&answer.bytes) && lost_calls::was_dropped(&answer) {
+                return self.replace_lost_call(call, answer, None, usage, may_ask.then_some(deadline)).await;
+            }
+            if lost_calls::may_hold_markup(&answer.bytes) {
+                answer = lost_calls::from_whole_reply(call, &answer).await.unwrap_or(answer);
+            }
+        }
+        if call.payload.may_ask_for_json
+            && let Some(judged) = self.judge_answer(call, &answer.bytes, usage, deadline).await
+        {
+            return judged;
+        }
+        match tools::may_hold_calls(&answer.bytes) {
+            true => self.judge(call, answer, usage, Some(deadline)).await,
+            false => Judged { bytes: answer.bytes, usage, result: None },
+        }
+    }
+
+    fn may_ask_again(&self, call: &Call) -> bool {
+        self.mode == GuardMode::Reask
+            && !call.payload.continues_stored_history
+            && call.may_resend()
+            && call.request.is_awaited()
+    }
+
+    fn report(&self, call: &Call, result: &'static str) {
+        self.telemetry.metrics.tool_calls.with_label_values(&[result]).inc();
+        call.trace().note(Step::ToolGuard { result });
+    }
+
     /// The model may be asked again only if there is a `deadline` for its answer.
     async fn judge(&self, call: &Call, answer: ModelOutput, usage: Option<Usage>, deadline: Option<Instant>) -> Judged {
         let mut review = Review::of(call, answer).await;
         let mut total = None;
-        let may_reask = self.mode == GuardMode::Reask
-            && !(review.is_final || call.payload.continues_stored_history)
-            && call.may_resend()
-            && call.request.is_awaited();
+        let may_reask = !review.is_final && self.may_ask_again(call);
         if let Some(deadline) = deadline.filter(|deadline| may_reask && Instant::now() < *deadline)
             && let Some(remark) = review.complaint()
             && let Ok(Some((second, extra))) = timeout_at(deadline, self.ask_again(call, remark)).await
         {
             review = review.corrected_by(Review::of(call, second).await, call).await;
-            total = usage.zip(extra).map(|(mut total, extra)| {
-                total += extra;
-                total
-            });
+            total = summed(usage, extra);
         }
         for result in review.results() {
             self.telemetry.metrics.tool_calls.with_label_values(&[result]).inc();
@@ -116,11 +163,15 @@ impl Guard {
     }
 
     /// Streamed if the first call was, since some upstreams serve nothing else.
-    async fn ask_again(&self, call: &Call, remark: String) -> Option<(ModelOutput, Option<Usage>)> {
+    async fn send_with_remark(&self, call: &Call, remark: String) -> Option<Reply> {
         let dialect = call.dialect();
         let payload = call.on_payload(move |payload| tools::with_remark(dialect, payload, &remark)).await?;
-        let mut flow: Flow = match self.next.run(call.with_payload(payload)).await.ok()?.body {
-            Body::Whole { bytes, usage } => return Some((ModelOutput { bytes, is_events: false }, usage)),
+        self.next.run(call.with_payload(payload)).await.ok()
+    }
+
+    async fn ask_again(&self, call: &Call, remark: String) -> Option<(ModelOutput, Option<Usage>)> {
+        let mut flow: Flow = match self.send_with_remark(call, remark).await?.body {
+            Body::Whole { bytes, usage } => return Some((ModelOutput::new(bytes, false), usage)),
             Body::Flow(flow) => flow,
         };
         let mut events = Vec::new();
@@ -129,7 +180,7 @@ impl Guard {
                 Chunk::Data(chunk) => events.extend_from_slice(&chunk),
                 Chunk::End(End::Complete) => {
                     let Progress { usage, .. } = flow.progress();
-                    return Some((ModelOutput { bytes: events.into(), is_events: flow.is_events }, usage));
+                    return Some((ModelOutput::new(events.into(), flow.is_events), usage));
                 }
                 Chunk::End(_) => break,
             }

@@ -9,7 +9,7 @@ use super::pairing;
 use crate::call::Call;
 use crate::compress::omission;
 use crate::dialect::tools::{self, Declared, ToolCall};
-use crate::dialect::{self, Dialect, sse};
+use crate::dialect::{self, Dialect, recovery, sse};
 use crate::json::{Node, Splice};
 use crate::schema::{self, Schema, Verdict};
 use crate::units::Usage;
@@ -20,7 +20,7 @@ const MAX_CALLS: usize = 256;
 const MAX_INVALID_CALLS: usize = 16;
 const MAX_INVALID_BYTES: usize = 1 << 20;
 /// How much of a bad call is quoted back to the model.
-const QUOTED_BYTES: usize = 4000;
+pub const QUOTED_BYTES: usize = 4000;
 const NAMED_TOOLS: usize = 50;
 
 /// A whole reply, or a run of whole events.
@@ -28,11 +28,25 @@ const NAMED_TOOLS: usize = 50;
 pub struct ModelOutput {
     pub bytes: Bytes,
     pub is_events: bool,
+    /// Its calls were read from markup or from untidy fragments, and written anew.
+    pub is_recovered: bool,
 }
 
 impl ModelOutput {
+    pub fn new(bytes: Bytes, is_events: bool) -> Self {
+        Self { bytes, is_events, is_recovered: false }
+    }
+
+    /// With one whole fragment for each call of a Chat stream, if the SDKs would join the fragments wrongly.
+    fn tidied(self) -> Self {
+        match self.is_events.then(|| recovery::tidy(&self.bytes, &self.documents())).flatten() {
+            Some(bytes) => Self { bytes: bytes.into(), is_recovered: true, ..self },
+            None => self,
+        }
+    }
+
     /// Empty if an event's data spans several lines, since that cannot be edited in place.
-    fn documents(&self) -> Vec<Node<'_>> {
+    pub fn documents(&self) -> Vec<Node<'_>> {
         if !self.is_events {
             return vec![Node::new(&self.bytes)];
         }
@@ -82,6 +96,7 @@ impl Review {
     pub async fn of(call: &Call, answer: ModelOutput) -> Self {
         let (dialect, request) = (call.dialect(), call.payload.clone());
         crate::runtime::cpu::run_for(answer.bytes.len(), move || {
+            let answer = answer.tidied();
             let found = dialect.tool_calls(&answer.documents());
             let review_all = |declared: &Declared| -> Vec<_> {
                 found.calls.iter().take(MAX_CALLS).map(|call| review(call, declared, found.cut_short)).collect()
@@ -148,8 +163,15 @@ impl Review {
         .await
     }
 
+    /// The names and arguments of the answer's calls, if it has some and all can be run.
+    pub fn runnable_calls(&self) -> Option<Vec<(String, String)>> {
+        let are_runnable = !(self.calls.is_empty() || self.cut_short || self.calls.iter().any(Reviewed::is_invalid));
+        are_runnable.then(|| self.calls.iter().map(|call| (call.name.clone(), call.arguments.clone())).collect())
+    }
+
     pub fn results(&self) -> impl Iterator<Item = &'static str> {
         self.calls.iter().map(|call| match call.state {
+            State::Valid if self.answer.is_recovered => "repaired",
             State::Valid => "valid",
             State::Repaired => "repaired",
             State::Reasked => "reasked",

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 
 use super::{Memory, Translate, errors, reply, token_count};
 use crate::call::{Call, Code, Failure, Outcome, Target};
-use crate::dialect::codec::{self, Adaptations, Origin, Profile, Remedy, ReplyPlan};
+use crate::config::PromptCache;
+use crate::dialect::codec::{self, Adaptations, Origin, Profile, Quirks, Remedy, ReplyPlan};
 use crate::dialect::fault::{self, Fault};
 use crate::dialect::{Api, Operation, Payload, stored_items};
-use crate::headers::header_text;
 use crate::json::Node;
-use crate::telemetry::Step;
+use crate::layers::adapt;
 
 const MAX_RESENDS: usize = 6;
 /// With less room than this for the answer, it is better that the caller shortens its input.
@@ -47,13 +47,14 @@ impl Translate {
         let origin =
             blake3::Hasher::new_keyed(&upstream.state.id).update(&[api as u8]).update(model.as_bytes()).finalize();
         let known = self.memory.quirks.recall(call, api).unwrap_or_default();
+        let refuses_cache_marks = known.refuses_cache_marks || upstream.settings.prompt_cache == Some(PromptCache::Off);
         let mut profile = Profile {
             api,
             model: model.into(),
             host: upstream.settings.url.host().into(),
             origin: Origin(u64::from_le_bytes(std::array::from_fn(|at| origin.as_bytes()[at]))),
             listed_max_tokens: (api == Api::Messages).then(|| self.prices.output_of(model).max_tokens).flatten(),
-            quirks: known,
+            quirks: Quirks { refuses_cache_marks, ..known },
         };
         let routed =
             call.with_target(Target { endpoint: Arc::new(call.endpoint().in_api(api)), ..call.target.clone() });
@@ -64,17 +65,17 @@ impl Translate {
                     if lasting != known {
                         self.memory.quirks.keep(call, api, lasting);
                     }
-                    report(call, &mut reply.headers, &sent.notes.to_string());
+                    adapt::report(call, &mut reply.headers, &sent.notes.to_string());
                     return reply::translate(call, api, &self.memory, sent, reply).await;
                 }
                 Err(failure) => failure,
             };
             let remedies = if resends.next().is_some() { remedies(&failure, &sent.payload) } else { Vec::new() };
             let Some((remedy, next)) = self.first_change(call, &profile, remedies, &sent).await else {
-                report(call, &mut failure.headers, &sent.notes.to_string());
+                adapt::report(call, &mut failure.headers, &sent.notes.to_string());
                 return Err(failure);
             };
-            self.telemetry.metrics.retries.with_label_values(&[&*upstream.name, failure.label()]).inc();
+            self.telemetry.metrics.count_retry(&upstream.name, failure.label());
             if remedy.is_lasting {
                 lasting = remedy.applied_to(lasting);
             }
@@ -144,18 +145,13 @@ fn remedies(failure: &Failure, sent: &Payload) -> Vec<Remedy> {
                 window.checked_sub(input).filter(|room| *room >= LEAST_OUTPUT_ROOM.min(window / 8))
             });
             let max_tokens = room.map(|room| room as u64).filter(|room| Some(*room) < sent.max_tokens);
-            Vec::from_iter(max_tokens.map(|most| Remedy::lower_output(most, false)))
+            Vec::from_iter(max_tokens.map(Remedy::lower_output))
         }
         // OpenRouter answers 404 where no host takes images, and llama.cpp 500.
-        Fault::Rejected | Fault::UnknownModel => Remedy::for_refusal(&fault::message(&failure.body), sent.max_tokens),
+        Fault::Rejected | Fault::UnknownModel => Remedy::for_refusal(&fault::message(&failure.body)),
         Fault::ServerError if failure.status == StatusCode::INTERNAL_SERVER_ERROR => {
-            Remedy::for_refusal(&fault::message(&failure.body), sent.max_tokens)
+            Remedy::for_refusal(&fault::message(&failure.body))
         }
         _ => Vec::new(),
     }
-}
-
-pub fn report(call: &Call, headers: &mut HeaderMap, notes: &str) {
-    headers.insert("x-outrigger-adapted", header_text(notes));
-    call.trace().note(Step::Adapted { notes: notes.into() });
 }

@@ -1,13 +1,14 @@
 //! Errors in the caller's shape, with the upstream's words.
 
+use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 
 use super::reply;
 use crate::call::{Call, Code, Failure, Reply, Request};
 use crate::dialect::codec::{ReplyError, Untranslatable};
-use crate::dialect::fault::{self, Fault};
+use crate::dialect::fault::{self, ErrorBody, Fault};
 use crate::dialect::stored_items::ExpandError;
-use crate::dialect::{Api, Kind, Overflow, clients, sse};
+use crate::dialect::{Api, Kind, Overflow, clients};
 use crate::json::{Node, Writer};
 
 /// Anthropic's status for what others call 503.
@@ -42,9 +43,12 @@ pub fn is_untranslatable(failure: &Failure) -> bool {
 
 pub fn of_reply(error: ReplyError, call: &Call) -> Failure {
     match error {
-        ReplyError::Upstream(error) => {
-            Failure::upstream(fault::implied_status(&error), HeaderMap::new(), error.clone().into(), &error)
-        }
+        ReplyError::Upstream(error) => Failure::upstream(
+            fault::implied_status(&error),
+            HeaderMap::new(),
+            error.into(),
+            &call.target.upstream.settings.errors,
+        ),
         ReplyError::Unusable(what) => {
             Failure::own(Code::UPSTREAM_BAD_RESPONSE, format!("upstream `{}` {what}", call.target.upstream.name))
         }
@@ -53,14 +57,11 @@ pub fn of_reply(error: ReplyError, call: &Call) -> Failure {
 
 /// The status, code and message that a caller of `api` is to see.
 pub fn describe(failure: &Failure, api: Api) -> (StatusCode, String, String) {
-    let last_event = sse::starts_a_stream(&failure.body)
-        .then(|| sse::events(&failure.body).filter(|event| Node::new(&event.data).is_object()).last())
-        .flatten();
-    let error = last_event.as_ref().map_or(&failure.body[..], |event| &event.data);
+    let error = &failure.body;
     let status = if failure.status.is_success() { fault::implied_status(error) } else { failure.status };
     let (code, message) = match &failure.own {
         Some((code, message)) => (Some(code.0.to_owned()), Some(format!("Outrigger: {message}"))),
-        None => fault::quote(error),
+        None => ErrorBody::read(error).quote(),
     };
     let message = message.unwrap_or_else(|| format!("Outrigger: the upstream answered {status}"));
     match (overflow_of(failure), status.as_u16(), api) {
@@ -124,6 +125,13 @@ pub fn failure_reply(failure: Failure, request: &Request, is_streamed: bool) -> 
         }
         _ => failure.into_reply(request.endpoint.dialect),
     }
+}
+
+/// A failure as the last event of a stream whose head has gone out.
+pub fn failure_event(failure: &Failure, request: &Request) -> Bytes {
+    let api = request.endpoint.operation().map_or(Api::Chat, |(api, _)| api);
+    let (status, code, message) = describe(failure, api);
+    api.dialect().error_event(status, &code, &message).into()
 }
 
 /// Claude Code knows each of these, and lowers its own output limit on the second.

@@ -2,7 +2,6 @@
 
 mod attempt;
 mod errors;
-mod learned;
 mod memory;
 mod reply;
 mod token_count;
@@ -12,14 +11,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use http::StatusCode;
 
-pub use errors::failure_reply;
-use learned::Learned;
+pub use errors::{failure_event, failure_reply};
 
 use crate::call::{Call, Failure, Outcome};
 use crate::cost::Prices;
 use crate::dialect::codec::{self, Quirks};
 use crate::dialect::{Api, Operation, fault, stored_items};
 use crate::layers::adapter::Next;
+use crate::layers::learned::Learned;
 use crate::telemetry::Telemetry;
 
 /// What the layer remembers, across reloads too.

@@ -20,6 +20,6 @@ pub async fn answer(call: &Call, own: Api) -> Outcome {
     };
     let mut headers = HeaderMap::new();
     label(&mut headers, false);
-    super::attempt::report(call, &mut headers, "counted tokens in the gateway");
+    crate::layers::adapt::report(call, &mut headers, "counted tokens in the gateway");
     Ok(Reply::whole(StatusCode::OK, headers, body.to_string().into()))
 }

@@ -66,7 +66,6 @@ macro_rules! anthropic {
     };
 }
 
-/// Anthropic's plain `tokens` family only repeats the tighter of its input and output limits.
 static FAMILIES: [(Unit, Family); 6] = [
     (Unit::Requests, openai!("requests")),
     (Unit::Tokens, openai!("tokens")),
@@ -75,6 +74,9 @@ static FAMILIES: [(Unit, Family); 6] = [
     (Unit::Input, anthropic!("input-tokens")),
     (Unit::Output, anthropic!("output-tokens")),
 ];
+
+/// Either repeats the tighter of Anthropic's input and output limits, or is a workspace's limit on both together.
+static COMBINED: Family = anthropic!("tokens");
 
 /// Anthropic rounds the tokens that remain to the nearest thousand.
 const TOKEN_ROUNDING: f64 = 500.0;
@@ -98,6 +100,15 @@ pub fn read(headers: &HeaderMap) -> Readings {
             let rounding = if matches!(unit, Unit::Input | Unit::Output) { TOKEN_ROUNDING } else { 0.0 };
             *slot = Some(Reading { remaining: (reading.remaining - rounding).max(0.0), ..reading });
         }
+    }
+    // It counts as a limit on input, since Anthropic does not reserve `max_tokens`. Later readings show the output.
+    let [input, output] = [Unit::Input, Unit::Output].map(|unit| readings[unit as usize].map(|reading| reading.limit));
+    if let Some(both) = read_family(headers, &COMBINED)
+        && input.is_none_or(|input| both.limit < input)
+        && output != Some(both.limit)
+    {
+        readings[Unit::Input as usize] =
+            Some(Reading { remaining: (both.remaining - TOKEN_ROUNDING).max(0.0), ..both });
     }
     readings
 }
@@ -154,5 +165,22 @@ mod tests {
         for reset in ["-1", "NaN", "1e300", "soon", "9999999h", "12:00"] {
             assert_eq!(requests("60", "99", reset), Some(Reading { limit: 60.0, remaining: 60.0, reset: None }));
         }
+    }
+
+    #[test]
+    fn anthropics_combined_limit_counts_unless_it_repeats_another() {
+        let input_limit = |families: &[(&str, u32)]| {
+            let pairs = families.iter().flat_map(|(family, limit)| {
+                ["limit", "remaining"]
+                    .map(|part| (format!("anthropic-ratelimit-{family}-{part}").parse().unwrap(), (*limit).into()))
+            });
+            read(&pairs.collect())[Unit::Input as usize].map(|reading| reading.limit)
+        };
+        assert_eq!(input_limit(&[("tokens", 9000)]), Some(9000.0));
+        assert_eq!(input_limit(&[("tokens", 9000), ("input-tokens", 50_000), ("output-tokens", 10_000)]), Some(9000.0));
+        assert_eq!(
+            input_limit(&[("tokens", 10_000), ("input-tokens", 50_000), ("output-tokens", 10_000)]),
+            Some(50_000.0)
+        );
     }
 }

@@ -56,7 +56,7 @@ struct WaitQueue {
 }
 
 pub struct Scheduler {
-    keyring: Keyring,
+    pub(super) keyring: Keyring,
     rooms: FxHashMap<Owner, WaitQueue>,
     /// Decisions that waiters have not collected yet.
     decided: FxHashMap<WaiterId, Result<Grant, Refusal>>,
@@ -304,7 +304,7 @@ impl Scheduler {
 fn owner(choice: Choice) -> Owner {
     match choice {
         Choice::Own(key) => Some(key),
-        Choice::Any { .. } | Choice::Pinned(_) => None,
+        Choice::Any { .. } | Choice::Pinned(_) | Choice::Pooled(_) => None,
     }
 }
 

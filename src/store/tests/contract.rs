@@ -256,7 +256,7 @@ async fn counts_saturate(site: Site) {
 }
 
 async fn parallel_calls_in_two_processes_stop_at_the_budget(site: Site) {
-    let budget = Budget { daily: Money::from_usd(1.0), monthly: None };
+    let budget = Budget { daily: Money::from_usd(1.0), monthly: None, ..Budget::default() };
     let rules = Rules { agents: [("loop".into(), budget)].into(), ..Rules::default() };
     let ledgers = site.two_processes().await.map(|store| Ledger::start(store, rules.clone()));
     let calls = ledgers.iter().cycle().take(100).map(|ledger| {

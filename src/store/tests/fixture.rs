@@ -24,7 +24,7 @@ async fn a_version_1_data_directory_still_opens() {
     // Its writer left this key in flight.
     win(&store, 3).await.commit(reply(b"new")).await.unwrap();
 
-    let budget = Budget { daily: Money::from_usd(1.0), monthly: Money::from_usd(2.0) };
+    let budget = Budget { daily: Money::from_usd(1.0), monthly: Money::from_usd(2.0), ..Budget::default() };
     let rules = Rules {
         agents: [("planner".into(), budget)].into(),
         clients: [("bot".into(), budget)].into(),

@@ -96,7 +96,7 @@ async fn an_outage_refuses_keys_and_budgets_and_loses_no_entry() {
     let mut server = RedisServer::start(&[]);
     server.kill();
     let store = open(server.location()).await;
-    let budget = Budget { daily: Money::from_usd(100.0), monthly: None };
+    let budget = Budget { daily: Money::from_usd(100.0), monthly: None, ..Budget::default() };
     let ledger = Ledger::start(store.clone(), Rules { agents: [("a".into(), budget)].into(), ..Rules::default() });
     let event = Event::Call { usage: Usage::default(), cost: Money::from_usd(1.0) };
     for (round, is_frozen) in (1..).zip([false, true, false]) {
@@ -254,7 +254,7 @@ async fn a_restart_that_forgets_everything_gives_each_key_one_answer() {
 #[ignore = "needs redis-server; run by tests/interop/run"]
 async fn a_restart_that_forgets_everything_resets_no_budget() {
     let mut server = RedisServer::start(&FORGETFUL);
-    let budget = Budget { daily: Money::from_usd(100.0), monthly: None };
+    let budget = Budget { daily: Money::from_usd(100.0), monthly: None, ..Budget::default() };
     let rules = Rules { agents: [("a".into(), budget)].into(), ..Rules::default() };
     let ledgers = two_replicas(&server).await.map(|store| Ledger::start(store, rules.clone()));
     let event = Event::Call { usage: Usage::default(), cost: Money::from_usd(1.0) };

@@ -73,23 +73,6 @@ fn a_leading_think_tag_is_reasoning_and_a_later_one_is_text() {
 }
 
 #[test]
-fn leaked_markup_is_a_call_unless_it_is_quoted() {
-    let markup = |name| {
-        format!(
-            "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"{name}\">\n<｜DSML｜parameter name=\"a\" string=\"true\">1</｜DSML｜parameter>\n\
-             <｜DSML｜parameter name=\"b\" string=\"false\">[2]</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜function_calls>"
-        )
-    };
-    assert_eq!(
-        blocks(letter_by_letter(&format!("Now.{}", markup("f"))), "stop").0,
-        ["text: Now.", r#"f {"a":"1","b":[2]}"#]
-    );
-    for text in [markup("undeclared"), markup("f") + " is how it looks."] {
-        assert_eq!(blocks(letter_by_letter(&text), "stop").0, [format!("text: {text}")]);
-    }
-}
-
-#[test]
 fn stop_strings_that_the_upstream_cannot_take_still_end_the_answer() {
     let request = json!({"messages": [user("Hi")], "stop": "\nObservation"}).to_string();
     let plan = translate_request(Chat, &profile(Responses, "m"), request.as_bytes()).unwrap().1;

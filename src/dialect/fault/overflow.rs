@@ -1,57 +1,9 @@
-//! The ways providers say that a request is too long. Wording is no contract, so every number is optional.
+//! Reads a refusal of a request for its length. Wording is no contract, so every number is optional.
 
-use super::{fault, sse};
+use super::ErrorBody;
 use crate::json::{self, Node, Splice};
+use crate::providers::{self, ErrorRule, Meaning, Phrases, WORDS};
 
-const CODES: [&str; 3] = ["context_length_exceeded", "exceed_context_size", "context_window_exceeded"];
-const PHRASES: [&str; 19] = [
-    "maximum context length",
-    "maximum context limit",
-    "maximum prompt length",
-    "context length exceeded",
-    "exceeds the context window",
-    "exceeds the context length",
-    "exceed context limit",
-    "exceeds the available context size",
-    "longer than the context length",
-    "longer than the model's context length",
-    "longer than the maximum model length",
-    "prompt is too long",
-    "input is too long",
-    "input tokens exceed the configured limit",
-    "exceeds the maximum number of tokens allowed",
-    "exceeded model token limit",
-    "range of input length should be",
-    "while limit is",
-    "超过最大上下文",
-];
-/// What stands before a limit on input and output together.
-const BEFORE_WINDOW: [&str; 9] = [
-    "maximum context length is",
-    "maximum context limit",
-    "available context size",
-    "model's context length",
-    "maximum model length of",
-    "model token limit",
-    "while limit is",
-    "context window of",
-    " > ",
-];
-/// What stands before a limit on the input alone.
-const BEFORE_INPUT_LIMIT: [&str; 5] =
-    ["tokens >", "tokens allowed", "configured limit of", "maximum prompt length is", "should be [1,"];
-const BEFORE_INPUT: [&str; 9] = [
-    "resulted in",
-    "prompt is too long",
-    "input token count",
-    "exceed context limit",
-    "current length is",
-    "request has",
-    "request (",
-    "the input (",
-    "you passed",
-];
-const AFTER_INPUT: [&str; 2] = [" in the messages", " in your prompt"];
 /// How far a figure stands from the words that it belongs to.
 const LEAD_BYTES: usize = 12;
 /// No model's window is smaller; a lower number is some other figure.
@@ -67,26 +19,44 @@ pub struct Overflow {
     pub input: Option<usize>,
 }
 
-/// `codes` and `message` are in lower case.
-pub fn read(codes: &str, message: &str, error: Node) -> Option<Overflow> {
-    let recognised = CODES.iter().any(|code| codes.contains(code)) || PHRASES.iter().any(|p| message.contains(p));
-    if !recognised || codes.contains("string_above_max_length") {
-        return None;
-    }
-    let field = |name| error.get(name).u64().and_then(|number| u32::try_from(number).ok()).map(|n| n as usize);
-    let after_any = |leads: &[&str]| leads.iter().find_map(|lead| number_after(message, lead));
-    let input_limit = after_any(&BEFORE_INPUT_LIMIT);
-    let limit = field("n_ctx").or(input_limit).or_else(|| after_any(&BEFORE_WINDOW));
+pub(super) fn read(body: &ErrorBody) -> Overflow {
+    let (message, words) = (body.own_words(), &WORDS.length);
+    let field = |name| body.error.get(name).u64().and_then(|number| u32::try_from(number).ok()).map(|n| n as usize);
+    let after_any = |leads: &Phrases| leads.iter().find_map(|lead| number_after(message, lead));
+    let input_limit = after_any(&words.before_input_limit);
+    let limit = field("n_ctx").or(input_limit).or_else(|| after_any(&words.before_window));
     let input = field("n_prompt_tokens")
-        .or_else(|| AFTER_INPUT.iter().find_map(|tail| number_before(message, tail)))
-        .or_else(|| after_any(&BEFORE_INPUT))
+        .or_else(|| words.after_input.iter().find_map(|tail| number_before(message, tail)))
+        .or_else(|| after_any(&words.before_input))
         // vLLM's "at least N" only says that it stopped counting, and characters are not tokens.
         .or_else(|| number_after(message, "contains").filter(|_| !message.contains("characters")))
         .or_else(|| {
             let output = number_before(message, " in the output").unwrap_or(0);
             number_after(message, "requested about")?.checked_sub(output)
         });
-    Some(Overflow { limit: limit.filter(|limit| *limit >= SMALLEST_WINDOW), input_only: input_limit.is_some(), input })
+    Overflow { limit: limit.filter(|limit| *limit >= SMALLEST_WINDOW), input_only: input_limit.is_some(), input }
+}
+
+/// Whether an error that no rule knows speaks of the input's length, in words that `request` did not supply.
+pub fn speaks_of_length(error: &[u8], request: &[u8]) -> bool {
+    let (error, words) = (ErrorBody::read(error), &WORDS.length);
+    let is_input = |param: &str| ["messages", "input", "prompt"].iter().any(|name| param.starts_with(name));
+    if error.param().is_some_and(|param| !is_input(&param)) || error.says(&words.other_parts) {
+        return false;
+    }
+    let without_lookalikes =
+        |text: &str| words.lookalikes.iter().fold(text.to_owned(), |text, it| text.replace(it, "\n"));
+    let (message, request) =
+        (without_lookalikes(error.own_words()), std::cell::LazyCell::new(|| lower_case_strings(request)));
+    let is_own = |(at, subject): (usize, &str)| {
+        let start = message.floor_char_boundary(at.saturating_sub(LEAD_BYTES));
+        let end = message.ceil_char_boundary(at + subject.len() + LEAD_BYTES);
+        // A quotation may begin or end at the word, so each side is compared on its own.
+        let sides = [&message[start..at + subject.len()], &message[at..end]];
+        !sides.iter().any(|side| side.len() >= subject.len() + LEAD_BYTES && request.contains(side))
+    };
+    words.subjects.any_in(&without_lookalikes(&error.codes.replace('_', " ")))
+        || words.subjects.iter().flat_map(|subject| message.match_indices(subject)).any(is_own)
 }
 
 /// How much of an overflow error is the upstream's own.
@@ -113,13 +83,16 @@ impl Overflow {
     }
 
     /// Compares the body of the error with the request that it refuses.
-    pub fn origin(&self, error: &[u8], request: &[u8]) -> Origin {
-        let last_event = sse::starts_a_stream(error).then(|| sse::events(error).last()).flatten();
-        let error = last_event.as_ref().map_or(error, |event| &event.data);
-        let (message, request) = (fault::message(error), lower_case_strings(request));
+    pub fn origin(&self, error: &[u8], request: &[u8], own_rules: &[ErrorRule]) -> Origin {
+        let (error, request) = (ErrorBody::read(error), lower_case_strings(request));
+        let message = error.own_words();
+        let applies =
+            |rule: &&ErrorRule| rule.means == Meaning::Overflow && error.matches(rule, rule.status.unwrap_or(0));
+        let built_in = providers::error_rules().map(|rule| -> &ErrorRule { rule });
+        let rules: Vec<_> = own_rules.iter().chain(built_in).filter(applies).collect();
         // A quotation runs on into the figure after its phrase.
-        let is_quoted = |phrase: &&str| {
-            message.match_indices(phrase).all(|(at, _)| {
+        let is_quoted = |phrase: &String| {
+            message.match_indices(phrase.as_str()).all(|(at, _)| {
                 let rest = &message[at + phrase.len()..];
                 let figure = rest.find(|sign: char| sign.is_ascii_digit()).filter(|start| *start <= LEAD_BYTES);
                 let end = figure.map_or(0, |start| rest.len() - rest[start..].trim_start_matches(is_numeral).len());
@@ -136,18 +109,17 @@ impl Overflow {
                     && request.contains(message[start..end].trim_end_matches(','))
             })
         };
-        let (has_own_words, limit_is_quoted) = (!PHRASES.iter().all(is_quoted), self.limit.is_some_and(quotes_figure));
+        let has_own_sign = rules
+            .iter()
+            .any(|rule| rule.code.is_some() || rule.contains.is_empty() || !rule.contains.iter().all(is_quoted));
+        let limit_is_quoted = self.limit.is_some_and(quotes_figure);
         let has_own_count = self.input.is_some_and(|input| {
             input >= SMALLEST_WINDOW && !request.contains(&input.to_string()) && !quotes_figure(input)
         });
-        let is_coded = || {
-            let error = String::from_utf8_lossy(error).to_lowercase();
-            CODES.iter().any(|code| error.matches(code).count() > message.matches(code).count())
-        };
         match (limit_is_quoted, has_own_count) {
             (true, true) => Origin::LimitQuoted,
             (false, true) => Origin::Upstream,
-            _ if !has_own_words && !is_coded() => Origin::Request,
+            _ if !has_own_sign => Origin::Request,
             (true, false) => Origin::WordsQuoted,
             (false, false) => Origin::Upstream,
         }
@@ -163,9 +135,13 @@ fn lower_case_strings(json: &[u8]) -> String {
 }
 
 /// The limit in a message such as "chunk 3 (9,100 tokens) exceeds 8K tokens".
-pub fn named_limit(message: &str) -> Option<usize> {
-    let leads = ["exceeds", "limit of", "limit is", "limit", "maximum of", "maximum", "max", "超过"];
-    leads.iter().find_map(|lead| number_after(message, lead)).filter(|limit| *limit >= SMALLEST_WINDOW)
+pub(super) fn named_limit(message: &str) -> Option<usize> {
+    WORDS
+        .length
+        .before_message_limit
+        .iter()
+        .find_map(|lead| number_after(message, lead))
+        .filter(|limit| *limit >= SMALLEST_WINDOW)
 }
 
 fn number_after(message: &str, lead: &str) -> Option<usize> {
@@ -209,8 +185,8 @@ mod tests {
             ("context_length_exceeded", "No.", Origin::Upstream),
         ] {
             let error = serde_json::json!({"error": {"code": code, "message": message}}).to_string();
-            let overflow = read(code, &message.to_lowercase(), Node::default()).expect(message);
-            assert_eq!(overflow.origin(error.as_bytes(), request.as_bytes()), expected, "{message}");
+            let overflow = read(&ErrorBody::read(error.as_bytes()));
+            assert_eq!(overflow.origin(error.as_bytes(), request.as_bytes(), &[]), expected, "{message}");
         }
     }
 
@@ -246,10 +222,26 @@ mod tests {
             ("Your input exceeds the context window of this model.", 0, 0),
         ];
         for (message, limit, input) in cases {
-            let found = read("", &message.to_lowercase(), Node::default()).expect(message);
+            let found = read(&ErrorBody::read(&json::quote(message)));
             assert_eq!((found.limit.unwrap_or(0), found.input.unwrap_or(0)), (limit, input), "{message}");
         }
-        assert_eq!(read("string_above_max_length", "maximum context length", Node::default()), None);
-        assert_eq!(read("", "max_tokens is too large", Node::default()), None);
+    }
+
+    #[test]
+    fn an_unknown_refusal_speaks_of_length_only_in_its_own_words_about_the_input() {
+        let request = br#"{"messages":[{"content":"what is the context of this quotation?"}]}"#;
+        for (message, expected) in [
+            ("输入内容过长，请缩短", true),
+            ("Context is full", true),
+            ("request has more tokens than this deployment takes", true),
+            ("Invalid token", false),
+            ("max_tokens must be positive", false),
+            ("tools[0].function.name is too long", false),
+            ("Cannot parse 'what is the context of this quotation?'", false),
+            ("Bad request", false),
+        ] {
+            let error = serde_json::json!({"error": {"message": message}}).to_string();
+            assert_eq!(speaks_of_length(error.as_bytes(), request), expected, "{message}");
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::dialect::Api;
 const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_ENTRIES: u64 = 10_000;
 
-/// Made on first use, so that a gateway which never translates pays nothing.
+/// Made on first use, so that a gateway which never learns anything pays nothing.
 pub struct Learned<T>(OnceLock<Cache<[u8; 32], T>>);
 
 impl<T> Default for Learned<T> {

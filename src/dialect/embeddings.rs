@@ -1,0 +1,108 @@
+//! Splits a request for embeddings into batches, and joins their replies.
+
+use super::Payload;
+use super::mend::highest_below;
+use crate::json::{self, Node, Splice};
+use crate::providers::WORDS;
+
+/// The inputs of a request that has a list of them. A list of numbers is one input, in tokens.
+fn inputs(request: &Payload) -> Vec<Node<'_>> {
+    let inputs: Vec<_> = request.root().get("input").items().collect();
+    if inputs.iter().all(|input| input.is_string() || input.is_array()) { inputs } else { Vec::new() }
+}
+
+/// The batch size that a refusal asks for: the one that it states, else half. `said` is in lower case.
+pub(super) fn batch_for_refusal(said: &str, request: &Payload) -> Option<usize> {
+    let count = Some(inputs(request).len()).filter(|count| *count > 1)?;
+    // The figure in a limit on tokens is no count of inputs.
+    if said.contains("tokens per request") {
+        return Some(count.div_ceil(2));
+    }
+    let stated = || highest_below(said, 1, count as u64).filter(|_| !said.contains("token"));
+    WORDS
+        .form
+        .batch
+        .any_in(said)
+        .then(|| stated().map(|size| size as usize).or(said.contains("batch").then_some(count.div_ceil(2))))?
+}
+
+/// One request for each batch, with its number of inputs. Empty if they all fit in one.
+pub fn split(request: &Payload, size: usize, max_batches: usize) -> Vec<(Payload, usize)> {
+    let inputs = inputs(request);
+    if inputs.len() <= size || inputs.len().div_ceil(size) > max_batches {
+        return Vec::new();
+    }
+    let empty = request.edit(|splice, root| splice.set(root, "input", "[]"));
+    let batch = |inputs: &[Node]| {
+        (
+            empty.edit(|splice, root| splice.set(root, "input", json::array(inputs.iter().map(|it| it.raw())))),
+            inputs.len(),
+        )
+    };
+    inputs.chunks(size).map(batch).collect()
+}
+
+/// The first reply, with the rows of all in order and their usage summed. `None` unless each input has its row.
+pub fn join(replies: &[(impl AsRef<[u8]>, usize)]) -> Option<Vec<u8>> {
+    let (mut rows, mut usages) = (Vec::new(), Vec::new());
+    for (reply, count) in replies {
+        let [data, usage] = Node::new(reply.as_ref()).pick(["data", "usage"]);
+        let mut own: Vec<_> = data.items().map(|row| (row.get("index").u64(), row)).collect();
+        // Some servers number no row, or every row 0. Their order then stands.
+        own.sort_by_key(|(index, _)| *index);
+        if own.len() != *count {
+            return None;
+        }
+        for (_, row) in own {
+            let mut splice = Splice::new(row.raw());
+            splice.set(row, "index", rows.len().to_string());
+            rows.push(splice.finish());
+        }
+        usages.push(usage);
+    }
+    let first = replies.first()?.0.as_ref();
+    let mut splice = Splice::new(first);
+    splice.replace(Node::new(first).get("data"), json::array(rows));
+    for (name, value) in usages[0].members() {
+        let number =
+            |usage: &Node| str::from_utf8(usage.get(str::from_utf8(&name).ok()?).raw()).ok()?.parse::<f64>().ok();
+        let sum = usages.iter().map(number).sum::<Option<f64>>().filter(|sum| sum.is_finite());
+        sum.into_iter().for_each(|sum| splice.replace(value, sum.to_string()));
+    }
+    Some(splice.finish())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_size_is_read_from_each_wording() {
+        let request = Payload::scan(serde_json::json!({"input": vec!["a"; 200]}).to_string().into());
+        for (said, size) in [
+            ("<400> batch size is invalid, it should not be larger than 10.: input.contents", Some(10)),
+            ("input数组最大不得超过64条", Some(64)),
+            ("embeddings api input limit exceeded: max 10, got 200.", Some(10)),
+            ("at most 100 requests can be in one batch", Some(100)),
+            ("too many inputs. the max number of inputs is 1.", Some(1)),
+            ("input batch size 200 > maximum allowed batch size 64", Some(64)),
+            ("batch too large", Some(100)),
+            ("requested 400000 tokens, max 300000 tokens per request", Some(100)),
+            ("input 3 has more than 128 tokens", None),
+            ("dimensions must be 64", None),
+        ] {
+            assert_eq!(batch_for_refusal(said, &request), size, "{said}");
+        }
+        assert_eq!(batch_for_refusal("batch", &Payload::scan(r#"{"input":[1,2,3]}"#.into())), None);
+    }
+
+    #[test]
+    fn rows_are_joined_in_the_order_of_their_inputs_or_not_at_all() {
+        let first = r#"{"data":[{"index":1,"e":"b"},{"index":0,"e":"a"}],"usage":{"total_tokens":2}}"#;
+        let second = r#"{"data":[{"e":"c"}],"usage":{"total_tokens":1}}"#;
+        let joined =
+            r#"{"data":[{"index":0,"e":"a"},{"index":1,"e":"b"},{"e":"c","index":2}],"usage":{"total_tokens":3}}"#;
+        assert_eq!(join(&[(first, 2), (second, 1)]).unwrap(), joined.as_bytes());
+        assert_eq!(join(&[(first, 2), (second, 2)]), None);
+    }
+}

@@ -1,0 +1,206 @@
+//! Changes to a request's form that keep its meaning, and the refusals that call for each.
+
+use super::codec::Adaptations;
+use super::fault::ErrorBody;
+use super::{Kind, Payload};
+use crate::json::{self, Node};
+use crate::providers::WORDS;
+
+/// A lower number in an error is no output limit.
+const LEAST_OUTPUT_LIMIT: u64 = 256;
+const OLD_LIMIT_NAME: &str = "max_tokens";
+const NEW_LIMIT_NAME: &str = "max_completion_tokens";
+const SAMPLING: [&str; 5] = ["temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mend {
+    RenameLimit {
+        from: &'static str,
+        to: &'static str,
+    },
+    LowerOutput(u64),
+    RenameRole {
+        from: &'static str,
+        to: &'static str,
+    },
+    /// The model has one value for this sampling parameter.
+    LeaveOut(&'static str),
+    /// Embeddings go in batches of this many inputs.
+    Batch(usize),
+    /// The cache marks that the gateway would add are refused.
+    NoCacheMarks,
+}
+
+impl Mend {
+    /// The mends that a refusal of `request` suggests, the likeliest first.
+    pub fn for_refusal(error: &[u8], kind: Kind, request: &Payload) -> Vec<Self> {
+        let (error, words) = (ErrorBody::read(error), &WORDS.form);
+        let said = format!("{} {}", error.param().unwrap_or_default().to_lowercase(), error.message);
+        if kind == Kind::Embeddings {
+            return Vec::from_iter(super::embeddings::batch_for_refusal(&said, request).map(Self::Batch));
+        }
+        let is_unsupported = words.unsupported.any_in(&said);
+        let mut mends = Vec::new();
+        if words.output_limit.any_in(&said) && !words.input.any_in(&said) {
+            let stated = request.max_tokens.and_then(|sent| highest_below(error.own_words(), LEAST_OUTPUT_LIMIT, sent));
+            // Gemini names the first value that it does not take.
+            mends.extend(stated.map(|limit| Self::LowerOutput(limit - u64::from(said.contains("exclusive")))));
+        }
+        // A server that does not know the new name would ignore it, and the limit would be lost.
+        let is_about_name = is_unsupported || said.contains("instead") || said.contains("same time");
+        if kind == Kind::Chat && said.contains(NEW_LIMIT_NAME) && is_about_name {
+            let names_old = said.contains(OLD_LIMIT_NAME);
+            mends.extend(names_old.then_some(Self::RenameLimit { from: OLD_LIMIT_NAME, to: NEW_LIMIT_NAME }));
+            mends.push(Self::RenameLimit { from: NEW_LIMIT_NAME, to: OLD_LIMIT_NAME });
+        }
+        if words.role.any_in(&said) {
+            mends.push(Self::RenameRole { from: "developer", to: "system" });
+            if said.contains("not support 'system'") {
+                mends.push(Self::RenameRole { from: "system", to: "developer" });
+            }
+        }
+        // xAI writes the names in camel case.
+        let (words_alone, is_choice) = (said.replace('_', ""), words.choice.any_in(error.own_words()));
+        if (is_unsupported || words.fixed.any_in(error.own_words())) && !is_choice {
+            mends.extend(
+                SAMPLING.into_iter().filter(|name| words_alone.contains(&name.replace('_', ""))).map(Self::LeaveOut),
+            );
+        }
+        mends
+    }
+
+    /// Whether a refusal is about the model, rather than a combination that the next request may not have.
+    pub fn lasts(error: &[u8]) -> bool {
+        !ErrorBody::read(error).says(&WORDS.form.conditions)
+    }
+
+    /// Whether this mend makes `earlier` useless or undoes it.
+    pub fn replaces(self, earlier: Self) -> bool {
+        self == earlier
+            || (std::mem::discriminant(&self) == std::mem::discriminant(&earlier) && !matches!(self, Self::LeaveOut(_)))
+    }
+
+    /// `None` if it changes nothing in this body.
+    pub fn apply(self, request: &Payload, notes: &mut Adaptations) -> Option<Payload> {
+        let (mended, note) = match self {
+            Self::RenameLimit { from, to } => {
+                let [old, new] = request.root().pick([from, to]);
+                let value = String::from_utf8_lossy(new.or(old.if_set()?).raw());
+                (request.without_member(&[from]).with_member(&[to.into()], &value), format!("renamed {from} to {to}"))
+            }
+            Self::LowerOutput(most) => {
+                request.max_tokens.filter(|asked| *asked > most)?;
+                (request.with_output_lowered(most as usize), format!("lowered max_tokens to {most}"))
+            }
+            Self::RenameRole { from, to } => {
+                let [messages, input] = request.root().pick(["messages", "input"]);
+                let roles: Vec<Node> =
+                    messages.or(input).items().map(|turn| turn.get("role")).filter(|role| role.is(from)).collect();
+                roles.first()?;
+                let renamed =
+                    request.edit(|splice, _| roles.iter().for_each(|role| splice.replace(*role, json::quote(to))));
+                (renamed, format!("renamed the role {from} to {to}"))
+            }
+            Self::LeaveOut(name) => {
+                request.root().get(name).if_set()?;
+                (request.without_member(&[name]), format!("left out {name}"))
+            }
+            Self::Batch(_) | Self::NoCacheMarks => return None,
+        };
+        notes.push(note);
+        Some(mended)
+    }
+}
+
+/// The highest number that stands alone in `said`, from `least` up and under `sent`.
+pub(super) fn highest_below(said: &str, least: u64, sent: u64) -> Option<u64> {
+    // MiniMax ends a message with its code in brackets, and Qwen starts one with its status.
+    let said = said
+        .strip_suffix(')')
+        .and_then(|rest| rest.rsplit_once(" ("))
+        .filter(|(_, code)| code.len() == 4)
+        .map_or(said, |(rest, _)| rest);
+    let is_part = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_' | ',');
+    let numbers = said.split(|letter| !is_part(letter)).flat_map(|word| {
+        let groups: Vec<_> = word.split(',').filter(|group| !group.is_empty()).collect();
+        let is_grouped = groups.len() > 1 && groups[1..].iter().all(|group| group.len() == 3);
+        if is_grouped { vec![groups.concat()] } else { groups.into_iter().map(String::from).collect() }
+    });
+    let is_status = |number: &u64| matches!(number, 400 | 413 | 422 | 500);
+    numbers
+        .filter_map(|word| word.parse().ok())
+        .filter(|number| (least..sent).contains(number) && !is_status(number))
+        .max()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// What is done to a request that has everything.
+    fn mended(message: &str) -> String {
+        let request = json!({"max_tokens": 200_000, "temperature": 0.2, "top_p": 0.5, "presence_penalty": 1, "messages": [{"role": "developer"}]});
+        let (request, mut notes) = (Payload::scan(request.to_string().into()), Adaptations::default());
+        let error = json!({"error": {"message": message}}).to_string();
+        Mend::for_refusal(error.as_bytes(), Kind::Chat, &request)
+            .into_iter()
+            .find_map(|mend| mend.apply(&request, &mut notes));
+        notes.to_string()
+    }
+
+    #[test]
+    fn a_stated_output_limit_is_read_and_other_numbers_are_not() {
+        for (said, limit) in [
+            ("Invalid max_tokens value, the valid range of max_tokens is [1, 8192]", 8192),
+            ("max_tokens: 200000 > 64000, the maximum for claude-sonnet-4-20250514", 64_000),
+            ("max_tokens参数非法：限制数值范围[1,98304] (request id: 2026a1)", 98_304),
+            ("<400> InternalError.Algo.InvalidParameter: Range of max_tokens should be [1, 16,384]", 16_384),
+            ("model[MiniMax-M2] does not support max tokens > 196608 (2013)", 196_608),
+            (
+                "it has a maxOutputTokens value of 200000 but the supported range is from 1 (inclusive) to 65537 (exclusive)",
+                65_536,
+            ),
+            ("max_tokens is too large: 200000. This model supports at most 4096 completion tokens", 4096),
+        ] {
+            assert_eq!(mended(said), format!("lowered max_tokens to {limit}"));
+        }
+    }
+
+    #[test]
+    fn names_roles_and_fixed_parameters_are_mended() {
+        for (said, note) in [
+            (
+                "'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
+                "renamed max_tokens to max_completion_tokens",
+            ),
+            ("developer is not one of ['system', 'assistant', 'user']", "renamed the role developer to system"),
+            ("角色信息不正确", "renamed the role developer to system"),
+            ("invalid top_p: only 0.95 is allowed for this model", "left out top_p"),
+            (
+                "'temperature' does not support 0.2 with this model. Only the default (1) value is supported.",
+                "left out temperature",
+            ),
+            ("This model does not support parameter presencePenalty.", "left out presence_penalty"),
+        ] {
+            assert_eq!(mended(said), note);
+        }
+    }
+
+    #[test]
+    fn what_would_change_the_meaning_or_is_a_guess_is_not_done() {
+        for said in [
+            "error 400: max_tokens is too large for gpt-4o-2024-08-06",
+            "invalid params, max_tokens is wrong (2013)",
+            "Unsupported parameter: 'max_tokens'",
+            "You can only afford 1775 max_tokens",
+            "a message may have 4096 characters",
+            "temperature must be between 0 and 0.1; only those are supported",
+            "`temperature` and `top_p` cannot both be specified for this model. Please use only one.",
+            "Unsupported parameter: 'tools'",
+        ] {
+            assert_eq!(mended(said), "", "{said}");
+        }
+    }
+}
