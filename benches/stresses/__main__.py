@@ -9,12 +9,12 @@ import uvloop
 
 from harness import install, report
 from harness.process import MIB
-from stresses import descriptors, differential, growth, manual, neighbours, peak, refusals
+from stresses import descriptors, differential, growth, held, manual, neighbours, peak, refusals
 from stresses.trial import Trial
 
 PARTS = {
     module.__name__.rpartition(".")[2]: module
-    for module in (peak, manual, growth, refusals, descriptors, neighbours, differential)
+    for module in (peak, held, manual, growth, refusals, descriptors, neighbours, differential)
 }
 
 

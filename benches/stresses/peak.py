@@ -25,6 +25,7 @@ MOST_UNANSWERED = 8000
 # The mock runs on the same thread, and must get its turn while the load catches up.
 MOST_AT_ONCE = 64
 LEAST_SUCCESS = 0.9999
+KEEP_ALIVE = b": keep-alive\n"
 SUCCEEDED, CUT = "succeeded", "cut stream, ending in an error event"
 
 
@@ -53,16 +54,17 @@ class Audit:
             if not reply.is_whole or not reply.body.startswith(b'{"error":'):
                 self.untruthful["neither an answer nor an error"] += 1
             return reply.label()
-        digits = reply.body.partition(b"answer-")[2][9:12]
+        body = reply.body.replace(KEEP_ALIVE, b"")
+        digits = body.partition(b"answer-")[2][9:12]
         attempt = int(digits) if digits.isdigit() else 0
         fate = faulty.fate(call, attempt) if 0 < attempt <= self.upstream.attempts[call] else None
-        if fate is Fate.ANSWERED and reply.body == faulty.expected(call, attempt):
+        if fate is Fate.ANSWERED and body == faulty.expected(call, attempt):
             if not self.delivered[call]:
                 self.delivered[call], self.attempts_by_then[call] = attempt, self.upstream.attempts[call]
             self.differing += self.delivered[call] != attempt
             self.replayed += b"idempotent-replayed" in reply.headers
             return SUCCEEDED
-        rest = reply.body.removeprefix(faulty.OPENING % (call, attempt))
+        rest = body.removeprefix(faulty.OPENING % (call, attempt))
         if (
             fate is Fate.CUT
             and rest.startswith(b"data: {")
@@ -95,10 +97,12 @@ def schedule(count: int) -> list[tuple[int, bool]]:
     return requests
 
 
-async def offer(gateway: Gateway, audit: Audit, rate: int, seconds: int) -> tuple[int, list[int]]:
+async def offer(
+    gateway: Gateway, audit: Audit, rate: int, seconds: int, headers: dict[str, str]
+) -> tuple[int, list[int]]:
     """Sends by the clock, whatever comes back. Gives the number sent, and the gateway's memory at each second."""
     client, requests, memory = gateway.client, schedule(rate * seconds), list[int]()
-    heads = {False: client.head(), True: client.head({"idempotency-key": "order-%d"})}
+    heads = {False: client.head(headers), True: client.head({**headers, "idempotency-key": "order-%d"})}
     # Otherwise each full collection walks the schedule, and stops the load while it does.
     gc.freeze()
     started, elapsed, sent = time.monotonic(), 0.0, 0
@@ -117,12 +121,13 @@ async def offer(gateway: Gateway, audit: Audit, rate: int, seconds: int) -> tupl
     return sent, memory
 
 
-async def run(trial: Trial) -> None:
+async def run(trial: Trial, holds_streams: bool = False) -> None:
     rate, seconds = trial.size(RATE, short=200), trial.peak_seconds
     async with trial.serving(CONFIG) as (gateway, mock):
         mock.handler = upstream = FaultyUpstream(rate * seconds)
         audit = Audit(upstream)
-        count, memory = await offer(gateway, audit, rate, seconds)
+        headers = {"x-outrigger-stream": "whole"} if holds_streams else {}
+        count, memory = await offer(gateway, audit, rate, seconds, headers)
         await eventually(lambda: audit.outcomes.total() >= count, 100)
         cpu = gateway.process.cpu_seconds()
         # The first request is the trial's own.
@@ -135,6 +140,7 @@ async def run(trial: Trial) -> None:
     trial.check(audit.outcomes.total() == count, f"{audit.outcomes.total()} outcomes for {count} requests")
     trial.check(counted == count, f"the metrics count {counted:.0f} of {count} requests")
     trial.check(not audit.untruthful, f"untruthful outcomes: {dict(audit.untruthful)}")
+    trial.check(not (holds_streams and audit.outcomes[CUT]), f"{audit.outcomes[CUT]} held streams were cut")
     trial.check(not audit.differing, f"{audit.differing} answers differed from the first under their key")
     trial.check(not resent, f"{resent} calls were resent after a success")
     trial.check(success >= LEAST_SUCCESS, f"{success:.4%} succeeded: {dict(audit.outcomes)}")

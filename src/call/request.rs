@@ -35,6 +35,8 @@ pub struct Request {
     pub idempotency_key: Option<(HeaderName, Bytes)>,
     /// When the caller stops waiting, if it said.
     pub gives_up_at: Option<Instant>,
+    /// The SDK's timeout for a held stream. Keep-alives restart it, so it limits only silences.
+    pub longest_silence: Option<Duration>,
     pub trace: Trace,
     /// Only while spans are exported.
     pub span: Option<Span>,
@@ -62,13 +64,16 @@ impl Request {
     pub fn hold_until(&self) -> Instant {
         let now = Instant::now();
         let half_of_rest = |limit: Instant| (limit.saturating_duration_since(now) / 2).min(LONGEST_HOLD);
-        now + self.gives_up_at.map_or(HOLD_FOR_UNKNOWN_TIMEOUT, half_of_rest)
+        let limit = self.gives_up_at.or(self.longest_silence.map(|silence| self.trace.started + silence));
+        now + limit.map_or(HOLD_FOR_UNKNOWN_TIMEOUT, half_of_rest)
     }
 
     /// An upstream's timeout, stretched for a caller who waits longer. One that the user has shortened stands.
     pub fn timeout(&self, setting: Duration) -> Duration {
         let callers = self.gives_up_at.filter(|_| setting >= SDK_TIMEOUT).map(|limit| limit - self.trace.started);
-        setting.max(callers.unwrap_or_default())
+        // The caller of a held stream cannot see a silent upstream, so the gateway gives up when it would have.
+        let longest = self.longest_silence.filter(|_| setting >= SDK_TIMEOUT);
+        longest.unwrap_or(setting.max(callers.unwrap_or_default()))
     }
 }
 

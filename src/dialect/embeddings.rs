@@ -19,11 +19,9 @@ pub(super) fn batch_for_refusal(said: &str, request: &Payload) -> Option<usize> 
         return Some(count.div_ceil(2));
     }
     let stated = || highest_below(said, 1, count as u64).filter(|_| !said.contains("token"));
-    WORDS
-        .form
-        .batch
-        .any_in(said)
-        .then(|| stated().map(|size| size as usize).or(said.contains("batch").then_some(count.div_ceil(2))))?
+    let is_about_count = WORDS.form.batch.any_in(said) && WORDS.form.batch_limit.any_in(said);
+    let half = (said.contains("batch") || said.contains("too many inputs")).then_some(count.div_ceil(2));
+    stated().map(|size| size as usize).or(half).filter(|_| is_about_count)
 }
 
 /// One request for each batch, with its number of inputs. Empty if they all fit in one.

@@ -23,8 +23,11 @@ pub enum Mend {
         from: &'static str,
         to: &'static str,
     },
-    /// The model has one value for this sampling parameter.
-    LeaveOut(&'static str),
+    /// The model has one value for this sampling parameter, when it reasons as the refused request asked.
+    LeaveOut {
+        name: &'static str,
+        reasoning: u64,
+    },
     /// Embeddings go in batches of this many inputs.
     Batch(usize),
     /// The cache marks that the gateway would add are refused.
@@ -62,9 +65,8 @@ impl Mend {
         // xAI writes the names in camel case.
         let (words_alone, is_choice) = (said.replace('_', ""), words.choice.any_in(error.own_words()));
         if (is_unsupported || words.fixed.any_in(error.own_words())) && !is_choice {
-            mends.extend(
-                SAMPLING.into_iter().filter(|name| words_alone.contains(&name.replace('_', ""))).map(Self::LeaveOut),
-            );
+            let named = SAMPLING.into_iter().filter(|name| words_alone.contains(&name.replace('_', "")));
+            mends.extend(named.map(|name| Self::LeaveOut { name, reasoning: reasoning_of(request) }));
         }
         mends
     }
@@ -77,7 +79,8 @@ impl Mend {
     /// Whether this mend makes `earlier` useless or undoes it.
     pub fn replaces(self, earlier: Self) -> bool {
         self == earlier
-            || (std::mem::discriminant(&self) == std::mem::discriminant(&earlier) && !matches!(self, Self::LeaveOut(_)))
+            || (std::mem::discriminant(&self) == std::mem::discriminant(&earlier)
+                && !matches!(self, Self::LeaveOut { .. }))
     }
 
     /// `None` if it changes nothing in this body.
@@ -101,8 +104,8 @@ impl Mend {
                     request.edit(|splice, _| roles.iter().for_each(|role| splice.replace(*role, json::quote(to))));
                 (renamed, format!("renamed the role {from} to {to}"))
             }
-            Self::LeaveOut(name) => {
-                request.root().get(name).if_set()?;
+            Self::LeaveOut { name, reasoning } => {
+                request.root().get(name).if_set().filter(|_| reasoning == reasoning_of(request))?;
                 (request.without_member(&[name]), format!("left out {name}"))
             }
             Self::Batch(_) | Self::NoCacheMarks => return None,
@@ -110,6 +113,13 @@ impl Mend {
         notes.push(note);
         Some(mended)
     }
+}
+
+/// A hash of a request's reasoning settings, without their figures.
+fn reasoning_of(request: &Payload) -> u64 {
+    let settings = request.root().pick(["reasoning_effort", "reasoning", "thinking", "enable_thinking"]);
+    let letters = settings.iter().flat_map(|setting| setting.raw()).filter(|byte| byte.is_ascii_alphabetic());
+    letters.fold(0, |hash: u64, byte| hash.wrapping_mul(31).wrapping_add(u64::from(*byte)))
 }
 
 /// The highest number that stands alone in `said`, from `least` up and under `sent`.
@@ -128,7 +138,10 @@ pub(super) fn highest_below(said: &str, least: u64, sent: u64) -> Option<u64> {
     });
     let is_status = |number: &u64| matches!(number, 400 | 413 | 422 | 500);
     numbers
-        .filter_map(|word| word.parse().ok())
+        .filter_map(|word| {
+            word.strip_suffix('k')
+                .map_or(word.parse().ok(), |thousands| thousands.parse::<u64>().ok()?.checked_mul(1000))
+        })
         .filter(|number| (least..sent).contains(number) && !is_status(number))
         .max()
 }
@@ -199,8 +212,19 @@ mod tests {
             "temperature must be between 0 and 0.1; only those are supported",
             "`temperature` and `top_p` cannot both be specified for this model. Please use only one.",
             "Unsupported parameter: 'tools'",
+            "temperature 2 is not supported, maximum is 1",
+            "temperature 只支持两位小数",
+            "n * max_tokens must not exceed 4096",
         ] {
             assert_eq!(mended(said), "", "{said}");
         }
+    }
+
+    #[test]
+    fn a_parameter_stays_in_requests_that_reason_otherwise() {
+        let at = |effort| Payload::scan(json!({"temperature": 0, "reasoning_effort": effort}).to_string().into());
+        let mends = Mend::for_refusal(br#"{"error":"Unsupported parameter: temperature"}"#, Kind::Chat, &at("high"));
+        let applies = |effort| mends[0].apply(&at(effort), &mut Adaptations::default()).is_some();
+        assert!(applies("high") && !applies("none"));
     }
 }

@@ -83,6 +83,8 @@ fn provider_fields(usage: Node<'_>) -> impl Iterator<Item = (Quantity, Node<'_>)
 #[derive(Debug, Default, PartialEq)]
 pub struct Itemised {
     pub reported_cost: Option<Money>,
+    /// The cost comes in OpenRouter's or xAI's form. A relay's bare `cost` may be in yuan, or in credits.
+    pub is_in_dollars: bool,
     /// It is sure that a cost of zero means a free call.
     pub is_cost_explained: bool,
     pub web_searches: u64,
@@ -110,6 +112,8 @@ impl Itemised {
             }
         }
         found.reported_cost = found.reported_cost.map(|cost| cost + own_key_cost.unwrap_or_default());
+        let [details, ticks] = usage.pick(["cost_details", "cost_in_usd_ticks"]);
+        found.is_in_dollars = is_own_key.is_set() || details.is_set() || ticks.is_set();
         found.is_cost_explained = is_own_key.raw() == b"false";
         found.count_searches(document.get("response").or(document));
         found.read_iterations(iterations);

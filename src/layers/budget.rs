@@ -122,7 +122,8 @@ pub fn price_unknown(model: &str) -> Failure {
 
 fn not_metered(what: &str) -> Failure {
     let message = format!(
-        "this caller has a budget, and the cost of {what} cannot be metered; send it as a caller to whom no budget applies"
+        "a budget applies to this call, and the cost of {what} cannot be metered; send it as a caller with no budget, \
+         or past the gateway if the budget is the whole gateway's"
     );
     Failure::own(Code::PRICE_UNKNOWN, message)
 }

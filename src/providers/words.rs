@@ -24,6 +24,7 @@ impl Phrases {
 pub struct Words {
     pub statuses: Vec<ImpliedStatus>,
     pub fault: FaultWords,
+    pub markup: MarkupWords,
     pub route: RouteWords,
     pub length: LengthWords,
     pub wait: WaitWords,
@@ -40,8 +41,15 @@ pub struct ImpliedStatus {
 pub struct FaultWords {
     pub model: Phrases,
     pub withdrawn: Phrases,
+    pub spent: Phrases,
+    pub blocked: Phrases,
     pub spent_plan: Phrases,
     pub word_filter: Phrases,
+}
+
+#[derive(Deserialize)]
+pub struct MarkupWords {
+    pub presenting: Phrases,
 }
 
 #[derive(Deserialize)]
@@ -53,6 +61,8 @@ pub struct RouteWords {
 #[derive(Deserialize)]
 pub struct LengthWords {
     pub subjects: Phrases,
+    pub excess: Phrases,
+    pub passing: Phrases,
     pub lookalikes: Phrases,
     pub other_parts: Phrases,
     pub before_window: Phrases,
@@ -80,6 +90,7 @@ pub struct FormWords {
     pub fixed: Phrases,
     pub choice: Phrases,
     pub batch: Phrases,
+    pub batch_limit: Phrases,
     pub reasoning_state: Phrases,
     pub demand: Phrases,
     pub images: Phrases,

@@ -263,20 +263,22 @@ async fn untidy_fragments_raise_no_false_alarm() {
         ("always index 0", 2, vec![(at(0, "a"), &name, &whole), (at(0, "b"), &name, &whole)]),
         ("name repeated", 1, vec![(at(0, "a"), &name, &head), (at(0, "a"), &name, &tail)]),
         ("new id each time", 1, vec![(at(0, "a"), &name, &head), (at(0, "b"), &none, &tail)]),
+        ("cumulative", 1, vec![(at(0, "a"), &name, &whole), (at(0, "a"), &name, &whole)]),
         ("name last", 1, vec![(at(1, "a"), &none, &whole), (at(1, ""), &name, &none)]),
         ("interleaved", 2, vec![(at(0, "a"), &name, &head), (at(1, "b"), &name, &whole), (at(0, ""), &none, &tail)]),
         ("empty trailer", 1, vec![(at(0, "a"), &name, &whole), (at(1, ""), &none, &none)]),
     ];
     let mut alarms = Vec::new();
+    let passed = async || {
+        gateway.metric("tool_calls_total result=valid").await + gateway.metric("tool_calls_total result=repaired").await
+    };
     for (habit, calls, parts) in habits {
         let deltas: Vec<_> =
             parts.into_iter().map(|(members, name, text)| part(members, name.clone(), text.clone())).collect();
-        let (before, count) = (gateway.metric("tool_calls_total result=valid").await, provider.count());
+        let (before, count) = (passed().await, provider.count());
         provider.then(chunks(&deltas));
         ask(&gateway, (Chat, true)).await.ok();
-        if (gateway.metric("tool_calls_total result=valid").await - before, provider.count())
-            != (f64::from(calls), count + 1)
-        {
+        if (passed().await - before, provider.count()) != (f64::from(calls), count + 1) {
             alarms.push(habit);
         }
     }

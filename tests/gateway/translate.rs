@@ -115,7 +115,7 @@ async fn a_limit_above_the_models_is_lowered_once_and_remembered() {
         (_, Some(_)) => refusing("Unrecognized request argument supplied: reasoning_effort"),
         _ => seen.usual_reply(),
     });
-    for attempts in [3, 1] {
+    for attempts in [4, 1] {
         let received =
             gateway.ask(Anthropic).with(json!({"max_tokens": 128_000, "thinking": {"type": "adaptive"}})).await.ok();
         assert_eq!(received.attempts(), attempts);

@@ -60,6 +60,10 @@ impl CostTable {
         Ok(Budget { daily, monthly, yuan_per_usd: [daily_rate, monthly_rate] })
     }
 
+    pub fn currency(&self) -> Option<String> {
+        self.currency.as_ref().map(|code| currency_code(code.get_ref())).filter(|code| code != "USD")
+    }
+
     /// The exchange rate for a `setting` that is written in the currency `code`.
     pub fn units_per_dollar<T>(&self, code: &str, setting: &Spanned<T>) -> Result<f64> {
         let code = currency_code(code);
@@ -88,6 +92,9 @@ impl CostTable {
             }
             (None, Some(rate)) => {
                 Err(SettingError::invalid(rate, "needs `currency`, a three-letter code such as \"CNY\""))
+            }
+            (Some(code), Some(rate)) if currency_code(code.get_ref()) == YUAN && *rate.get_ref() < 1.0 => {
+                Err(SettingError::invalid(rate, "must be how many yuan a dollar buys, such as 7.0"))
             }
             (Some(code), Some(rate)) => match in_range(*rate.get_ref(), 0.000_001..=1e9) {
                 Ok(per_usd) => Ok(Some(Currency { code: currency_code(code.get_ref()), per_usd })),

@@ -56,7 +56,7 @@ impl File {
             tool_guard: self.tools.build(),
             models: models::build(&self.models, &upstreams)?,
             only_model: sources.model().map(String::from),
-            prices: models::prices(&self.models, &self.cost)?,
+            prices: models::prices(&self.models, &self.cost, &mut warnings)?,
             spending: self.cost.build(&self.agents, &self.clients)?,
             mcp: mcp::build(self.mcp)?,
             upstreams,

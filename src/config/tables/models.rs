@@ -85,13 +85,23 @@ pub fn build(tables: &Named<ModelTable>, upstreams: &[Upstream]) -> Result<Vec<M
 }
 
 /// In dollars.
-pub fn prices(tables: &Named<ModelTable>, cost: &CostTable) -> Result<Vec<(String, Price)>> {
+pub fn prices(
+    tables: &Named<ModelTable>,
+    cost: &CostTable,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(String, Price)>> {
     let in_dollars = |price: &Spanned<Price>| match price.get_ref().currency() {
         Some(code) => cost.units_per_dollar(code, price).map(|per_usd| price.get_ref().in_dollars(per_usd)),
         None => Ok(price.get_ref().clone()),
     };
     let priced = tables.iter().filter_map(|(name, table)| Some((name, table.price.as_ref()?)));
-    priced.map(|(name, price)| Ok((name.clone(), in_dollars(price)?))).collect()
+    let priced: Vec<_> = priced.collect();
+    if let Some(code) = cost.currency() {
+        warnings.extend(priced.iter().filter(|(_, price)| price.get_ref().currency().is_none()).map(|(name, _)| {
+            format!("the price of `{name}` is read as US dollars; add `currency = \"{code}\"` or `\"USD\"` to it")
+        }));
+    }
+    priced.into_iter().map(|(name, price)| Ok((name.clone(), in_dollars(price)?))).collect()
 }
 
 impl ModelTable {

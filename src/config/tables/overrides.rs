@@ -28,7 +28,7 @@ impl TryFrom<BTreeMap<String, String>> for Headers {
     fn try_from(table: BTreeMap<String, String>) -> Result<Self, String> {
         let header = |(name, value): (String, String)| {
             let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value.trim())) else {
-                return Err("has a name or a value that HTTP does not allow, such as a line break".to_owned());
+                return Err("has a name or a value that HTTP does not allow, such as a line break or a letter that is not ASCII".to_owned());
             };
             if FRAMING_HEADERS.contains(&name.as_str()) {
                 return Err(format!("cannot have `{name}`, which the gateway sets itself; remove it"));
@@ -51,6 +51,11 @@ impl TryFrom<BTreeMap<String, Value>> for Set {
         let mut members = Vec::new();
         flatten(Map::from_iter(table), &[], &mut members);
         members.iter().try_for_each(|(path, _)| check_member(path))?;
+        if members.iter().any(|(path, _)| path[0] == "extra_body" && path.get(1).is_none_or(|name| name != "google")) {
+            return Err(
+                "has `extra_body`, which Python's SDK merges into the request\nhint: set its members themselves".into(),
+            );
+        }
         Ok(Self(members))
     }
 }
@@ -58,7 +63,7 @@ impl TryFrom<BTreeMap<String, Value>> for Set {
 /// A table sets its own members, and leaves the caller's others in that object alone.
 fn flatten(table: Map<String, Value>, parent: &[String], members: &mut Vec<(Vec<String>, String)>) {
     for (name, value) in table {
-        let path = [parent, &[name]].concat();
+        let path: Vec<_> = parent.iter().cloned().chain(name.split('.').map(String::from)).collect();
         match value {
             Value::Object(inner) if !inner.is_empty() => flatten(inner, &path, members),
             value => members.push((path, value.to_string())),

@@ -2,21 +2,25 @@
 
 use crate::dialect::tools::Declared;
 use crate::json::{self, Node};
+use crate::providers::WORDS;
 
 /// How each kind of markup begins.
-const OPENERS: [&str; 9] = [
+const OPENERS: [&str; 10] = [
     "<｜DSML｜",
     "<｜｜DSML｜｜",
     "<|DSML|",
     "<｜tool▁calls▁begin｜>",
+    "<｜tool▁call▁begin｜>",
     "<|tool_calls_section_begin|>",
     "<|tool_call_begin|>",
     "<minimax:tool_call>",
     "<tool_call>",
     "<function=",
 ];
-/// Tags that only enclose the calls, once a DSML prefix is gone.
-const WRAPPERS: [&str; 10] = [
+/// Tags that only enclose or end the calls, once a DSML prefix is gone.
+const WRAPPERS: [&str; 12] = [
+    "<|im_end|>",
+    "<｜end▁of▁sentence｜>",
     "<function_calls>",
     "</function_calls>",
     "<tool_calls>",
@@ -30,6 +34,8 @@ const WRAPPERS: [&str; 10] = [
 ];
 /// After an opener, this much shows whether a call follows.
 const LOOKAHEAD_BYTES: usize = 96;
+/// This much of the text before an opener shows whether the markup is presented as an example.
+const LEAD_BYTES: usize = 64;
 
 /// A call's name, and its arguments as JSON.
 pub type LeakedCall = (String, String);
@@ -45,13 +51,14 @@ pub struct Scanner {
     in_reasoning: bool,
     /// The run of backticks that the text ends in.
     backticks: usize,
-    /// The start of the current line, and the character before the pending text.
+    /// The start of the current line.
     line_start: String,
-    previous: Option<char>,
+    /// The end of the text before what is pending.
+    lead: String,
 }
 
 impl Scanner {
-    /// Text with no backtick and no `<` in it may be skipped, up to the first that has one.
+    /// Text may be skipped up to shortly before the first backtick, `~` or `<`.
     pub fn push(&mut self, piece: &str, tools: &[String]) {
         self.pending.push_str(piece);
         if self.is_markup {
@@ -78,17 +85,28 @@ impl Scanner {
             match letter {
                 '`' => self.backticks += 1,
                 '\n' => (self.line_start, self.in_code_span) = (String::new(), false),
-                _ if self.line_start.len() < 4 => self.line_start.push(letter),
+                _ if self.line_start.len() < 4 => {
+                    self.line_start.push(letter);
+                    self.in_fence ^= self.line_start == "~~~";
+                }
                 _ => {}
             }
-            self.previous = Some(letter);
+            if self.lead.len() > 4 * LEAD_BYTES {
+                self.lead.drain(..self.lead.floor_char_boundary(2 * LEAD_BYTES));
+            }
+            self.lead.push(letter);
         }
     }
 
     fn is_quoting(&self) -> bool {
-        let is_quoted_line = self.line_start.starts_with("    ") || self.line_start.starts_with("> ");
-        let follows_quote = self.previous.is_some_and(|letter| "\"'“‘「".contains(letter));
-        self.in_fence || self.in_code_span || self.in_reasoning || is_quoted_line || follows_quote
+        let is_quoted_line = ["    ", "\t", "> "].iter().any(|start| self.line_start.starts_with(start));
+        let follows_quote = self.lead.ends_with(['"', '\'', '“', '‘', '「']);
+        let is_presented = || {
+            let lead = self.lead.trim_end();
+            let lead = &lead[lead.floor_char_boundary(lead.len().saturating_sub(LEAD_BYTES))..];
+            lead.ends_with([':', '：']) && WORDS.markup.presenting.any_in(&lead.to_lowercase())
+        };
+        self.in_fence || self.in_code_span || self.in_reasoning || is_quoted_line || follows_quote || is_presented()
     }
 
     /// Whether the text so far ends in markup, or in what may become markup.
@@ -200,8 +218,13 @@ fn next_call<'a>(text: &'a str, prefix: &str, declared: &Declared) -> Option<(Le
     }
     let (call, rest) = inner.split_once("</tool_call>")?;
     if call.starts_with('{') {
-        let [name, arguments] =
-            json::is_valid(call.as_bytes()).then(|| Node::new(call.as_bytes()).pick(["name", "arguments"]))?;
+        let call = json::is_valid(call.as_bytes()).then(|| Node::new(call.as_bytes()))?;
+        let [name, arguments, parameters] = call.pick(["name", "arguments", "parameters"]);
+        let arguments = arguments.or(parameters);
+        // Arguments under any other name would be lost.
+        if arguments.is_missing() && call.members().count() > 1 {
+            return None;
+        }
         let arguments = arguments.text().unwrap_or_else(|| String::from_utf8_lossy(arguments.raw()));
         return Some(((name.text()?.into(), arguments.into()), rest));
     }
@@ -281,6 +304,7 @@ mod tests {
             deepseek(format!("f<｜tool▁sep｜>{arguments}")),
             format!("<|tool_calls_section_begin|>\n<|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{arguments}<|tool_call_end|>\n<|tool_calls_section_end|>"),
             HERMES.into(),
+            HERMES.replace("arguments", "parameters") + "<|im_end|>",
             qwen.into(),
             format!("<tool_call>\n{qwen}"),
             "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value><arg_key>b</arg_key><arg_value>[2]</arg_value></tool_call>".into(),
@@ -298,6 +322,11 @@ mod tests {
             format!("Like this:\n```\n{HERMES}"),
             format!("Like this: `{HERMES}"),
             format!("> {HERMES}"),
+            format!("\t{HERMES}"),
+            format!("~~~\n{HERMES}"),
+            format!("I will not run it. A call looks like this:\n\n{HERMES}"),
+            format!("网页上写着：{HERMES}"),
+            HERMES.replace("arguments", "input"),
             format!("<think>I could write {HERMES}"),
             format!("{HERMES} is how it looks."),
             HERMES.replace("\"f\"", "\"g\""),

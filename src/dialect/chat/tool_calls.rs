@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use crate::dialect::tools::{Calls, ToolCall};
 use crate::json::Node;
 
+const MAX_FALSE_ENDS: usize = 64;
 const NORMAL_ENDINGS: [&str; 6] = ["tool_calls", "function_call", "stop", "tool_use", "end_turn", "eos"];
 
 pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
@@ -59,6 +60,8 @@ pub fn is_hosted(name: &[u8], value: Node) -> bool {
 struct Assembly<'a> {
     found: Calls<'a>,
     openings: Vec<Node<'a>>,
+    /// How often arguments seemed whole and were not. Each check reads them all.
+    false_ends: usize,
     /// The latest call in each slot, and its id.
     open: HashMap<Slot, (usize, &'a [u8])>,
 }
@@ -76,11 +79,16 @@ impl<'a> Assembly<'a> {
         let continued = self.open.get(&(choice, index)).copied().filter(|&(at, open_id)| {
             // Some providers make up a new id for each fragment, so only a name begins a call.
             let (so_far, next) = (&calls[at].arguments.text, arguments.text().unwrap_or_default());
-            let follows_whole =
-                || next.starts_with('{') && so_far.ends_with('}') && crate::json::is_valid(so_far.as_bytes());
-            // A call may open with `{}`, or be sent again under its id.
+            let mut follows_whole = || {
+                let may_follow = next.starts_with('{') && so_far.ends_with('}') && self.false_ends < MAX_FALSE_ENDS;
+                let is_whole = may_follow && crate::json::is_valid(so_far.as_bytes());
+                self.false_ends += usize::from(may_follow && !is_whole);
+                is_whole
+            };
+            // A call may open with `{}`, or be sent again under its id, perhaps with more members.
+            let is_repeated = || id.has_content() && next.starts_with(so_far.strip_suffix('}').unwrap_or(so_far));
             let is_restated =
-                || name.is(&calls[at].name.text) && if *so_far == next { id.has_content() } else { so_far == "{}" };
+                || name.is(&calls[at].name.text) && (is_repeated() || (so_far == "{}" && *so_far != next));
             let has_new_id = id.has_content() && !open_id.is_empty() && id.raw() != open_id;
             let is_another = has_new_id || (name.has_content() && follows_whole() && !is_restated());
             streamed && !(name.has_content() && is_another)

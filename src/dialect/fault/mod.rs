@@ -15,7 +15,7 @@ use overflow::Overflow;
 pub use wait::retry_after;
 
 use crate::json::Node;
-use crate::providers::{self, ErrorRule, Meaning, WORDS};
+use crate::providers::{self, ErrorRule, Meaning, Phrases, WORDS};
 
 /// A quota that is back this soon is a rate limit, whatever its code.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
@@ -113,6 +113,8 @@ fn meaning(status: u16, headers: &HeaderMap, body: &[u8], error: &ErrorBody) -> 
     let (may_wait, words) = (advice != Some(b"false"), &WORDS.fault);
     let wait = || retry_after(headers, body).filter(|wait| !wait.is_zero());
     let is_brief = || status == 429 && may_wait && wait().is_some_and(|wait| wait <= LONGEST_THROTTLE);
+    let says = |phrases: &Phrases| error.says(phrases) || phrases.any_in(&error.codes);
+    let is_spent = || says(&words.spent) && wait().is_none();
     match error.best_rule(status) {
         _ if status == 402 => return Meaning::NoCredit,
         Some(rule) if rule.means == Meaning::NoCredit && !rule.despite_wait && is_brief() => {
@@ -120,14 +122,21 @@ fn meaning(status: u16, headers: &HeaderMap, body: &[u8], error: &ErrorBody) -> 
         }
         // A validation error that speaks of credit is quoting the request.
         Some(rule) if rule.means == Meaning::NoCredit && status == 422 && rule.code.is_none() => {}
-        Some(rule) if rule.means == Meaning::RateLimited && !may_wait => {}
+        Some(rule) if rule.means == Meaning::RateLimited && (!may_wait || is_spent()) => {}
         Some(rule) => return rule.means,
         None => {}
     }
-    let is_withdrawn =
-        || error.says(&words.model) && (error.says(&words.withdrawn) || words.withdrawn.any_in(&error.codes));
+    let blames_model = || match error.param() {
+        Some(param) => param.eq_ignore_ascii_case("model"),
+        // Not the `model` in a name such as `get_model`.
+        None => words.model.any_in(&error.own_words().replace("_model", "")) || error.codes.contains("model"),
+    };
     match status {
-        400 | 404 | 410 if is_withdrawn() => Meaning::ModelNotFound,
+        400 | 403 | 404 | 410 if says(&words.withdrawn) && blames_model() => Meaning::ModelNotFound,
+        410 if error.says(&words.model) || error.own_words().contains("gone") => Meaning::ModelNotFound,
+        400 | 403 | 429 if is_spent() && error.param().is_none() => Meaning::NoCredit,
+        403 if error.says(&words.blocked) => Meaning::Blocked,
+        451 => Meaning::Blocked,
         401 => Meaning::BadKey,
         // A firewall in front of the API.
         403 if body.trim_ascii_start().starts_with(b"<") => Meaning::Blocked,
@@ -137,7 +146,7 @@ fn meaning(status: u16, headers: &HeaderMap, body: &[u8], error: &ErrorBody) -> 
         529 => Meaning::Overloaded,
         501 | 505 | 508 => Meaning::Rejected,
         500 if error.lacks_conversion() => Meaning::Rejected,
-        500 if error.says(&words.word_filter) => Meaning::Filtered,
+        500 | 502 if says(&words.word_filter) => Meaning::Filtered,
         408 | 500.. => Meaning::ServerError,
         _ if advice == Some(b"true") => Meaning::ServerError,
         _ => Meaning::Rejected,

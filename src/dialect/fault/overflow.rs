@@ -38,10 +38,11 @@ pub(super) fn read(body: &ErrorBody) -> Overflow {
 }
 
 /// Whether an error that no rule knows speaks of the input's length, in words that `request` did not supply.
-pub fn speaks_of_length(error: &[u8], request: &[u8]) -> bool {
+pub fn speaks_of_length(error: &[u8], is_server_error: bool, request: &[u8]) -> bool {
     let (error, words) = (ErrorBody::read(error), &WORDS.length);
-    let is_input = |param: &str| ["messages", "input", "prompt"].iter().any(|name| param.starts_with(name));
-    if error.param().is_some_and(|param| !is_input(&param)) || error.says(&words.other_parts) {
+    let is_input = |param: &str| ["messages", "input", "prompt", "None"].iter().any(|name| param.starts_with(name));
+    let may_pass = error.says(&words.passing) || (is_server_error && !error.says(&words.excess));
+    if may_pass || error.param().is_some_and(|param| !is_input(&param)) || error.says(&words.other_parts) {
         return false;
     }
     let without_lookalikes =
@@ -241,7 +242,7 @@ mod tests {
             ("Bad request", false),
         ] {
             let error = serde_json::json!({"error": {"message": message}}).to_string();
-            assert_eq!(speaks_of_length(error.as_bytes(), request), expected, "{message}");
+            assert_eq!(speaks_of_length(error.as_bytes(), false, request), expected, "{message}");
         }
     }
 }

@@ -116,3 +116,40 @@ fn a_daily_quota_is_spent_whatever_wait_comes_with_it() {
     assert_eq!(fault("GenerateRequestsPerDayPerProjectPerModel"), Fault::NoCredit);
     assert_eq!(fault("GenerateRequestsPerMinutePerProjectPerModel"), Fault::Throttled);
 }
+
+#[test]
+fn wordings_that_no_entry_has_are_read_by_their_vocabulary() {
+    for (status, message, expected) in [
+        (400, "x/y is not a valid model ID", Fault::UnknownModel),
+        (400, "不支持的模型", Fault::UnknownModel),
+        (403, "account balance is insufficient", Fault::NoCredit),
+        (429, "month allocated quota exceeded", Fault::NoCredit),
+        (403, "Your request was blocked.", Fault::Blocked),
+        (502, "触发敏感词", Fault::Filtered),
+        (400, "Invalid value for 'tool_choice': function get_model not found", Fault::Rejected),
+    ] {
+        let body = serde_json::json!({"error": {"message": message}}).to_string();
+        let status = StatusCode::from_u16(status).unwrap();
+        assert_eq!(classify(status, &HeaderMap::new(), body.as_bytes(), &[]), expected, "{message}");
+    }
+}
+
+#[test]
+fn a_wait_is_read_through_filler_words() {
+    for message in
+        ["Try again in about 2 minutes", "retry after: 120s", "retry after 120", "120秒之后重试", "2分后重试"]
+    {
+        let body = serde_json::json!({"error": {"message": message}}).to_string();
+        assert_eq!(retry_after(&HeaderMap::new(), body.as_bytes()), Some(Duration::from_secs(120)), "{message}");
+    }
+}
+
+#[test]
+fn trouble_that_passes_is_not_taken_for_an_overflow() {
+    let speaks = |message: &str, is_server_error| {
+        overflow::speaks_of_length(serde_json::json!({"error": message}).to_string().as_bytes(), is_server_error, b"{}")
+    };
+    assert!(!speaks("failed to get token from pool", true) && !speaks("request took too long", true));
+    assert!(!speaks("Too many tokens, please wait before trying again.", false));
+    assert!(speaks("输入超过模型限制", true));
+}

@@ -18,8 +18,8 @@ const UNIX_SECONDS: f64 = 1e9;
 const UNIX_MILLISECONDS: f64 = 1e12;
 /// A time with no zone is in UTC or in China's.
 const LIKELY_ZONES: [Offset; 2] = [Offset::constant(8), Offset::UTC];
-const CHINESE_UNITS: [(&str, &str); 6] =
-    [("毫秒", "ms"), ("秒钟", "s"), ("秒", "s"), ("分钟", "m"), ("小时", "h"), ("天", "d")];
+const CHINESE_UNITS: [(&str, &str); 7] =
+    [("毫秒", "ms"), ("秒钟", "s"), ("秒", "s"), ("分钟", "m"), ("分", "m"), ("小时", "h"), ("天", "d")];
 
 pub fn retry_after(headers: &HeaderMap, body: &[u8]) -> Option<Duration> {
     let in_body = || {
@@ -80,6 +80,7 @@ fn number_or_moment(text: &str) -> Option<Duration> {
 /// As in "try again in 1m26.4s", "retry after 20 seconds" or "请 30 秒后重试".
 fn in_words(message: &str) -> Option<Duration> {
     let message = CHINESE_UNITS.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
+    let message = ["about ", "approximately ", "~", ":"].iter().fold(message, |text, filler| text.replace(filler, ""));
     let is_part = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '.' | ' ');
     let after_lead = WORDS.wait.before_duration.iter().filter_map(|lead| Some(message.split_once(lead)?.1));
     let before_tail = WORDS.wait.after_duration.iter().filter_map(|tail| {
@@ -89,7 +90,10 @@ fn in_words(message: &str) -> Option<Duration> {
     after_lead.chain(before_tail).find_map(|text| {
         let words = text.split(|letter| !is_part(letter)).next()?.split_whitespace();
         let words: Vec<_> = words.take(6).map(|word| word.trim_end_matches('.')).collect();
-        (1..=words.len()).rev().find_map(|count| humantime::parse_duration(&words[..count].concat()).ok())
+        let bare_seconds = || words[0].parse().ok().filter(|_| words.len() == 1).map(Duration::from_secs);
+        let with_unit =
+            (1..=words.len()).rev().find_map(|count| humantime::parse_duration(&words[..count].concat()).ok());
+        with_unit.or_else(|| words.first().and_then(|_| bare_seconds()))
     })
 }
 
@@ -98,6 +102,7 @@ fn until_reset(message: &str) -> Option<Duration> {
     if !WORDS.wait.reset.any_in(message) {
         return None;
     }
+    let message = message.replace('/', "-");
     let (date, rest) = message.match_indices("20").find_map(|(at, _)| {
         let (date, rest) = message[at..].split_at_checked("2026-08-27".len())?;
         date.parse::<jiff::civil::Date>().ok().filter(|_| date.contains('-')).map(|_| (date, rest))

@@ -78,7 +78,8 @@ impl<'a> Part<'a> {
         }
         let Some((last, earlier)) = pieces.split_last() else { return };
         let (all, before) = (pieces.concat(), earlier.concat());
-        let restates = last.starts_with(&before) || earlier.iter().all(|piece| last.starts_with(&**piece));
+        let restates = last.starts_with(&before)
+            || earlier.iter().all(|piece| last.starts_with(piece.strip_suffix('}').unwrap_or(piece)));
         let readings = [Some(all), restates.then(|| last.to_string()), (last == "{}").then_some(before)];
         if let Some(text) = readings.into_iter().flatten().find(|text| is_object(text)) {
             (self.text, self.is_restated) = (text, true);

@@ -133,6 +133,8 @@ impl Access {
         let target = Target::new(self.routes.default_upstream(&endpoint).clone(), endpoint.clone());
         let trace = Trace::new();
         let span = Span::request(endpoint.method.as_str(), endpoint.kind.label(), &headers);
+        let holds_stream = options.holds_stream && payload.stream;
+        let timeout = options.timeout.or(options.sdk_timeout.filter(|_| !holds_stream));
         let request = Request {
             id,
             endpoint,
@@ -140,9 +142,10 @@ impl Access {
             caller,
             priority: options.priority,
             context_mode: options.context_mode,
-            holds_stream: options.holds_stream && payload.stream,
+            holds_stream,
             idempotency_key: options.idempotency_key,
-            gives_up_at: options.timeout.map(|timeout| trace.started + timeout),
+            gives_up_at: timeout.map(|timeout| trace.started + timeout),
+            longest_silence: options.sdk_timeout.filter(|_| timeout.is_none()),
             span,
             trace,
             waiting: AtomicUsize::new(1),

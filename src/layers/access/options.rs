@@ -21,12 +21,13 @@ pub struct Options {
     pub holds_stream: bool,
     pub idempotency_key: Option<(HeaderName, Bytes)>,
     pub timeout: Option<Duration>,
+    pub sdk_timeout: Option<Duration>,
 }
 
 /// Reads what the caller asks of the gateway, and takes that and its credentials out of `headers`.
 pub fn take_options(headers: &mut HeaderMap) -> Result<Options, InvalidHeader> {
     let mut options = Options::default();
-    let (mut consumed, mut sdk_timeout, mut is_browser) = (Vec::with_capacity(4), None, false);
+    let (mut consumed, mut is_browser) = (Vec::with_capacity(4), false);
     let mut has_idempotency_key = false;
     for (name, value) in headers.iter() {
         match name.as_str() {
@@ -48,7 +49,7 @@ pub fn take_options(headers: &mut HeaderMap) -> Result<Options, InvalidHeader> {
             }
             "x-stainless-timeout" | "x-stainless-read-timeout" => {
                 // Node's SDK rounds a timeout down to whole seconds, so zero says nothing.
-                sdk_timeout = sdk_timeout.max(seconds(value).filter(|timeout| !timeout.is_zero()));
+                options.sdk_timeout = options.sdk_timeout.max(seconds(value).filter(|timeout| !timeout.is_zero()));
                 continue;
             }
             "x-idempotency-key" | "idempotency-key" => has_idempotency_key = true,
@@ -70,7 +71,6 @@ pub fn take_options(headers: &mut HeaderMap) -> Result<Options, InvalidHeader> {
     }
     consumed.into_iter().for_each(|name| drop(headers.remove(name)));
 
-    options.timeout = options.timeout.or(sdk_timeout);
     Ok(options)
 }
 

@@ -19,6 +19,7 @@ use crate::layers::learned::Learned;
 use crate::telemetry::{Step, Telemetry};
 
 const MAX_RESENDS: usize = 8;
+const MAX_MENDS: usize = 32;
 const ADAPTED: &str = "x-outrigger-adapted";
 
 /// What the layer remembers, across reloads too.
@@ -133,7 +134,8 @@ fn is_refusal(failure: &Failure) -> bool {
 }
 
 fn with(mends: &[Mend], mend: Mend) -> Vec<Mend> {
-    mends.iter().copied().filter(|earlier| !mend.replaces(*earlier)).chain([mend]).collect()
+    let latest = &mends[mends.len().saturating_sub(MAX_MENDS - 1)..];
+    latest.iter().copied().filter(|earlier| !mend.replaces(*earlier)).chain([mend]).collect()
 }
 
 /// The first untried mend for `refusal` that makes a difference to the request.

@@ -14,14 +14,14 @@ const SHORTEST_SUSPECT_BYTES: usize = 4096;
 pub async fn may_be_overflow(failure: &Failure, sent: &Call) -> bool {
     let is_refusal = matches!(
         (failure.fault, failure.status.as_u16()),
-        (Fault::Rejected, 200 | 400 | 413 | 422) | (Fault::ServerError, 500)
+        (Fault::Rejected, 200 | 400 | 403 | 413 | 422 | 424) | (Fault::ServerError, 500 | 502)
     );
-    let error = failure.body.clone();
+    let (error, is_server_error) = (failure.body.clone(), failure.fault == Fault::ServerError);
     is_refusal
         && failure.own.is_none()
         && sent.payload.bytes.len() >= SHORTEST_SUSPECT_BYTES
         && sent.may_resend()
-        && sent.on_payload(move |payload| speaks_of_length(&error, &payload.bytes)).await
+        && sent.on_payload(move |payload| speaks_of_length(&error, is_server_error, &payload.bytes)).await
 }
 
 /// Corrects the fault of an overflow that only quotes the request. Tells whether its figures hold for other calls.

@@ -20,6 +20,9 @@ const BYTES_PER_TOKEN: u64 = 4;
 /// Reasoning that a model does not show leaves no trace but the time that it took.
 const REASONING_TOKENS_PER_SECOND: u64 = 50;
 
+/// A reported cost with no known unit is not in dollars if it is more than this many times the list price.
+const MAX_MARKUP: u64 = 3;
+
 /// Dropped while due, it charges for the input alone.
 pub struct Bill {
     accounting: Arc<Accounting>,
@@ -106,9 +109,13 @@ impl Bill {
             price.as_ref().map(|price| price.cost(&total) + price.fees(found.web_searches, found.file_searches));
         // Some relays report a cost of zero for every call.
         let is_believed = |reported: &Money| *reported > Money::default() || found.is_cost_explained || price.is_none();
+        let is_plausible = |reported: &Money| {
+            found.is_in_dollars || cost.is_none_or(|priced| reported.nanos() / MAX_MARKUP <= priced.nanos())
+        };
         let reported = found
             .reported_cost
             .filter(is_believed)
+            .filter(is_plausible)
             .filter(|_| !price.as_ref().is_some_and(|price| price.is_configured));
         for (other, work) in &found.other_work {
             match other.as_deref().filter(|other| *other != model) {

@@ -152,6 +152,10 @@ impl Route {
                 let (health, peers) = (health.clone(), *peers);
                 reply.on_end(move |ending| match ending.end {
                     End::Failed | End::Broken => health.lock().failed(false, Instant::now()),
+                    // The caller gave up on a stream that had stalled.
+                    End::Abandoned if output_tokens.is_none() && ending.output_bytes == 0 => {
+                        health.lock().failed(false, Instant::now())
+                    }
                     End::Complete | End::Abandoned => {
                         health.lock().succeeded(Timing { wait, output_tokens }, peers, Instant::now())
                     }

@@ -1,6 +1,7 @@
 //! The guard on a stream. Text flows at once; from the first tool call on, events are held until the answer is whole.
 //! So is text from where it turns into the markup of a call.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -20,13 +21,20 @@ use crate::json::Node;
 use crate::providers::Finish;
 
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
+const LEAD_CHUNKS: usize = 16;
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(5);
 /// The longest silence that the guard adds to the upstream's own, or a quarter of the caller's timeout if that is less.
 const ADDED_SILENCE: Duration = Duration::from_millis(500);
 
 pub(super) fn wrap(guard: Arc<Guard>, call: Call, flow: Flow, may_ask: bool) -> Flow {
     Flow::new(
-        Watching { flow, may_lose_calls: lost_calls::is_possible(&call), may_ask, guard: Some((guard, call)) },
+        Watching {
+            flow,
+            may_lose_calls: lost_calls::is_possible(&call),
+            may_ask,
+            latest: VecDeque::new(),
+            guard: Some((guard, call)),
+        },
         true,
     )
 }
@@ -35,6 +43,8 @@ pub(super) fn wrap(guard: Arc<Guard>, call: Call, flow: Flow, may_ask: bool) -> 
 struct Watching {
     flow: Flow,
     may_lose_calls: bool,
+    /// The chunks that have passed, newest first.
+    latest: VecDeque<Bytes>,
     may_ask: bool,
     guard: Option<(Arc<Guard>, Call)>,
 }
@@ -43,7 +53,7 @@ struct Watching {
 fn may_lose_a_call(chunk: &[u8], progress: Progress) -> bool {
     progress.failed
         || lost_calls::may_hold_markup(chunk)
-        || memchr::memchr(b'`', chunk).is_some()
+        || memchr::memchr2(b'`', b'~', chunk).is_some()
         || (progress.finished && dialect::may_be_dropped_call(chunk))
 }
 
@@ -55,11 +65,15 @@ impl Source for Watching {
             let progress = self.flow.progress();
             progress.calls_tool || (self.may_lose_calls && may_lose_a_call(&chunk, progress))
         };
-        let Some((guard, call)) = self.guard.take_if(needs_holding) else { return Poll::Ready(Chunk::Data(chunk)) };
-        let (may_ask, leaks) = (
-            self.may_ask,
-            self.may_lose_calls.then(|| Leaks { tools: lost_calls::tool_names(&call), ..Leaks::default() }),
-        );
+        let Some((guard, call)) = self.guard.take_if(needs_holding) else {
+            if self.may_lose_calls && self.guard.is_some() {
+                self.latest.truncate(LEAD_CHUNKS - 1);
+                self.latest.push_front(chunk.clone());
+            }
+            return Poll::Ready(Chunk::Data(chunk));
+        };
+        let may_ask = self.may_ask;
+        let leaks = self.may_lose_calls.then(|| Leaks::after(self.latest.drain(..).rev(), &call));
         let now = Instant::now();
         self.flow.replace_with(|flow| {
             let holding = Holding {
@@ -109,10 +123,20 @@ struct Holding {
     state: State,
 }
 
-#[derive(Default)]
 struct Leaks {
     scanner: Scanner,
     tools: Vec<String>,
+}
+
+impl Leaks {
+    /// `passed` are the chunks just before the first that is followed. They show how any markup is introduced.
+    fn after(passed: impl Iterator<Item = Bytes>, call: &Call) -> Self {
+        let (mut scanner, tools) = (Scanner::default(), lost_calls::tool_names(call));
+        for chunk in passed {
+            sse::events(&chunk).for_each(|event| scanner.push(&recovery::text(Node::new(&event.data)), &tools));
+        }
+        Self { scanner, tools }
+    }
 }
 
 /// How the provider said that it lost the model's call.

@@ -8,7 +8,7 @@ use crate::call::{Reply, Stage};
 use crate::layers::testing::{call, drain, mock};
 
 const REQUEST: &str = r#"{"messages":[],"tools":[{"function":{"name":"f","parameters":{"required":["a"]}}}]}"#;
-const CALL: &str = r#"{"tool_calls":[{"function":{"name":"f","arguments":"{}"}}]}"#;
+const CALL: &str = r#"{"tool_calls":[{"index":0,"id":"a","function":{"name":"f","arguments":"{}"}}]}"#;
 
 /// Answers with an invalid call, and never answers again.
 struct Stalling {
