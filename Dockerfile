@@ -10,6 +10,7 @@ COPY Cargo.toml Cargo.lock ./
 COPY build.rs hot-functions.ld ./
 COPY src src
 COPY fuzz/main.rs fuzz/
+# Cargo goes by file times, which COPY keeps. Without the touch, sources older than the cache would get its binary.
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/build/target,sharing=locked \
     if [ -n "$CARGO_MIRROR" ]; then \
@@ -17,6 +18,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
         printf '[source]\ncrates-io.replace-with = "mirror"\nmirror.registry = "%s"\n' "$CARGO_MIRROR" \
             >.cargo/config.toml; \
     fi && \
+    touch build.rs && \
     cargo build --profile dist --locked --bin outrigger && \
     cp target/dist/outrigger outrigger
 
