@@ -1,3 +1,5 @@
+"""An upstream that needs no Node, for the tests of what ships."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,7 +11,7 @@ class Completions(BaseHTTPRequestHandler):
     """Answers "Hi". A stream then waits for the server's `may_finish`."""
 
     def do_POST(self):
-        is_streamed = json.loads(self.rfile.read(int(self.headers["content-length"])))["stream"]
+        is_streamed = json.loads(self.rfile.read(int(self.headers["content-length"]))).get("stream")
         self.server.credentials.append(self.headers["authorization"])
         self.send_response(200)
         self.send_header("content-type", "text/event-stream" if is_streamed else "application/json")
