@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from processes import NODE, ROOT, TOOLS, bare_environment, eventually, serving
+from processes import NODE, ROOT, TOOLS, bare_environment, serving
 
 EXAMPLES = ROOT / "examples"
 PYTHON = {"PATH": f"{TOOLS}/python-examples/bin:{os.environ['PATH']}"}
@@ -31,11 +31,14 @@ def tools_run(gateway, server):
     return {call["tool"]: call["outcome"] for call in calls}
 
 
-def test_the_langgraph_agent_finds_the_parcel(demo, tool_host):
+def test_the_langgraph_agent_finds_the_parcel_and_prices_each_node(demo, tool_host):
     for variables in [{}, {"MCP_URL": f"{tool_host.url}/mcp/orders"}]:
-        assert "Bergen depot" in output(demo, "langgraph_agent.py", **variables).splitlines()[-1]
+        conversation, _, costs = output(demo, "langgraph_agent.py", **variables).partition("\nCost of each node")
+        assert "Bergen depot" in conversation.rpartition("\nai: ")[2]
+        charged = dict(re.findall(r"^(\w+) +gpt-4.1-mini +calls: \d+ +\$([\d.]+)$", costs, re.MULTILINE))
+        assert charged.keys() == {"investigate", "reply"}
+        assert all(float(cost) > 0 for cost in charged.values())
     assert tools_run(tool_host, "orders") == {"find_order": "ok", "track_parcel": "ok"}
-    eventually(lambda: "order-desk" in [row["agent"] for row in demo.admin("usage?by=agent")["rows"]])
 
 
 def test_the_code_review_chains_three_tools(demo, tool_host):
@@ -48,11 +51,11 @@ def test_the_code_review_chains_three_tools(demo, tool_host):
     assert tools_run(tool_host, "review") == dict.fromkeys(steps, "ok")
 
 
-def test_the_long_manual_is_fitted_around_its_answer(demo):
+def test_the_long_manual_is_asked_by_name(demo):
     said = output(demo, "long_manual.py")
     assert '"-O"' in said
-    before, after = map(int, re.search(r"fitted (\d+) tokens into (\d+)", said).groups())
-    assert after < 32_000 < before
+    assert int(re.search(r"Uploaded (\d+) characters", said)[1]) > 400_000
+    assert int(re.search(r"read (\d+) tokens", said)[1]) < 6000
 
 
 def test_the_long_manual_can_be_any_file(demo, tmp_path):
