@@ -13,7 +13,7 @@ import pytest
 import yaml
 from shipped import DEPLOY, succeeds
 
-from processes import eventually, fetch, free_port, running, wait_until_up
+from processes import ROOT, eventually, fetch, free_port, running, wait_until_up
 
 CONFIG = DEPLOY / "prometheus/prometheus.yml"
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -21,6 +21,13 @@ ALERT_TESTS = Path(__file__).with_name("alerts.test.yml")
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/outrigger.json").read_text())
 VARIABLES = {"job": "outrigger", "instance": ".+", "__rate_interval": "1m", "__range": "1h"}
+SOURCE = (ROOT / "src/telemetry/metrics.rs").read_text()
+# The demo's traffic does not cause these, or not soon, so their queries are checked against their declarations.
+RARE = re.compile(
+    r"outrigger_(?:(?:streams_cut|adapted|fallbacks|(?:relay|document|estimated|mcp)_calls)_total"
+    r"|mcp_call_duration_seconds|learned_concurrency|learned_tpm)"
+)
+TARGETS = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +83,23 @@ def test_panels_are_standard_and_do_not_overlap():
     assert max(x for x, _ in cells) < 24
 
 
-def test_every_dashboard_query_returns_data(prometheus):
-    targets = [target for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+def test_every_metric_is_on_the_dashboard():
+    shown = {name for target in TARGETS for name in re.findall(r"outrigger_\w+", target["expr"])}
+    assert {name.removesuffix("_bucket") for name in shown} == set(re.findall(r'"(outrigger_\w+)"', SOURCE))
+
+
+def test_queries_of_rare_metrics_are_valid_and_name_declared_labels(prometheus):
+    source = SOURCE.replace("&lane", "&" + re.search(r"let lane = (.*);", SOURCE)[1])
+    for target in TARGETS:
+        if name := RARE.search(target["expr"]):
+            prometheus("query", query=Template(target["expr"]).substitute(VARIABLES))
+            declared = json.loads(re.search(rf'"{name[0]}",.*?&(\[.*?\])', source, re.DOTALL)[1])
+            grouped = set(re.search(r"by \((.*?)\)", target["expr"])[1].split(", ")) - {"le"}
+            assert set(re.findall(r"\{\{(\w+)\}\}", target["legendFormat"])) == grouped <= set(declared)
+
+
+def test_every_other_dashboard_query_returns_data(prometheus):
+    targets = [target for target in TARGETS if not RARE.search(target["expr"])]
     for variable in DASHBOARD["templating"]["list"]:
         if variable["type"] == "query":
             selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
