@@ -30,6 +30,9 @@ export function fill(parent, ...children) {
  */
 export function refresh(parent, ...children) {
   const next = fill(/** @type {Element} */ (parent.cloneNode()), ...children);
+  // What the user has unfolded stays so.
+  const folds = parent.querySelectorAll("details");
+  next.querySelectorAll("details").forEach((fold, index) => (fold.open = folds[index]?.open ?? false));
   if (!next.isEqualNode(parent)) fill(parent, [...next.childNodes]);
 }
 

@@ -68,8 +68,21 @@ export function duration(milliseconds) {
   return `${number(seconds / size, { maximumFractionDigits: 1 })} ${unit}`;
 }
 
+/** @param {number} size */
+export function bytes(size) {
+  const [scale, unit] = size < 1000 ? [1, "B"] : size < 999_500 ? [1000, "kB"] : [1e6, "MB"];
+  return `${number(size / scale, { maximumSignificantDigits: 3 })} ${unit}`;
+}
+
 /** @param {number} unixMs */
 export const clock = (unixMs) => new Date(unixMs).toTimeString().slice(0, 8);
 
 /** @param {number} unixMs */
 export const moment = (unixMs) => new Date(unixMs).toLocaleString(t.locale, { hourCycle: "h23" });
+
+/** With its day, unless that is today. @param {number} unixMs */
+export function listedTime(unixMs) {
+  const date = new Date(unixMs);
+  if (date.toDateString() === new Date().toDateString()) return clock(unixMs);
+  return `${date.toLocaleDateString(t.locale, { month: "short", day: "numeric" })} ${clock(unixMs)}`;
+}

@@ -17,16 +17,23 @@ const LONGEST_GAP_MS = 4000;
 let samples = [];
 /** @type {Status | undefined} */
 let previous;
+let hasSeenCalls = false;
+
+/** Whether the gateway has been used, if only before it last started. */
+export const isInUse = () => hasSeenCalls;
 
 /** @param {Status} status */
 export async function record(status) {
   const { now_ms: now, totals, upstreams } = status;
-  const before = previous;
-  const follows = before && now - before.now_ms < LONGEST_GAP_MS && status.uptime_seconds >= before.uptime_seconds;
+  const before = previous?.started_ms === status.started_ms ? previous : undefined;
+  const follows = before && now - before.now_ms < LONGEST_GAP_MS;
   if (!follows) {
-    const from = Math.max(before?.now_ms ?? 0, now - KEPT_MS, now - (status.uptime_seconds + 1) * 1000);
-    samples.push(...reconstruct(await admin.requests(), from, now));
+    const { requests } = await admin.requests(before ? { since: String(before.now_ms) } : {});
+    const from = Math.max(before?.now_ms ?? status.started_ms, now - KEPT_MS);
+    samples = [...(before ? samples : []), ...reconstruct(requests, from, now)];
+    hasSeenCalls ||= requests.some((request) => request.attempts > 0);
   }
+  hasSeenCalls ||= totals.requests > 0;
   /** @param {keyof Status["totals"]} name */
   const gained = (name) => (follows ? Math.max(0, totals[name] - before.totals[name]) : 0);
   const errors = gained("errors") + gained("streams_cut");
@@ -97,10 +104,11 @@ function reconstruct(requests, from, to) {
     for (const step of request.steps) {
       const end = began + step.at_ms;
       if (step.step === "queued") occupy("queued", end - step.duration_ms, end);
-      if (step.step === "backoff" && step.reason !== "rate_limited") count("retried", end);
       if (step.step !== "attempt") continue;
       occupy("inFlight", end - step.duration_ms, step === last && !step.error ? request.ended_ms : end);
-      if (step !== last && step.error === "rate_limited") count("throttled", end);
+      // As the gateway's totals do, which count only the trouble that the caller was spared.
+      const wasOvercome = !request.error && step.error && step.error !== "cancelled" && !step.subrequest;
+      if (wasOvercome) count(step.error === "rate_limited" ? "throttled" : "retried", request.ended_ms);
     }
   }
   return seconds;

@@ -2,6 +2,7 @@
 
 import { Refusal, admin, setAdminKey } from "./api.js";
 import { fill, html, refresh } from "./dom.js";
+import { moment } from "./format.js";
 import { record } from "./history.js";
 import { costPage } from "./pages/cost.js";
 import { lockedPage } from "./pages/locked.js";
@@ -40,6 +41,8 @@ let status;
 /** Why the admin API turned the console away. @type {Refusal | undefined} */
 let refusal;
 let isOffline = false;
+/** Until its notice is dismissed. */
+let hasRestarted = false;
 let visit = new AbortController();
 let watch = new AbortController();
 
@@ -71,9 +74,16 @@ function render() {
 }
 
 function renderBanners() {
+  const click = () => {
+    hasRestarted = false;
+    renderBanners();
+  };
+  const dismiss = html("button", { type: "button", class: "button small", click }, t.restarted.dismiss);
+  content.classList.toggle("stale", isOffline);
   refresh(
     banners,
     isOffline && notice("bad", t.offline.title, t.offline.text),
+    hasRestarted && status && notice("info", t.restarted.title(moment(status.started_ms)), [t.restarted.text, dismiss]),
     status?.simulated && notice("warn", t.simulated.title, t.simulated.text),
   );
 }
@@ -87,6 +97,7 @@ function startWatching() {
       const next = await admin.status();
       await record(next);
       if (signal.aborted) return;
+      hasRestarted ||= status !== undefined && status.started_ms !== next.started_ms;
       [status, refusal, isOffline] = [next, undefined, false];
     } catch (error) {
       if (signal.aborted) return;

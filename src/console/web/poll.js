@@ -3,7 +3,7 @@ export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resol
 
 /**
  * Runs `task` at once, and then after each pause while the tab is visible, until `signal` aborts.
- * @param {number} pauseMs @param {AbortSignal} signal @param {() => Promise<void>} task
+ * @param {number} pauseMs @param {AbortSignal} signal @param {() => Promise<unknown>} task
  */
 export async function poll(pauseMs, signal, task) {
   while (!signal.aborted) {

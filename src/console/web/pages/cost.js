@@ -1,14 +1,16 @@
+import { keepInAddress } from "../address.js";
 import { admin } from "../api.js";
 import { html, refresh } from "../dom.js";
-import { NONE, compact, count, money, percent, saving, spending } from "../format.js";
+import { NONE, compact, count, money, saving, spending } from "../format.js";
 import { chart } from "../parts/chart.js";
 import { icon } from "../parts/icons.js";
 import { table } from "../parts/table.js";
-import { badge, card, clipped, figure, heading, meter, segments, trouble } from "../parts/widgets.js";
+import { badge, card, figure, heading, meter, notice, segments, share, trouble } from "../parts/widgets.js";
 import { poll } from "../poll.js";
 import { t } from "../text/index.js";
 
 /** @import { Budget, Grouping, Report, Row, Spending, UsageQuery } from "../api.js" */
+/** @typedef {import("../parts/table.js").Column<Row>} Column */
 /** @typedef {keyof typeof t.cost.ranges} Range */
 
 const DAY_MS = 86_400_000;
@@ -18,22 +20,41 @@ const NEARLY_SPENT = 0.8;
 /** @type {Grouping[]} */
 const GROUPINGS = ["agent", "model", "day", "client"];
 
-/** Without a range, the dates are the user's own. @type {UsageQuery & {range: Range | ""}} */
-const chosen = { by: "agent", range: "week", from: "", to: "" };
+/**
+ * Without a range, the dates are the user's own.
+ * @type {{by: Grouping, then: Grouping | "", range: Range | "", from: string, to: string}}
+ */
+const chosen = { by: "agent", then: "", range: "week", from: "", to: "" };
+
+/** An address without choices keeps those of the last visit. @param {URLSearchParams} query */
+function readChoices(query) {
+  if (!query.size) return;
+  const [by, then] = ["by", "then"].map((name) => GROUPINGS.find((grouping) => grouping === query.get(name)));
+  const [from, to] = ["from", "to"].map((name) => query.get(name) ?? "").map((day) => (isDay(day) ? day : ""));
+  const range = Object.keys(t.cost.ranges).find((name) => name === query.get("range")) ?? (from || to ? "" : "all");
+  Object.assign(chosen, { by: by ?? "agent", then: then ?? "", range, from, to });
+}
+
+/** @param {string} text */
+const isDay = (text) => /^\d{4}-\d\d-\d\d$/.test(text) && Date.parse(text) >= 0;
+
+/** @returns {Grouping[]} */
+const groupings = () => (chosen.then && chosen.then !== chosen.by ? [chosen.by, chosen.then] : [chosen.by]);
 
 /** @param {string} day @param {number} days */
 const shift = (day, days) => new Date(Date.parse(day) + days * DAY_MS).toISOString().slice(0, 10);
 
 /** @param {string} today In the gateway's time zone. @returns {UsageQuery} */
 function queryFor(today) {
-  const { by, range, from, to } = chosen;
+  const [by, { range, from, to }] = [groupings().join(), chosen];
   if (!range) return { by, from, to };
   const starts = { today, week: shift(today, -6), month: `${today.slice(0, 8)}01`, all: "" };
   return { by, from: starts[range], to: today };
 }
 
 /** @param {import("../main.js").Visit} visit */
-export function costPage({ signal, status }) {
+export function costPage({ signal, query, status }) {
+  readChoices(query);
   const words = t.cost;
   const [totals, breakdown, budgets] = [html("dl", { class: "figures" }), html("div"), html("div")];
   const daily = chart({ title: words.daily, kind: "bars", format: money, least: 0.0002, whenEmpty: words.none });
@@ -42,48 +63,73 @@ export function costPage({ signal, status }) {
     html("input", { type: "date", min: "1970-01-01", max: "9999-12-31", "aria-label": label, change: chooseDates }),
   );
   const presets = /** @type {[Range, string][]} */ (Object.entries(words.ranges));
-  const ranges = segments(words.range, presets, chosen.range, (range) => {
-    chosen.range = range;
-    load();
-  });
+  const ranges = segments(words.range, presets, chosen.range, (range) => choose({ range, from: "", to: "" }));
   /** @type {[Grouping, string][]} */
-  const groupings = GROUPINGS.map((by) => [by, t.fields[by]]);
-  const grouping = segments(words.groupBy, groupings, chosen.by, (by) => {
-    chosen.by = by;
-    load();
-  });
+  const options = GROUPINGS.map((by) => [by, t.fields[by]]);
+  const first = segments(words.groupBy, options, chosen.by, (by) => choose({ by }));
+  const second = html("select", { "aria-label": words.thenBy });
+  second.addEventListener("change", () => choose({ then: GROUPINGS.find((by) => by === second.value) ?? "" }));
+  const [staleness, zone] = [html("div", { role: "status" }), html("small")];
+  const results = html("div", { class: "stack" }, [
+    totals,
+    html("div", { class: "charts" }, card(words.daily, null, daily.element), card(words.budgets, null, budgets)),
+    card(words.breakdown, html("div", { class: "row" }, first, second), breakdown),
+  ]);
 
   function chooseDates() {
-    Object.assign(chosen, { range: "", from: from.value, to: to.value });
     for (const radio of ranges.querySelectorAll("input")) radio.checked = false;
+    choose({ range: "", from: from.value, to: to.value });
+  }
+
+  /** @param {Partial<typeof chosen>} change */
+  function choose(change) {
+    keepInAddress(Object.assign(chosen, change));
+    showSecond();
     load();
   }
 
+  function showSecond() {
+    const others = GROUPINGS.filter((by) => by !== chosen.by);
+    const option = (/** @type {Grouping} */ value) => html("option", { value }, words.and(t.fields[value]));
+    refresh(second, html("option", { value: "" }, words.nothingElse), others.map(option));
+    second.value = groupings()[1] ?? "";
+  }
+
   let latest = 0;
-  function load() {
-    const [turn, query] = [++latest, queryFor(status().today)];
+  /** What the figures on the page are for. @type {UsageQuery | undefined} */
+  let shown;
+  async function load() {
+    const [turn, query, by] = [++latest, queryFor(status().today), groupings()];
     if (chosen.range || turn === 1) [from.value, to.value] = [query.from, query.to];
-    return attempt(async () => {
+    refresh(zone, words.zone(status().time_zone ?? words.gatewaysZone));
+    const isLoaded = await attempt(async () => {
       const byDay = admin.usage({ ...query, by: "day" });
       const grouped = query.by === "day" ? byDay : admin.usage(query);
       const [days, report, limits] = await Promise.all([byDay, grouped, admin.budgets()]);
       if (turn !== latest) return;
+      shown = query;
       const total = sum(days.rows);
       refresh(totals, totalFigures(total, days));
       const isBackwards = query.to && query.from > query.to;
       const nothing = html("p", { class: "hint" }, isBackwards ? words.backwards : words.none);
-      refresh(breakdown, report.rows.length ? breakdownTable(report, query.by, total) : nothing);
+      refresh(breakdown, report.rows.length ? breakdownTable(report, by, total) : nothing);
       refresh(budgets, budgetList(limits));
       const labels = daysOf(query, days.rows, status().today);
       const costs = new Map(days.rows.map((row) => [row.day, row.cost_usd]));
       const values = labels.map((day) => costs.get(day) ?? null);
       daily.update(labels, [{ name: t.fields.cost, tone: "good", values }]);
     });
+    if (turn !== latest) return;
+    const dates = shown && `${shown.from || "…"} ${NONE} ${shown.to || "…"}`;
+    results.classList.toggle("stale", !isLoaded);
+    refresh(staleness, !isLoaded && dates && notice("warn", words.stale, words.staleText(dates)));
   }
 
-  const exported = trouble();
+  const exported = trouble(words.exportFailed);
   const click = () => exported.attempt(() => download(queryFor(status().today)));
   const csv = html("button", { type: "button", class: "button", click }, icon("download"), words.export);
+  showSecond();
+  keepInAddress(chosen);
   // Typing a date while the fields are rewritten would lose it.
   poll(5000, signal, async () => {
     if (![from, to].some((input) => input.matches(":focus"))) await load();
@@ -92,10 +138,9 @@ export function costPage({ signal, status }) {
     heading(t.pages.cost, words.summary, csv),
     problem,
     exported.element,
-    html("div", { class: "row toolbar" }, ranges, html("div", { class: "row" }, from, NONE, to)),
-    totals,
-    html("div", { class: "charts" }, card(words.daily, null, daily.element), card(words.budgets, null, budgets)),
-    card(words.breakdown, grouping, breakdown),
+    html("div", { class: "row toolbar" }, ranges, html("div", { class: "row" }, from, NONE, to), zone),
+    staleness,
+    results,
   ];
 }
 
@@ -103,7 +148,7 @@ export function costPage({ signal, status }) {
 async function download(query) {
   // Without the byte order mark, Excel garbles names that are not ASCII.
   const href = URL.createObjectURL(new Blob(["\ufeff", await admin.usageCsv(query)], { type: "text/csv" }));
-  const name = ["outrigger-usage", query.by, query.from, query.to].filter(Boolean).join("_");
+  const name = ["outrigger-usage", query.by.replace(",", "-"), query.from, query.to].filter(Boolean).join("_");
   html("a", { href, download: `${name}.csv` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
@@ -145,19 +190,18 @@ function totalFigures(total, { currency }) {
   ];
 }
 
-/** @param {Report} report @param {Grouping} by @param {Spending} total */
+/** @param {Report} report @param {Grouping[]} by @param {Spending} total */
 function breakdownTable({ rows, currency }, by, total) {
   const words = t.cost;
   /** @param {Row} row */
-  const share = ({ cost_usd: cost }) => {
-    if (cost === null || !total.cost_usd) return NONE;
-    return html("span", { class: "share" }, meter("good", cost / total.cost_usd), percent(cost / total.cost_usd));
-  };
-  /** @type {import("../parts/table.js").Column<Row>[]} */
+  const part = ({ cost_usd: cost }) => (cost === null || !total.cost_usd ? NONE : share(cost / total.cost_usd));
+  /** @param {Grouping} name @returns {Column} */
+  const named = (name) => ({ title: t.fields[name], style: "name", cell: (row) => row[name] || words.unnamed });
+  /** @type {Column[]} */
   const columns = [
-    { title: t.fields[by], cell: (row) => clipped(row[by] || words.unnamed) },
-    { title: words.share, style: "minor", cell: share },
-    { title: words.calls, style: "number", cell: (row) => count(row.requests) },
+    ...by.map(named),
+    { title: words.share, style: "minor", cell: part },
+    { title: words.calls, style: "number minor", cell: (row) => count(row.requests) },
     { title: words.input, style: "number minor", cell: (row) => count(row.input_tokens) },
     { title: words.output, style: "number minor", cell: (row) => count(row.output_tokens) },
     { title: words.saved, style: "number minor", cell: (row) => (row.saved_usd === 0 ? NONE : saving(row)) },
@@ -169,7 +213,7 @@ function breakdownTable({ rows, currency }, by, total) {
     total.estimated_requests > 0 && words.estimatedNote,
     total.unpriced_requests > 0 && words.unpricedNote,
   ];
-  const shown = (by === "day" ? rows.toReversed() : rows).slice(0, MAX_ROWS);
+  const shown = (by.includes("day") ? rows.toReversed() : rows).slice(0, MAX_ROWS);
   return [table(columns, shown), ...notes.map((note) => note && html("p", { class: "hint" }, note))];
 }
 
@@ -185,8 +229,8 @@ function budgetList(budgets) {
   const items = budgets.toSorted((one, other) => used(other) - used(one)).map((budget) => {
     const tone = used(budget) >= 1 ? "bad" : used(budget) >= NEARLY_SPENT ? "warn" : "good";
     const line = html("div", { class: "row" }, [
-      clipped(budget.name),
-      html("small", {}, `${t.fields[budget.kind]} · ${words.periods[budget.period]}`),
+      budget.name && html("span", { class: "name" }, budget.name),
+      html("small", {}, `${words.owners[budget.kind]} · ${words.periods[budget.period]}`),
       tone === "bad" && badge(tone, words.exhausted),
       html("span", { class: "tally" }, `${money(budget.spent_usd)} / ${money(budget.limit_usd)}`),
     ]);

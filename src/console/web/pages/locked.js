@@ -10,10 +10,10 @@ import { t } from "../text/index.js";
 export function lockedPage(refusal, unlock) {
   if (refusal.status !== 401) {
     const words = [html("h1", {}, t.locked.closed), html("p", {}, t.locked.closedText)];
-    return html("div", { class: "card locked" }, icon("lock"), words, html("code", {}, refusal.message));
+    return html("div", { class: "card locked" }, icon("lock"), words, html("div", {}, explain(refusal)));
   }
   const key = html("input", { type: "password", required: true, autocomplete: "current-password" });
-  const problem = html("p", { class: "problem", role: "alert" });
+  const problem = html("div", { class: "problem", role: "alert" });
   /** @param {SubmitEvent} event */
   const submit = async (event) => {
     event.preventDefault();

@@ -1,15 +1,17 @@
 import { admin } from "../api.js";
 import { html, refresh } from "../dom.js";
 import { NONE, clock, compact, count, duration, money, percent, saving, spending } from "../format.js";
-import { spans } from "../history.js";
+import { isInUse, spans } from "../history.js";
+import { alerts } from "../parts/alerts.js";
 import { chart } from "../parts/chart.js";
+import { documentsCard, learnedCard, relaysCard } from "../parts/inventory.js";
 import { table } from "../parts/table.js";
 import { welcome } from "../parts/welcome.js";
 import { badge, card, clipped, figure, heading, segments, trouble } from "../parts/widgets.js";
 import { poll } from "../poll.js";
 import { t, word } from "../text/index.js";
 
-/** @import { Lane, Report, Status, Upstream } from "../api.js" */
+/** @import { Budget, Lane, RepeatedText, Report, Status, Upstream } from "../api.js" */
 /** @import { Sample } from "../history.js" */
 /** @import { Tone } from "../parts/widgets.js" */
 
@@ -25,6 +27,9 @@ export function overviewPage({ signal, status, onStatus }) {
   const words = t.overview;
   /** @type {Report | undefined} */
   let today;
+  let [budgets, repeats] = [/** @type {Budget[]} */ ([]), /** @type {RepeatedText[]} */ ([])];
+  const attention = html("div", { class: "alerts stack", role: "status" });
+  const [relays, documents, learned] = [relaysCard(), documentsCard(), learnedCard(forget)];
   const start = html("div", { class: "card" }, welcome());
   const [headline, saved] = [html("dl", { class: "figures" }), html("dl", { class: "savings" })];
   const upstreams = html("div", { class: "upstreams" });
@@ -40,25 +45,45 @@ export function overviewPage({ signal, status, onStatus }) {
 
   /** @param {Status} now */
   function render(now) {
-    const isIdle = !now.totals.requests && now.upstreams.every(({ queued, in_flight }) => !queued && !in_flight);
+    const isIdle = !isInUse() && now.upstreams.every(({ queued, in_flight }) => !queued && !in_flight);
     start.hidden = !isIdle;
     activity.hidden = range.hidden = isIdle;
+    refresh(attention, alerts(now.upstreams, budgets, repeats));
+    relays.update(now.relays);
     refresh(headline, headlineFigures(now, today));
     refresh(saved, savings(now.totals));
     refresh(upstreams, now.upstreams.map(upstreamState));
     charts.update(now.now_ms);
   }
 
-  const { element: problem, attempt } = trouble();
+  async function load() {
+    const day = status().today;
+    // One that fails, as those from the store may, does not hold back the others.
+    await Promise.all([
+      admin.usage({ by: "day", from: day, to: day }).then((report) => (today = report)),
+      admin.budgets().then((all) => (budgets = all)),
+      admin.learned().then(learned.update),
+      admin.documents().then((all) => {
+        repeats = all.repeated_texts;
+        documents.update(all);
+      }),
+    ]);
+    render(status());
+  }
+
+  function forget() {
+    forgetting.attempt(async () => {
+      await admin.forget();
+      learned.update(await admin.learned());
+    });
+  }
+
+  const [loading, forgetting] = [trouble(), trouble(t.inventory.forgetFailed)];
   onStatus(render);
-  poll(3000, signal, () =>
-    attempt(async () => {
-      today = await admin.usage({ by: "day", from: status().today, to: status().today });
-      render(status());
-    }),
-  );
+  poll(3000, signal, () => loading.attempt(load));
   const top = heading(t.pages.overview, words.summary, range);
-  return [top, problem, start, activity, card(words.upstreams, null, upstreams)];
+  const lists = [relays, documents, learned, forgetting].map(({ element }) => element);
+  return [top, attention, loading.element, start, activity, card(words.upstreams, null, upstreams), ...lists];
 }
 
 /** @param {Status} status @param {Report | undefined} today */

@@ -1,13 +1,15 @@
-import { fill, html } from "../dom.js";
+import { fill, html, refresh } from "../dom.js";
 import { cost, duration, tokens } from "../format.js";
+import { lastAttempt } from "../parts/failure.js";
 import { icon } from "../parts/icons.js";
-import { badge, card, copyButton, empty, heading, notice } from "../parts/widgets.js";
-import { ask, askAgain, changes, clear, isBusy, stop, turns } from "../playground/conversation.js";
+import { badge, card, copyButton, empty, explain, heading, notice } from "../parts/widgets.js";
+import { ask, askAgain, changes, clear, isBusy, isCarried, stop, turns } from "../playground/conversation.js";
 import { layerReport } from "../playground/report.js";
 import { forgetSettings, settingsForm } from "../playground/settings.js";
 import { curl, python } from "../playground/snippets.js";
-import { t } from "../text/index.js";
+import { t, word } from "../text/index.js";
 
+/** @import { Status } from "../api.js" */
 /** @import { Turn } from "../playground/conversation.js" */
 
 /** The log follows a growing answer unless it was scrolled further up than this. */
@@ -53,6 +55,8 @@ export function playgroundPage({ signal, status }) {
     askAgain();
     input.focus();
   });
+  // By the second click of a double click, Send has become Stop.
+  action.addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
     if (isBusy()) stop();
@@ -70,7 +74,7 @@ export function playgroundPage({ signal, status }) {
   const views = new WeakMap();
   function render() {
     const shown = turns.map((turn) => {
-      const view = views.get(turn) ?? turnView(turn);
+      const view = views.get(turn) ?? turnView(turn, status);
       views.set(turn, view);
       view.update();
       return view.element;
@@ -82,8 +86,8 @@ export function playgroundPage({ signal, status }) {
     log.ariaBusy = String(isBusy());
     action.textContent = isBusy() ? words.stop : words.send;
     again.hidden = isBusy() || !turns.length;
-    const record = turns.at(-1)?.record;
-    fill(report, record ? layerReport(record) : html("p", { class: "hint" }, words.noReport));
+    const { record, runsOn } = turns.at(-1) ?? {};
+    fill(report, record ? layerReport(record, runsOn) : html("p", { class: "hint" }, words.noReport));
   }
 
   changes.addEventListener("change", () => follow(render), { signal });
@@ -112,11 +116,36 @@ function opening(submit) {
   return element;
 }
 
-/** @param {Turn} turn */
-function turnView(turn) {
+/** The fix for a failed call, in terms of this page where it can be. @param {Turn} turn @param {Status} status */
+function adviceFor({ record }, { upstreams }) {
+  const words = t.playground.advice;
+  if (record?.error === "model_not_found") return words.model;
+  if (record?.error !== "bad_key") return word(t.advice, record?.error ?? "", "");
+  const upstream = upstreams.find(({ name }) => name === lastAttempt(record)?.upstream);
+  return upstream?.has_own_keys ? words.ownKey(upstream.name) : words.typedKey;
+}
+
+/** How a turn that is over ended. @param {Turn} turn @param {Status} status */
+function outcome(turn, status) {
+  const [words, { state }] = [t.playground, turn];
+  const marks = [
+    state !== "done" && state !== "failed" && state !== "running" && badge("warn", words.endings[state]),
+    state === "done" && !turn.answer && badge("warn", words.endings.blank),
+    turn.isReplay && badge("info", words.replayed),
+    !isCarried(turn) && badge("plain", words.leftOut),
+  ];
+  return [
+    state === "failed" && notice("bad", words.failed, explain(turn.error, adviceFor(turn, status))),
+    marks.some(Boolean) && html("div", { class: "row" }, marks),
+    turn.runsOn && html("small", {}, turn.record?.usage ? words.ranOn : words.runsOn),
+  ];
+}
+
+/** @param {Turn} turn @param {() => Status} status */
+function turnView(turn, status) {
   const words = t.playground;
   const [reasoning, answer] = [new Text(), new Text()];
-  const [ending, measures] = [html("div"), html("span", { class: "measures" })];
+  const [ending, measures] = [html("div", { class: "ending" }), html("span", { class: "measures" })];
   const copies = [copyButton(words.curl, () => curl(turn.call)), copyButton(words.python, () => python(turn.call))];
   const thoughts = html("details", {}, html("summary", {}, words.reasoning), html("p", {}, reasoning));
   const element = html("div", { class: "turn" }, [
@@ -132,14 +161,11 @@ function turnView(turn) {
     reasoning.appendData(turn.reasoning.slice(reasoning.length));
     answer.appendData(turn.answer.slice(answer.length));
     thoughts.hidden = !turn.reasoning;
-    if (element.dataset.state !== state) {
-      element.dataset.state = state;
-      if (state === "failed") fill(ending, notice("bad", words.failed, turn.error ?? ""));
-      if (state === "stopped" || state === "hitLimit") fill(ending, badge("warn", words[state]));
-    }
-    if (record && !measures.hasChildNodes()) {
+    element.dataset.state = state;
+    if (state !== "running") refresh(ending, outcome(turn, status()));
+    if (record) {
       const spent = record.usage ? [words.tokens(tokens(record.usage)), cost(record)] : [];
-      fill(measures, [...spent, duration(record.duration_ms)].join(" · "));
+      refresh(measures, [...spent, duration(record.duration_ms)].join(" · "));
     }
   }
 

@@ -1,9 +1,9 @@
 import { admin } from "../api.js";
 import { html } from "../dom.js";
-import { clock, count, duration, moment } from "../format.js";
-import { journalPage } from "../parts/journal.js";
+import { count, duration, listedTime, moment } from "../format.js";
+import { journalPage, mentions } from "../parts/journal.js";
 import { timeline } from "../parts/timeline.js";
-import { badge, clipped, copyable, empty, facts } from "../parts/widgets.js";
+import { badge, clipped, copyable, empty, facts, notice } from "../parts/widgets.js";
 import { t, word } from "../text/index.js";
 
 /** @import { Execution } from "../api.js" */
@@ -27,7 +27,7 @@ export function toolsPage(visit) {
   const { fields, tools: words } = t;
   return journalPage(visit, {
     words: { ...words, title: t.pages.tools },
-    load: admin.executions,
+    load: async () => ({ items: await admin.executions() }),
     filters: [
       ["failed", t.journal.failed, (call) => toneOf(call) === "bad"],
       ["retried", t.requests.marks.retried, (call) => call.attempts > 1],
@@ -35,7 +35,7 @@ export function toolsPage(visit) {
       ["shrunk", words.shrunk, (call) => call.shrunk],
     ],
     columns: [
-      { title: fields.time, cell: (call) => clock(call.at_ms) },
+      { title: fields.time, cell: (call) => listedTime(call.at_ms) },
       { title: fields.status, cell: (call) => [outcome(call), call.shrunk && badge("violet", words.shrunk)] },
       { title: fields.tool, cell: (call) => clipped(call.tool) },
       { title: fields.server, style: "minor", cell: (call) => clipped(call.server) },
@@ -43,9 +43,8 @@ export function toolsPage(visit) {
       { title: fields.attempts, style: "number minor", cell: (call) => count(call.attempts) },
       { title: fields.duration, style: "number minor", cell: (call) => duration(call.duration_ms) },
     ],
-    searched: (call) => {
-      return [call.tool, call.server, call.agent, call.trace_id, call.outcome, word(words.outcomes, call.outcome)];
-    },
+    matches: ({ tool, server, agent, trace_id, outcome, reason }, term) =>
+      mentions([tool, server, agent, trace_id, outcome, word(words.outcomes, outcome), reason], term),
     detail,
     whenEmpty,
   });
@@ -73,6 +72,7 @@ function detail(call) {
   entries.push({ tone: toneOf(call), title: word(words.outcomes, call.outcome), end });
   return [
     html("div", { class: "row" }, outcome(call), html("code", {}, call.tool)),
+    call.reason && notice(toneOf(call), words.reason, html("code", { class: "quoted" }, call.reason)),
     html("h3", {}, t.timeline.title),
     timeline(entries, end),
     facts([

@@ -7,7 +7,7 @@ import { html } from "../dom.js";
  * @typedef {object} Column
  * @property {string} title
  * @property {(item: Item) => Child | Child[]} cell
- * @property {string} [style] `number` aligns to the right; `minor` hides it in a narrow window.
+ * @property {string} [style] `number` aligns to the right; `name` wraps; `minor` hides it in a narrow window.
  */
 
 /**

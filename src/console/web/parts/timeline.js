@@ -1,8 +1,8 @@
 // What happened to one call, as bars on a shared time axis.
 
 import { html } from "../dom.js";
-import { count, duration } from "../format.js";
-import { t, word } from "../text/index.js";
+import { bytes, count, duration } from "../format.js";
+import { notes, t, word } from "../text/index.js";
 
 /** @import { Finished, Step } from "../api.js" */
 /** @import { Tone } from "./widgets.js" */
@@ -42,6 +42,9 @@ export function requestTimeline(request) {
   return timeline([...entries, ...rest], end);
 }
 
+/** @param {Step} step */
+export const isTranslation = (step) => step.step === "adapted" && step.notes.startsWith("translated ");
+
 /** @param {Step} step @param {number} attempt @returns {{tone: Tone, title: string, detail?: string}} */
 export function describe(step, attempt = 0) {
   const words = t.timeline;
@@ -49,7 +52,10 @@ export function describe(step, attempt = 0) {
     case "queued":
       return { tone: "warn", title: words.queued };
     case "attempt": {
-      const parts = [step.upstream, step.model, step.status, step.error && word(t.faults, step.error)];
+      const { code, param } = step.upstream_error ?? {};
+      const parts = [step.upstream, step.model, step.status, step.error && word(t.faults, step.error), code, param];
+      // The last attempt's id is among the request's facts; a provider's support asks for that of a failure.
+      if (step.error) parts.push(step.upstream_request_id);
       const title = step.subrequest ? words.subrequest : words.attempt(attempt);
       return { tone: step.error ? "bad" : "good", title, detail: parts.filter(Boolean).join(" · ") };
     }
@@ -57,8 +63,12 @@ export function describe(step, attempt = 0) {
       return { tone: "plain", title: words.backoff, detail: word(t.faults, step.reason) };
     case "fallback":
       return { tone: "warn", title: words.fallback, detail: `${step.model} · ${word(t.faults, step.reason)}` };
-    case "adapted":
-      return { tone: "violet", title: words.adapted, detail: step.notes };
+    case "adapted": {
+      const title = isTranslation(step) ? words.translated : words.adapted;
+      return { tone: "violet", title, detail: notes(step.notes) };
+    }
+    case "documents":
+      return { tone: "violet", title: words.documents, detail: `${step.names} · ${bytes(step.bytes)}` };
     case "compressed": {
       const detail = words.tokens(count(step.tokens_before), count(step.tokens_after));
       return { tone: "violet", title: words.compressed, detail };

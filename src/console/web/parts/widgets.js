@@ -2,7 +2,8 @@
 
 import { Refusal } from "../api.js";
 import { fill, html, refresh } from "../dom.js";
-import { t } from "../text/index.js";
+import { percent } from "../format.js";
+import { t, word } from "../text/index.js";
 import { icon } from "./icons.js";
 
 /** @import { Child } from "../dom.js" */
@@ -41,9 +42,12 @@ export const clipped = (name) => html("span", { class: "clipped", title: name },
 /** @param {Tone} tone @param {number} share */
 export const meter = (tone, share) => html("span", { class: `meter ${tone}`, "--share": Math.min(1, share) });
 
-/** @param {Tone} tone @param {string} title @param {string} text */
+/** @param {number} part */
+export const share = (part) => html("span", { class: "share" }, meter("good", part), percent(part));
+
+/** @param {Tone} tone @param {string} title @param {Child | Child[]} text */
 export function notice(tone, title, text) {
-  return html("p", { class: `notice ${tone}` }, html("strong", {}, title), " ", text);
+  return html("div", { class: `notice ${tone}` }, html("strong", {}, title), " ", text);
 }
 
 /** @param {string} title @param {string} text @param {...Child} more */
@@ -70,21 +74,40 @@ export function segments(label, options, chosen, choose) {
   return html("div", { class: "segments", role: "radiogroup", "aria-label": label }, radios);
 }
 
-/** @param {unknown} error */
-export const explain = (error) => (error instanceof Refusal ? error.message : t.offline.title);
+/** The gateway writes English, so in another language its message is folded away. @param {string} message */
+export function gatewaysWords(message) {
+  const quoted = html("code", { class: "quoted", lang: "en" }, message);
+  return t.locale === "en" ? quoted : html("details", {}, html("summary", {}, t.original), quoted);
+}
 
-/** Shows why the latest `attempt` failed, until one succeeds. */
-export function trouble() {
+/**
+ * The cause and the fix, where they are known, and then what was said.
+ * @param {unknown} error @param {string} [advice] For an error that is not the gateway's own.
+ * @returns {Child[]}
+ */
+export function explain(error, advice) {
+  if (!(error instanceof Refusal)) return [t.offline.title];
+  const own = error.code && word(t.advice, error.code, "");
+  if (own) return [own, gatewaysWords(error.message)];
+  return advice ? [advice, html("code", { class: "quoted" }, error.message)] : [error.message];
+}
+
+/**
+ * Shows why the latest `attempt` failed, until one succeeds.
+ * @param {string} [title] For something that the user asked for, whose failure is always told.
+ */
+export function trouble(title) {
   const element = html("div", { role: "alert" });
-  /** @param {() => Promise<void>} task */
+  /** @param {() => Promise<void>} task @returns {Promise<boolean>} Whether it succeeded. */
   const attempt = async (task) => {
     try {
       await task();
       fill(element);
+      return true;
     } catch (error) {
-      // The banner already says that the gateway is out of reach.
-      const isOffline = error instanceof TypeError || error instanceof DOMException;
-      refresh(element, !isOffline && notice("bad", t.loadFailed, error instanceof Error ? error.message : ""));
+      // Anything else means that the gateway is out of reach, as the banner already says.
+      refresh(element, (title || error instanceof Refusal) && notice("bad", title ?? t.loadFailed, explain(error)));
+      return false;
     }
   };
   return { element, attempt };

@@ -8,13 +8,25 @@ import { t } from "../text/index.js";
  * @typedef {{role: "user" | "assistant", content: string}} Message
  * @typedef {{api: Api, model: string, system: string, maxTokens: number | undefined, messages: Message[]}} Prompt
  * @typedef {{api: Api, headers: Record<string, string>, body: object, needsKey: boolean}} Call It holds no key.
- * @typedef {{text?: unknown, reasoning?: unknown, isLast?: boolean, hitLimit?: boolean}} Piece
+ * @typedef {{text?: unknown, reasoning?: unknown, isLast?: boolean, reason?: unknown}} Piece
+ * @typedef {"hitLimit" | "filtered" | "refused"} Ending
  * @typedef {{name: string, path: string, body: (prompt: Prompt) => object, read: (event: any) => Piece}} Dialect
  */
 
 export const ANTHROPIC_VERSION = "2023-06-01";
 /** Anthropic's API has no default. */
 const ANTHROPIC_MAX_TOKENS = 1024;
+
+/** Why an answer ended early, by each API's word for it. @type {Map<unknown, Ending>} */
+export const ENDINGS = new Map([
+  ["length", "hitLimit"],
+  ["max_tokens", "hitLimit"],
+  ["max_output_tokens", "hitLimit"],
+  ["model_context_window_exceeded", "hitLimit"],
+  ["content_filter", "filtered"],
+  ["sensitive", "filtered"],
+  ["refusal", "refused"],
+]);
 
 /** @satisfies {Record<string, Dialect>} */
 export const APIS = {
@@ -28,10 +40,10 @@ export const APIS = {
       [/^(gpt-|o\d)/i.test(model) ? "max_completion_tokens" : "max_tokens"]: maxTokens,
     }),
     read: ({ choices }) => ({
-      text: choices?.[0]?.delta?.content ?? choices?.[0]?.delta?.refusal,
+      text: choices?.[0]?.delta?.content || choices?.[0]?.delta?.refusal,
       reasoning: choices?.[0]?.delta?.reasoning_content,
       isLast: Boolean(choices?.[0]?.finish_reason),
-      hitLimit: choices?.[0]?.finish_reason === "length",
+      reason: choices?.[0]?.delta?.refusal ? "refusal" : choices?.[0]?.finish_reason,
     }),
   },
   responses: {
@@ -40,11 +52,11 @@ export const APIS = {
     body: ({ model, system, maxTokens, messages }) => {
       return { model, instructions: system || undefined, input: messages, max_output_tokens: maxTokens };
     },
-    read: ({ type, delta }) => ({
+    read: ({ type, delta, response }) => ({
       text: ["response.output_text.delta", "response.refusal.delta"].includes(type) && delta,
       reasoning: type === "response.reasoning_summary_text.delta" && delta,
       isLast: ["response.completed", "response.incomplete"].includes(type),
-      hitLimit: type === "response.incomplete",
+      reason: type === "response.refusal.delta" ? "refusal" : response?.incomplete_details?.reason,
     }),
   },
   messages: {
@@ -57,7 +69,7 @@ export const APIS = {
       text: delta?.text,
       reasoning: delta?.thinking,
       isLast: type === "message_stop",
-      hitLimit: delta?.stop_reason === "max_tokens",
+      reason: delta?.stop_reason,
     }),
   },
 };
@@ -102,7 +114,7 @@ export async function* pieces(api, response) {
     if (data === "[DONE]") return;
     const event = JSON.parse(data) ?? {};
     const error = event.error ?? event.response?.error ?? (event.type === "error" && event);
-    if (error) throw new Refusal(response.status, String(error.message ?? JSON.stringify(error)));
+    if (error) throw Refusal.of(response.status, error, JSON.stringify(error));
     const piece = APIS[api].read(event);
     isWhole ||= piece.isLast;
     yield piece;

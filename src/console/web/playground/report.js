@@ -2,14 +2,15 @@
 
 import { html } from "../dom.js";
 import { cost, duration, tokens } from "../format.js";
+import { lastAttempt } from "../parts/failure.js";
 import { describe, requestTimeline } from "../parts/timeline.js";
 import { facts } from "../parts/widgets.js";
 import { t } from "../text/index.js";
 
 /** @import { Finished, Step } from "../api.js" */
 
-/** @param {Finished} record */
-export function layerReport(record) {
+/** @param {Finished} record @param {boolean} [runsOn] */
+export function layerReport(record, runsOn) {
   const { layers, idle } = t.playground;
   /** @param {Step["step"]} kind */
   const latest = (kind) => {
@@ -18,17 +19,19 @@ export function layerReport(record) {
   };
   /** @param {string | false | null | undefined} done @param {string} otherwise */
   const either = (done, otherwise) => done || html("span", { class: "idle" }, otherwise);
-  const last = record.steps.filter((step) => step.step === "attempt").findLast((step) => !step.subrequest);
+  const last = lastAttempt(record);
   const route = last && [last.upstream, last.model].filter(Boolean).join(" · ");
+  const billed = record.usage && `${tokens(record.usage)} · ${cost(record)}`;
   return [
     facts([
       [layers.idempotency, either(latest("replayed"), idle.idempotency)],
-      [layers.route, either(route, idle.route)],
+      [layers.route, either(route, runsOn ? idle.runsOn : idle.route)],
+      [layers.adapt, either(latest("adapted"), idle.adapt)],
       [layers.guard, either(latest("tool_guard"), idle.guard)],
       [layers.context, either(latest("compressed"), idle.context)],
       [layers.retry, either(record.attempts > 1 && t.playground.attempts(record.attempts), idle.retry)],
       [layers.limit, either(record.queue_ms > 0 && t.playground.waited(duration(record.queue_ms)), idle.limit)],
-      [layers.meter, either(record.usage && `${tokens(record.usage)} · ${cost(record)}`, idle.meter)],
+      [layers.meter, either(billed, runsOn ? idle.runsOn : idle.meter)],
     ]),
     html("h3", {}, t.timeline.title),
     requestTimeline(record),

@@ -1,5 +1,6 @@
 // The playground's settings. They live in memory, and so outlast a change of page but not a reload.
 
+import { Refusal } from "../api.js";
 import { fill, html } from "../dom.js";
 import { card, explain, field } from "../parts/widgets.js";
 import { t } from "../text/index.js";
@@ -24,7 +25,8 @@ export const forgetSettings = () => Object.assign(settings, defaults());
 /** @param {import("../api.js").Status} status */
 export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
   const words = t.playground;
-  const holdsKeys = upstreams.some((upstream) => upstream.keys.length > 0);
+  const holdsKeys = upstreams.some((upstream) => upstream.has_own_keys);
+  const ignoresKey = !needsClientKey && upstreams.every((upstream) => upstream.has_own_keys);
   /**
    * @template {HTMLInputElement | HTMLTextAreaElement} Control
    * @param {"key" | "model" | "system" | "agent" | "maxTokens"} name @param {Control} control
@@ -38,7 +40,8 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
   const typed = bind("model", html("input", { required: true, spellcheck: "false", autocomplete: "off" }));
   const listed = html("select", { change: chooseModel });
   const [listedField, typedField] = [field(t.fields.model, listed), field(words.modelName, typed)];
-  const listProblem = html("small", { class: "problem", role: "status" });
+  const listProblem = html("div", { class: "hint problem", role: "status" });
+  typed.addEventListener("input", () => (listed.value = settings.models.includes(typed.value) ? typed.value : ""));
 
   function chooseModel() {
     settings.model = typed.value = listed.value;
@@ -49,7 +52,10 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
     const { models, model } = settings;
     const options = [...models, ""].map((name) => html("option", { value: name }, name || words.other));
     fill(listed, options);
+    const isSuggestion = typed.value !== model;
     typed.value = model;
+    // Someone who is about to type a name replaces the suggestion, and does not add to it.
+    if (isSuggestion && document.activeElement === typed) typed.select();
     listed.value = models.includes(model) ? model : "";
     listedField.hidden = !models.length;
     typedField.hidden = listed.value !== "" && document.activeElement !== typed;
@@ -67,7 +73,9 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
       fill(listProblem);
       showModels();
     } catch (error) {
-      if (turn === latest) fill(listProblem, `${words.noModels} ${explain(error)}`);
+      const isKeyRefused = error instanceof Refusal && error.status === 401;
+      const advice = isKeyRefused ? (holdsKeys ? t.advice.bad_key : words.advice.typedKey) : undefined;
+      if (turn === latest) fill(listProblem, words.noModels, " ", explain(error, advice));
     }
   }
 
@@ -87,7 +95,9 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
   // As `new-password`, so that a password manager does not fill in the admin key.
   const key = html("input", { type: "password", autocomplete: "new-password", required: needsClientKey });
   key.addEventListener("change", loadModels);
+  key.disabled = ignoresKey;
   const keyUse = needsClientKey ? words.clientKey : holdsKeys ? words.optionalKey : words.providerKey;
+  const keyHint = ignoresKey ? words.unusedKey : `${keyUse} ${t.keyHint}`;
   const idempotent = html("input", { type: "checkbox", checked: settings.isIdempotent });
   idempotent.addEventListener("change", () => (settings.isIdempotent = idempotent.checked));
   const more = html("details", {}, html("summary", {}, words.moreSettings), [
@@ -96,7 +106,7 @@ export function settingsForm({ needs_client_key: needsClientKey, upstreams }) {
     field(words.maxTokens, bind("maxTokens", html("input", { type: "number", min: 1, max: 1e7 }))),
     html("label", { class: "check" }, idempotent, words.idempotent),
   ]);
-  const fields = [field("API", api), field(words.key, bind("key", key), `${keyUse} ${t.keyHint}`)];
+  const fields = [field("API", api), field(words.key, bind("key", key), keyHint)];
   const form = html("form", { class: "settings" }, fields, listedField, typedField, listProblem, more);
   form.addEventListener("submit", (event) => event.preventDefault());
   // The browser cannot point at a field that is folded away.

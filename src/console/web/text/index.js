@@ -10,7 +10,25 @@ export function switchLanguage() {
   remember("language", t.locale);
 }
 
-/** A code from the gateway in words, or as it is if it has none. */
-export function word(/** @type {Record<string, string>} */ words, /** @type {string} */ code) {
-  return Object.hasOwn(words, code) ? words[code] : code;
+/**
+ * A code from the gateway in words, or `otherwise` if it has none.
+ * @param {Record<string, string>} words @param {string} code
+ */
+export function word(words, code, otherwise = code) {
+  return Object.hasOwn(words, code) ? words[code] : otherwise;
+}
+
+/** The English notes are the gateway's own wording, so they serve as patterns. */
+const NOTES = Object.entries(en.notes).map(([name, wording]) => ({
+  name: /** @type {keyof typeof en.notes} */ (name),
+  pattern: new RegExp(`^${wording("(.+)", "(.+)")}$`),
+}));
+
+/** The gateway's list of changes to a request. A note that is not known stays as it is. @param {string} list */
+export function notes(list) {
+  const translated = list.split(", ").map((note) => {
+    const known = NOTES.find(({ pattern }) => pattern.test(note));
+    return known ? t.notes[known.name](...(known.pattern.exec(note) ?? []).slice(1)) : note;
+  });
+  return translated.join(t.comma);
 }
