@@ -66,8 +66,12 @@ test("it says when the gateway is gone, and carries on when it is back", async (
   await shows(page.locator("tbody"), "before");
   await first.stop();
   await shows(page.locator(".banners"), "The gateway is not answering.");
+  await shows(page.locator(".live"), "Not updating");
   const second = await startGateway(t, { config, listen: new URL(first.url).host });
   await second.chat("priced", { "x-outrigger-agent": "after" });
   await shows(page.locator("tbody"), /^[\d:]+ 200 after [^:]+$/);
+  await shows(page.locator(".banners"), /^The gateway restarted/);
+  await shows(page.locator(".live"), "Live");
+  await button(page, "Dismiss").click();
   await counts(page.locator(".banners .notice"), 0);
 });

@@ -41,6 +41,7 @@ test("the overview shows a refused key and an open breaker", async (t) => {
   const ask = (turn) => gateway.chat("down", {}, { messages: [{ role: "user", content: `Question ${turn}` }] });
   for (let calls = 0; (await ask(calls)).status !== 503; calls++) assert(calls < 50, "it never opened");
   await shows(card(page, "Upstreams"), "Breaker open: down Key 1 · refused Key 2 · healthy");
+  await shows(page.locator(".heading + .alerts"), /Key 1 · refused.* Breaker open: scripted · down/);
 });
 
 test("requests are filtered, and each has a timeline and ids to copy", async (t) => {
@@ -59,7 +60,7 @@ test("requests are filtered, and each has a timeline and ids to copy", async (t)
   await button(page, "Close").click();
   await page.getByLabel("Show").selectOption("All");
   await page.getByRole("searchbox").fill("no such thing");
-  await shows(page.locator("main"), "0 of 4 Nothing matches");
+  await shows(page.locator("main"), /0 of 4 .* Nothing matches/);
   await page.getByRole("searchbox").fill("审稿 FLAKY");
   await page.reload();
   await shows(rows, /^[\d:]+ 200 审稿人 flaky Retried .* 1,000 → 500 unknown$/);
@@ -123,6 +124,7 @@ test("tool executions are listed, filtered and opened", async (t) => {
   await page.getByRole("searchbox").fill("tool error");
   await rows.last().click();
   await shows(page.locator(".timeline"), /Ran .* Tool error/);
+  await shows(page.locator("dialog .notice"), "What the caller was told fail");
   assert.equal(await copied(page, button(page, "Copy Trace id")), traceId);
   await counts(page.locator("main img"), 0);
 });

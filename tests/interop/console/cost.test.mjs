@@ -11,6 +11,7 @@ const config = `${(await startProvider({ after })).config}
   time_zone = "Etc/GMT${offset < 0 ? "" : "+"}${offset}"
   currency = "CNY"
   exchange_rate = 7
+  monthly_budget_usd = 100
   [agents.writer]
   daily_budget_usd = 0.4
   monthly_budget_usd = 10`;
@@ -29,6 +30,7 @@ test("cost is shown by agent, model and day, with what is unknown or estimated m
   await shows(card(page, "Breakdown"), /≈ marks an estimate.* no known price/);
   await shows(card(page, "Budgets"), "writer Agent · today Used up $0.40 / $0.40");
   await shows(card(page, "Budgets"), "writer Agent · this month $0.40 / $10.00");
+  await shows(card(page, "Budgets"), /Whole gateway · this month \$0\.4\d \/ \$100\.00/);
   await page.getByLabel("Model").check();
   await shows(rows, /^priced .* silent .* mystery /);
   await page.getByLabel("Day", { exact: true }).check();
@@ -46,6 +48,47 @@ test("the dates choose what is counted", async (t) => {
   await page.getByLabel("Today").check();
   await counts(page.locator("tbody tr"), 3);
   assert.equal(await page.getByLabel("First day").inputValue(), today);
+});
+
+test("cost is grouped by two things, and the choices survive a reload", async (t) => {
+  const page = await openConsole(t, gateway, "cost");
+  await page.getByLabel("Today").check();
+  await page.getByLabel("Second grouping").selectOption("model");
+  await page.reload();
+  await shows(page.locator("tbody tr"), /^writer priced .* 审稿人 silent .* =1\+1 mystery /);
+  assert(await page.getByLabel("Today").isChecked());
+  await page.getByLabel("First day").fill("2020-01-01");
+  await page.reload();
+  await counts(page.locator("tbody tr"), 3);
+  assert.equal(await page.getByLabel("First day").inputValue(), "2020-01-01");
+  await shows(page.locator(".toolbar"), /Time zone: Etc\/GMT/);
+});
+
+test("names and amounts are whole on a phone", async (t) => {
+  const own = await startGateway(t, { config });
+  const agents = ["support-agent-for-billing", "support-agent-for-returns"];
+  for (const agent of agents) await own.chat("priced", { "x-outrigger-agent": agent });
+  const page = await openConsole(t, own, "cost?by=agent&then=model", { viewport: { width: 390, height: 800 } });
+  await shows(page.locator("tbody"), agents.map((agent) => `${agent} priced $0.20 CN¥1.40`).join(" "));
+  const isCut = (elements) => elements.some((element) => element.scrollWidth > element.clientWidth);
+  assert(!(await page.locator(".scroller, .scroller *, .budgets *, dd").evaluateAll(isCut)));
+});
+
+test("without the gateway, the figures are marked stale and the export says why it fails", async (t) => {
+  const own = await startGateway(t, { config });
+  await own.chat("priced");
+  const viewport = { width: 390, height: 500 };
+  const page = await openConsole(t, own, "cost?range=today", { failures: /net::ERR_/, viewport });
+  await shows(page.locator(".figures"), "Spent $0.20");
+  await own.stop();
+  await page.getByLabel("All time").check();
+  await shows(page.locator("main"), new RegExp(`These figures are stale.* still those for ${today} – ${today}`));
+  await button(page, "Export CSV").click();
+  await shows(page.getByRole("alert"), "Could not export. The gateway is not answering.");
+  await shows(page.locator(".banners"), "The gateway is not answering.");
+  await page.locator("table").scrollIntoViewIfNeeded();
+  assert((await page.evaluate(() => scrollY)) > 200);
+  assert((await page.locator(".banners").boundingBox()).y >= 0);
 });
 
 test("the export is the API's CSV for what is shown", async (t) => {

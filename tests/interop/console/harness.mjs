@@ -33,9 +33,16 @@ export function cleanUp(owner, action) {
   cleanUps.get(owner).unshift(action);
 }
 
-export async function startGateway(owner, { config, args = [], listen = "127.0.0.1:0" }) {
+/** A folder that lasts as long as `owner`. */
+export function temporaryFolder(owner) {
   const folder = mkdtempSync(join(tmpdir(), "outrigger-console-"));
-  if (config) writeFileSync(join(folder, "outrigger.toml"), `[store]\nurl = "memory"\n${config}`);
+  cleanUp(owner, async () => rmSync(folder, { recursive: true }));
+  return folder;
+}
+
+export async function startGateway(owner, { config, args = [], listen = "127.0.0.1:0", store = "memory" }) {
+  const folder = temporaryFolder(owner);
+  if (config) writeFileSync(join(folder, "outrigger.toml"), `[store]\nurl = "${store}"\n${config}`);
   const child = spawn(process.env.OUTRIGGER_BIN, [...args, "--listen", listen], {
     cwd: folder,
     env: { HOME: folder, NO_COLOR: "1" },
@@ -46,10 +53,7 @@ export async function startGateway(owner, { config, args = [], listen = "127.0.0
     child.kill("SIGKILL");
     await exited;
   };
-  cleanUp(owner, async () => {
-    await stop();
-    rmSync(folder, { recursive: true });
-  });
+  cleanUp(owner, stop);
   let log = "";
   child.stderr.on("data", (chunk) => (log += chunk));
   const port = await eventually(() => {

@@ -2,14 +2,14 @@ import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { test } from "node:test";
 import { promisify } from "node:util";
-import { button, card, copied, counts, openConsole, shows, startGateway, visit } from "./harness.mjs";
-import { startProvider } from "./provider.mjs";
+import { button, card, copied, counts, eventually, openConsole, shows, startGateway, visit } from "./harness.mjs";
+import { REVOKED_KEY, startProvider } from "./provider.mjs";
 
 const KEY = "the-callers-own-key";
 
-async function start(t, options) {
+async function start(t, options, more = "") {
   const provider = await startProvider(t);
-  const page = await openConsole(t, await startGateway(t, provider), "playground", options);
+  const page = await openConsole(t, await startGateway(t, { config: provider.config + more }), "playground", options);
   return { provider, page };
 }
 
@@ -23,6 +23,25 @@ async function enterKey(page) {
   await page.keyboard.press("Tab");
   await page.getByRole("combobox", { name: "Model" }).waitFor();
 }
+
+async function sayTo(page, model, text) {
+  await page.getByLabel("Model name").fill(model);
+  await say(page, text);
+}
+
+async function stopKeyedAnswer(t) {
+  const price = "[models.held]\nprice = { input = 100, output = 200 }";
+  const { provider, page } = await start(t, { failures: /net::ERR_/ }, price);
+  await page.getByText("More settings").click();
+  await page.getByLabel("idempotency key").check();
+  await sayTo(page, "held", "Hello");
+  await shows(page.locator(".answer"), "Hello, 世界");
+  await button(page, "Stop").click();
+  await shows(page.locator(".turn"), /Stopped .* the call runs on to its end and is billed/);
+  return { provider, page };
+}
+
+const contents = (call) => call.body.messages.map(({ content }) => content);
 
 function run(language, snippet, variables) {
   const program = { curl: "sh", Python: process.env.PYTHON }[language];
@@ -60,6 +79,7 @@ test("it tells what each layer did", async (t) => {
   await button(page, "Send again").click();
   await shows(card(page, "What each layer did"), /Idempotency (Answered from|Joined).* Not sent upstream/);
   await shows(page.locator(".answer"), /^Hello, 世界!$/);
+  await shows(page.locator(".turn"), "Replayed, at no cost");
   assert.equal(provider.calls.length, 2);
 });
 
@@ -70,7 +90,7 @@ test("a refusal, a cut stream and a stop are each told, and failures stay out of
   await counts(page.locator("input:invalid:focus"), 1);
   await page.getByLabel("Model name").fill("refused");
   await say(page, "One");
-  await shows(last, "The call failed. HTTP 400");
+  await shows(last, /The call failed. .*HTTP 400.* Left out of later calls/);
   await page.getByLabel("Model name").fill("cut");
   await say(page, "Two");
   await shows(last, "Hello, 世界");
@@ -89,6 +109,108 @@ test("a refusal, a cut stream and a stop are each told, and failures stay out of
   await visit(page, "overview");
   await shows(page.locator(".figures"), "Success rate 33.3% 2 failed");
   await shows(card(page, "Traffic"), "Answered 1 Failed 2");
+});
+
+test("a wrong model or key is told with its fix", async (t) => {
+  const { page } = await start(t, { failures: /401|404/ });
+  await sayTo(page, "missing", "One");
+  await shows(page.locator(".turn"), /no such model .* Choose one from the list.* HTTP 404: The model `missing`/);
+  await page.getByLabel("API key").fill(REVOKED_KEY);
+  await page.keyboard.press("Tab");
+  await page.getByRole("combobox", { name: "Model" }).selectOption("priced");
+  await say(page, "Two");
+  await shows(page.locator(".turn").last(), /Enter a valid one under “API key”. HTTP 401: Incorrect API key/);
+});
+
+test("a wrong key in api_keys is blamed on the configuration, and no other key is asked for", async (t) => {
+  const { page } = await start(t, { failures: /401|50\d/ }, `api_keys = ["${REVOKED_KEY}"]`);
+  await shows(card(page, "Settings"), "Not used: the gateway sends the keys in its api_keys.");
+  assert(await page.getByLabel("API key").isDisabled());
+  await page.getByRole("combobox", { name: "Model" }).selectOption("priced");
+  for (const text of ["One", "Two"]) {
+    await say(page, text);
+    await shows(page.locator(".turn", { hasText: text }), "Replace it in api_keys under [upstreams.scripted].");
+  }
+});
+
+test("a keyed answer that is stopped runs on, and is never called free", async (t) => {
+  const { provider, page } = await stopKeyedAnswer(t);
+  provider.release();
+  await shows(card(page, "What each layer did"), /Meter (Runs on|1,000 → 500)/);
+  await button(page, "Send again").click();
+  await shows(page.locator(".turn"), /^Hello Hello, 世界! Replayed/);
+  assert.equal(provider.calls.length, 1);
+});
+
+const todo = "the gateway closes a request's record when its caller leaves";
+test("a keyed answer that was stopped shows its cost once it is over", { todo }, async (t) => {
+  const { provider, page } = await stopKeyedAnswer(t);
+  provider.release();
+  await shows(page.locator(".turn"), /ran on to its end and was billed.* 1,000 → 500 tokens · \$0\.20/);
+});
+
+test("a question that is stopped before the first word stays in the conversation", async (t) => {
+  const { provider, page } = await start(t, { failures: /net::ERR_/ });
+  await sayTo(page, "late", "One");
+  await eventually(() => assert.equal(provider.calls.length, 1));
+  await button(page, "Stop").click();
+  await shows(page.locator(".timeline"), "Caller left");
+  await sayTo(page, "priced", "Two");
+  await shows(page.locator(".turn").last(), "Hello, 世界!");
+  assert.deepEqual(contents(provider.calls.at(-1)), ["One", "Two"]);
+});
+
+test("a model typed straight after the key is the model", async (t) => {
+  const { provider, page } = await start(t);
+  await enterKey(page);
+  await page.keyboard.type("claude-sonnet-4-5");
+  await say(page, "Hello");
+  await shows(page.locator(".answer"), "Hello, 世界!");
+  assert.equal(provider.calls[0].body.model, "claude-sonnet-4-5");
+});
+
+test("a good answer outlasts a repeat that fails", async (t) => {
+  const { provider, page } = await start(t, { failures: /400/ });
+  await sayTo(page, "priced", "One");
+  await page.getByLabel("Model name").fill("refused");
+  for (let times = 0; times < 2; times++) {
+    await Promise.all([page.waitForResponse("**/chat/completions"), button(page, "Send again").click()]);
+    await shows(page.locator(".log"), /^One Hello, 世界! .* One The call failed/);
+    await counts(page.locator(".turn"), 2);
+    assert.deepEqual(contents(provider.calls.at(-1)), ["One"]);
+  }
+  await sayTo(page, "priced", "Two");
+  await counts(page.locator(".turn[data-state=done]"), 2);
+  assert.deepEqual(contents(provider.calls.at(-1)), ["One", "Hello, 世界!", "Two"]);
+});
+
+test("a double click on Send makes one call, and does not stop it", async (t) => {
+  const { provider, page } = await start(t);
+  await page.getByLabel("Model name").fill("held");
+  await page.getByLabel("Message", { exact: true }).fill("Hello");
+  await button(page, "Send").dblclick();
+  await shows(page.locator(".answer"), "Hello, 世界");
+  provider.release();
+  await shows(page.locator(".turn[data-state=done]"), "Hello, 世界!");
+  assert.equal(provider.calls.length, 1);
+});
+
+test("a filtered, refused or empty answer says so, in each API", async (t) => {
+  const { page } = await start(t, {}, 'api = "chat"');
+  const [filtered, refused] = ["Ended by the provider's content filter", "The model refused to answer"];
+  const cases = [
+    ["OpenAI Chat Completions", "filtered", filtered],
+    ["OpenAI Chat Completions", "unwilling", `I cannot. ${refused}`],
+    ["OpenAI Chat Completions", "blank", "The model sent no text"],
+    ["OpenAI Responses", "filtered", filtered],
+    ["Anthropic Messages", "filtered", refused],
+  ];
+  for (const [api, model, reason] of cases) {
+    await button(page, "New chat").click();
+    await page.getByRole("combobox", { name: "API" }).selectOption(api);
+    await sayTo(page, model, "Hello");
+    await shows(page.locator(".turn"), reason);
+  }
 });
 
 test("Enter does not send while an input method is composing", async (t) => {
