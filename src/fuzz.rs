@@ -136,7 +136,8 @@ fn json(input: &[u8]) {
         let chunked = transcript
             .chunked(Chunking { max_tokens: 64, overlap: 8, tags: true }, &crate::layers::context::cutter::Compressor);
         assert!(chunked.is_none_or(|bytes| json::is_valid(&bytes)));
-        let options = Options { budget: 120, keep_recent: 2, indexes: &Indexes::new(0), summaries: None };
+        let options =
+            Options { budget: 120, keep_recent: 2, indexes: &Indexes::new(0), summaries: None, similarity: None };
         if let Fit::Changed(fitted) = compress::fit(&transcript.conversation, &options) {
             assert!(fitted.tokens_after <= options.budget);
             assert!(json::is_valid(&transcript.rewrite(fitted.items, Thinking::Remove).bytes));
@@ -208,7 +209,8 @@ fn context(input: &[u8]) {
     ]});
     let request = request.to_string();
     let transcript = CHAT.transcript(request.as_bytes()).unwrap();
-    let options = Options { budget: budget * 2, keep_recent: 1, indexes: &Indexes::new(0), summaries: None };
+    let options =
+        Options { budget: budget * 2, keep_recent: 1, indexes: &Indexes::new(0), summaries: None, similarity: None };
     if let Fit::Changed(fitted) = compress::fit(&transcript.conversation, &options) {
         let sent = transcript.rewrite(fitted.items, Thinking::Remove).bytes;
         assert!(CHAT.transcript(&sent).unwrap().size().0 <= options.budget);

@@ -10,6 +10,7 @@ mod console;
 mod conversation;
 mod cost;
 mod dialect;
+mod documents;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
 mod headers;

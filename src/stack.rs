@@ -5,13 +5,15 @@ use std::sync::Arc;
 use tower::ServiceBuilder;
 
 use crate::call::Buffers;
-use crate::config::Config;
+use crate::config::{Capture, Config};
 use crate::cost::{Ledger, Prices};
+use crate::documents::Library;
 use crate::layers::access::{Access, Inbound, Policy};
 use crate::layers::adapt::{self, Adapt};
-use crate::layers::adapter::{Next, layer, service};
+use crate::layers::adapter::{Next, layer, only_if, service};
 use crate::layers::budget::Budget;
 use crate::layers::context::{self, Context, Subrequests};
+use crate::layers::documents::{Documents, Repeats};
 use crate::layers::forward::Forward;
 use crate::layers::idempotency::{self, Idempotency};
 use crate::layers::keep_alive::KeepAlive;
@@ -36,6 +38,8 @@ pub struct Shared {
     pub spellings: Arc<Spellings>,
     pub context: Arc<context::Memory>,
     pub translation: Arc<translate::Memory>,
+    pub library: Arc<Library>,
+    pub repeats: Arc<Repeats>,
     pub mends: Arc<adapt::Memory>,
 }
 
@@ -49,9 +53,10 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(config: Config, shared: &Shared, previous: Option<&Stack>) -> Self {
-        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context, translation, mends } =
-            shared;
-        let policy = Arc::new(Policy::new(&config, buffers.clone()));
+        let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context, translation, .. } = shared;
+        let Shared { library, repeats, mends, .. } = shared;
+        let policy = Arc::new(Policy::new(&config, buffers.clone(), library));
+        let captures = config.history.capture != Capture::Off;
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
         let prices = Arc::new(Prices::new(config.prices.clone()));
         let accounting =
@@ -62,11 +67,19 @@ impl Stack {
             // Nothing runs for a stranger.
             .layer(layer(|next| Access::new(&policy, owners, &routes, telemetry, next), Access::call))
             // Sees what the caller sees.
-            .layer(layer(|next| Observe { telemetry: telemetry.clone(), next }, Observe::call))
+            .layer(layer(|next| Observe { telemetry: telemetry.clone(), captures, next }, Observe::call))
             // A replay costs nothing below.
             .layer(layer(|next| Idempotency::new(&config, calls, next), Idempotency::call))
             // Under idempotency, so that those who join a call are kept alive too.
             .layer(layer(|next| KeepAlive { next }, KeepAlive::call))
+            // Under idempotency, so that a retry replays whatever the version. Over the budget, which counts the passages.
+            .layer(only_if(
+                Documents::applies,
+                layer(
+                    |next| Documents::new(&config, &context.embeddings, repeats, &subrequests, telemetry, next),
+                    Documents::call,
+                ),
+            ))
             // Under idempotency, so that replays stay free.
             .layer(layer(|next| Budget::new(ledger, &prices, &routes, next), Budget::call))
             // Summaries and map calls come back in here.
@@ -86,7 +99,7 @@ impl Stack {
             .layer(layer(|next| Limit { store: store.clone(), telemetry: telemetry.clone(), next }, Limit::call))
             // At the bottom, so that summaries and second calls are billed too.
             .layer(layer(|next| Meter::new(accounting.clone(), next), Meter::call))
-            .service(service(Forward { buffers: buffers.clone() }, Forward::call));
+            .service(service(Forward { buffers: buffers.clone(), captures }, Forward::call));
 
         Self { service: Next::new(service), config, policy, routes }
     }

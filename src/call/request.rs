@@ -11,6 +11,8 @@ use tokio::time::Instant;
 use super::heartbeat::Heartbeat;
 use crate::config::ContextMode;
 use crate::dialect::{Endpoint, clients};
+use crate::documents::Named;
+use crate::headers::bare_key;
 use crate::pacing::{KeyId, Priority};
 use crate::telemetry::Trace;
 use crate::telemetry::spans::Span;
@@ -32,6 +34,7 @@ pub struct Request {
     pub context_mode: Option<ContextMode>,
     /// The caller needs no live text, so a stream is held until it is complete.
     pub holds_stream: bool,
+    pub documents: Vec<Named>,
     pub idempotency_key: Option<(HeaderName, Bytes)>,
     /// When the caller stops waiting, if it said.
     pub gives_up_at: Option<Instant>,
@@ -48,6 +51,11 @@ pub struct Request {
 impl Request {
     pub fn is_awaited(&self) -> bool {
         self.waiting.load(Ordering::Relaxed) > 0
+    }
+
+    /// The names of its documents, as a part of its identity. Empty if it has none.
+    pub fn document_names(&self) -> String {
+        self.documents.iter().flat_map(|named| [",", &named.name]).collect()
     }
 
     /// How often the caller's SDK has already retried this request. `None` if it is not known to retry at all.
@@ -90,6 +98,11 @@ pub struct Caller {
 }
 
 impl Caller {
+    /// Hides its keys, wherever `text` quotes them.
+    pub fn redact(&self, text: &mut Bytes) {
+        super::redact(text, self.credentials.iter().filter_map(|(_, value)| str::from_utf8(bare_key(value)).ok()));
+    }
+
     pub fn key_id(&self) -> KeyId {
         std::array::from_fn(|at| self.scope[at])
     }

@@ -97,6 +97,7 @@ fn wanted_models<'a>(
     };
     configured
         .chain(&config.context.summary_model)
+        .chain(&config.context.embedding_model)
         .chain(&config.only_model)
         .chain(extra)
         .flat_map(names_here)
@@ -234,7 +235,7 @@ async fn check_redis(config: &Config) -> Option<Finding> {
     let Location::Redis(_) = config.store.location else { return None };
     let read = async {
         let ledger = Ledger::start(Store::open(&config.store).await?, config.spending.clone());
-        ledger.report(&Query { by: By::Day, from: Some(ledger.today()), to: None }).await
+        ledger.report(&Query { by: By::Day.into(), from: Some(ledger.today()), to: None }).await
     };
     let result = read.await.map(|_| "Redis answers".into()).map_err(|error| error.to_string());
     Some(Finding { subject: "store".into(), result })

@@ -68,8 +68,9 @@ pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
         tell("No model is called here, so digests stand in for the summaries of `context.summary_model`.");
     }
     let (keep_recent, indexes) = (config.context.keep_recent, &Indexes::new(0));
-    let fit =
-        |may_excerpt| Fitter { dialect, bounds, keep_recent, may_excerpt, indexes, summaries: None }.fit(&payload);
+    let fit = |may_excerpt| {
+        Fitter { dialect, bounds, keep_recent, may_excerpt, indexes, summaries: None, similarity: None }.fit(&payload)
+    };
     let fitted = match fit(false) {
         Err(Unfit::WholeDocument) => {
             tell(

@@ -23,8 +23,8 @@ fn tailored(command: &str, flag: Arg) -> Arg {
         ("health", "listen") => flag.help("The gateway's address [env: OUTRIGGER_LISTEN] [default: 127.0.0.1:8484]"),
         ("run" | "check", _)
         | ("demo", "listen")
-        | ("fit" | "usage" | "health", "config")
-        | ("usage", "data_dir")
+        | ("fit" | "usage" | "requests" | "health", "config")
+        | ("usage" | "requests", "data_dir")
         | (_, "log_format" | "log_level") => flag,
         _ => flag.hide(true),
     }

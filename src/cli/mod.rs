@@ -10,6 +10,7 @@ mod health;
 mod help;
 #[cfg(test)]
 mod reference;
+mod requests;
 mod run;
 mod serve;
 mod terminal;
@@ -60,7 +61,7 @@ struct Serving {
     /// Send every conversation to this model, whatever name it asks for [env: OUTRIGGER_MODEL]
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// Where keyed replies and the ledger are kept [env: OUTRIGGER_DATA_DIR] [default: ~/.local/share/outrigger]
+    /// Where keyed replies, the ledger, documents and history are kept [env: OUTRIGGER_DATA_DIR] [default: ~/.local/share/outrigger]
     #[arg(long, global = true, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// The form of the log on standard error
@@ -87,6 +88,7 @@ enum Command {
     Demo,
     Fit(fit::Arguments),
     Usage(usage::Arguments),
+    Requests(requests::Arguments),
     Bench(bench::Arguments),
     /// Exit 0 if the gateway at --listen is accepting work, for health checks
     #[command(after_help = "Examples:\n  outrigger health\n  outrigger health --listen 127.0.0.1:9000")]
@@ -164,6 +166,7 @@ async fn dispatch(command: Option<Command>, sources: Sources) -> Exit {
         Some(Command::Demo) => demo::run(&sources).await,
         Some(Command::Fit(arguments)) => fit::run(&arguments, &sources),
         Some(Command::Usage(arguments)) => usage::run(arguments, &sources).await,
+        Some(Command::Requests(arguments)) => requests::run(arguments, &sources).await,
         Some(Command::Bench(arguments)) => bench::run(arguments, &sources).await,
         Some(Command::Health) => health::run(&sources).await,
         Some(Command::Completions { shell }) => completions(shell),

@@ -61,7 +61,7 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
     };
     let telemetry = server.gateway.shared.telemetry.clone();
     server.shut_down(async { _ = signals.recv().await }).await;
-    let recent = telemetry.recent(None, usize::MAX);
+    let recent = telemetry.history.recent(crate::store::Log::Failed, usize::MAX, |_| true);
     tell(&(summary(&telemetry.metrics) + &recent.iter().find_map(explain_failure).unwrap_or_default()));
     Ok(ExitCode::from(code))
 }

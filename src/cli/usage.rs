@@ -6,22 +6,22 @@ use jiff::civil::Date;
 
 use super::terminal::print;
 use super::{Exit, Stop};
-use crate::config::{self, Sources};
-use crate::cost::{By, Ledger, Query};
+use crate::config::{self, Config, Sources};
+use crate::cost::{Grouping, Ledger, Query};
 use crate::store::{Location, Store};
 
 const EXAMPLES: &str = "\
 Examples:
-  outrigger usage --by model
+  outrigger usage --by agent,model
   outrigger usage --by day --from 2026-12-01 --to 2026-12-31 --format csv > december.csv";
 
 /// Report tokens and cost from the ledger
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// What each row stands for
-    #[arg(long, default_value = "agent", ignore_case = true)]
-    by: By,
+    /// What each row stands for: one or two of agent, client, model and day
+    #[arg(long, default_value = "agent")]
+    by: Grouping,
     /// The form of the report
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
@@ -50,19 +50,7 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     if from.zip(to).is_some_and(|(from, to)| from > to) {
         return Err(Stop::Misused("`--from` is after `--to`; swap them".into()));
     }
-    match &config.store.location {
-        Location::Memory => {
-            return Err(Stop::failed(
-                "the `memory` store keeps no ledger on disk\nhint: ask the running gateway, at `/admin/usage`",
-            ));
-        }
-        Location::Sqlite(directory) if !directory.exists() => {
-            let hint = "hint: pass the `--data-dir` that the gateway runs with";
-            return Err(Stop::Failed(format!("nothing has been recorded in `{}`\n{hint}", directory.display())));
-        }
-        Location::Sqlite(_) | Location::Redis(_) => {}
-    }
-    let ledger = Ledger::start(Store::open(&config.store).await.map_err(Stop::failed)?, config.spending);
+    let ledger = Ledger::start(open_store(&config, "/admin/usage").await?, config.spending);
     let report = ledger.report(&Query { by, from, to }).await.map_err(Stop::failed)?;
     let text = match format {
         Format::Table => report.table(),
@@ -71,4 +59,18 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     };
     print(text.as_bytes())?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The store of a gateway that has run, or is running. `route` is where a gateway that stores nothing has the answer.
+pub async fn open_store(config: &Config, route: &str) -> Result<Store, Stop> {
+    match &config.store.location {
+        Location::Memory => Err(Stop::Failed(format!(
+            "the `memory` store keeps nothing on disk\nhint: ask the running gateway, at `{route}`"
+        ))),
+        Location::Sqlite(directory) if !directory.exists() => {
+            let hint = "hint: pass the `--data-dir` that the gateway runs with";
+            Err(Stop::Failed(format!("nothing has been recorded in `{}`\n{hint}", directory.display())))
+        }
+        Location::Sqlite(_) | Location::Redis(_) => Store::open(&config.store).await.map_err(Stop::failed),
+    }
 }

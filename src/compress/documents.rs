@@ -1,11 +1,14 @@
 //! Prevents excerpting a user's document when the task needs all of it.
 
+use std::cell::Cell;
+
 use rustc_hash::FxHashMap;
 
 use super::fit::{Fit, fit};
 use super::options::Options;
 use super::question::{self, MAX_PLAIN_BYTES};
 use super::reading::MIN_DOCUMENT_BYTES;
+use super::shrink::Chunked;
 use super::{lookup, shrink};
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Item, Role, Text, Turn};
@@ -24,11 +27,15 @@ type Place = (usize, usize);
 
 /// Like [`fit`], but returns `None` if it would excerpt a document for anything other than a lookup.
 pub fn fit_safely(conversation: &Conversation, options: &Options) -> Option<Fit> {
-    let fitted = fit(conversation, options);
+    let ranks_by_meaning = Cell::new(false);
+    let similarity = |document: &Chunked, question: &str| {
+        options.similarity?(document, question).inspect(|_| ranks_by_meaning.set(true))
+    };
+    let fitted = fit(conversation, &Options { similarity: options.similarity.and(Some(&similarity)), ..*options });
     let Fit::Changed(changed) = &fitted else { return Some(fitted) };
     let ask = Ask::of(conversation);
     let documents = documents(conversation, &ask, options.budget);
-    if !cuts_any(&changed.items, &documents) || ask.looks_up(conversation, &documents) {
+    if !cuts_any(&changed.items, &documents) || ask.looks_up(conversation, &documents, ranks_by_meaning.get()) {
         return Some(fitted);
     }
     // Try shrinking the rest of the conversation instead.
@@ -121,17 +128,28 @@ impl<'a> Ask<'a> {
         self.plain.iter().chain(&self.ends).copied()
     }
 
-    fn looks_up(&self, conversation: &Conversation, documents: &[Place]) -> bool {
+    fn looks_up(&self, conversation: &Conversation, documents: &[Place], ranks_by_meaning: bool) -> bool {
         let (turns, Some(asked)) = (&conversation.turns, self.turn) else { return false };
         let plain = self.plain.join("\n");
-        let question = if lookup::is_narrow_question(&plain) {
+        let instructions = || turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
+        let has_job = || instructions().flat_map(ends).any(lookup::names_whole_job);
+        let earlier = || turns[..asked].iter().rev().filter(|turn| turn.asks()).flat_map(own_words).flat_map(ends);
+        // A bot's user asks loosely, and once the talk is under way may only name a topic.
+        let consults_manual = || {
+            let mut long = documents.iter().filter(|(at, index)| turns[*at].texts[*index].text.len() > MAX_PLAIN_BYTES);
+            long.all(|(at, _)| turns[*at].role == Role::System)
+                && plain.len() <= MAX_EMBEDDED_QUESTION
+                && (lookup::is_question(&plain) || earlier().take(4 * CURRENT_ASKS).any(lookup::is_question))
+                && lookup::leaves_manual_aside(&plain)
+                && !has_job()
+        };
+        let question = if lookup::is_narrow_question(&plain) || consults_manual() {
             plain
         } else {
             // A document may itself end in a question, while the task is stated elsewhere.
-            let instructions = turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
             let is_short = |end: &&str| end.len() <= MAX_EMBEDDED_QUESTION;
             let is_job = |end: &str| if is_short(&end) { lookup::commands(end) } else { lookup::names_whole_job(end) };
-            if self.parts().any(is_job) || instructions.flat_map(ends).any(lookup::names_whole_job) {
+            if self.parts().any(is_job) || has_job() {
                 return false;
             }
             let ends = || self.ends.iter().copied().filter(is_short);
@@ -150,12 +168,10 @@ impl<'a> Ask<'a> {
         });
         let searched: Vec<_> = searched.collect();
         // A follow-up such as "And why?" is ranked by the words of the question before it.
-        let before = || {
-            let earlier = turns[..asked].iter().rfind(|turn| turn.asks()).into_iter().flat_map(own_words);
-            earlier.filter(|text| text.len() <= MAX_PLAIN_BYTES && lookup::is_narrow_question(text))
-        };
+        let before = || earlier().take(4).filter(|text| lookup::is_narrow_question(text));
         !question.is_empty()
             && (lookup::has_keyword_in(&question, &searched)
+                || (ranks_by_meaning && !lookup::aggregates(&question))
                 || before().any(|text| lookup::has_keyword_in(text, &searched)))
     }
 }

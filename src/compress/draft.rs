@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::lossless;
+use super::reading::MIN_DOCUMENT_BYTES;
 use super::shrink::Indexes;
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Role, Turn};
@@ -33,6 +34,7 @@ pub struct Part<'a> {
     /// Exact, unless the text is far too long to be sent whole.
     pub tokens: usize,
     pub from_tool: bool,
+    pub call: Option<(usize, usize)>,
 }
 
 impl<'a> Draft<'a> {
@@ -59,7 +61,7 @@ impl<'a> Draft<'a> {
                 let tokens = if is_deferred { 0 } else { measure(&part.text) };
                 uncounted.extend(part.from_tool.then_some((at, parts.len(), is_deferred)));
                 total += tokens;
-                parts.push(Part { text: Cow::from(&*part.text), tokens, from_tool: part.from_tool });
+                parts.push(Part { text: Cow::from(&*part.text), tokens, from_tool: part.from_tool, call: part.call });
             }
             let is_instruction = turn.role == Role::System || (turn.chunk && Some(at) != question);
             entries.push(Entry { parts, unshrinkable, is_instruction });
@@ -76,6 +78,12 @@ impl<'a> Draft<'a> {
             if is_deferred {
                 total += if part.is_tidied() { estimate(original) } else { part.tokens };
             }
+        }
+        // A manual in the first message is still the subject of later questions.
+        let first = turns.iter().position(Turn::asks).filter(|at| Some(*at) != question && turns[*at].calls.is_empty());
+        if let Some(entry) = first.map(|at| &mut entries[at]) {
+            let is_long = entry.parts.iter().any(|part| part.text.len() >= MIN_DOCUMENT_BYTES);
+            entry.is_instruction |= is_long && entry.tokens() > budget.max(total) / 2;
         }
         Ok(Self { turns, indexes, entries, question, tokens_before: total })
     }

@@ -46,7 +46,7 @@ pub fn fit(conversation: &Conversation, options: &Options) -> Fit {
             return Fit::TooLarge { needed };
         }
         history.fit(instructions.room_for_history(room, history.least()), &mut edits);
-        instructions.fit(room, &mut edits);
+        instructions.fit(room, options.similarity, &mut edits);
     }
     let tokens_after = conversation.fixed_tokens + edits.tokens(&draft);
     if tokens_after > options.budget {

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::draft::Draft;
 use super::edits::{Edits, TOKENS_PER_NOTE};
-use super::omission::{omitted, share_note, shown_bytes};
-use super::shrink::{self, Excerpt, Focus, counted};
+use super::omission::{omitted, shown_bytes};
+use super::shrink::{self, Excerpt, Focus, Similarity, counted};
 use super::{budget, question};
 
 /// Instructions this short are never shrunk. Those up to `MAX_SHORT` shrink only if they take half the budget.
@@ -61,10 +61,10 @@ impl<'a> Instructions<'a> {
         self.whole + markers * MARKER_TOKENS + if has_note { NOTE_TOKENS } else { 0 }
     }
 
-    /// When a document must shrink, the history gets a third of the budget, plus whatever the document does not need.
+    /// When a document must shrink, the history gets a quarter of the budget, plus whatever the document does not need.
     pub fn room_for_history(&self, room: usize, least_history: usize) -> usize {
         let free = room - self.least();
-        (free / 3).max(free.saturating_sub(self.document_tokens())).max(least_history)
+        (free / 4).max(free.saturating_sub(self.document_tokens())).max(least_history)
     }
 
     fn document_tokens(&self) -> usize {
@@ -75,10 +75,10 @@ impl<'a> Instructions<'a> {
     }
 
     /// Fits the document into the part of `room` that the history left unused.
-    pub fn fit(&self, room: usize, edits: &mut Edits) {
+    pub fn fit(&self, room: usize, similarity: Option<Similarity>, edits: &mut Edits) {
         let Some(excess) = edits.tokens(self.draft).checked_sub(room).filter(|excess| *excess > 0) else { return };
-        let query = question::query(self.draft.turns, self.draft.question);
-        let focus = Focus { query: &query, indexes: self.draft.indexes };
+        let query = question::with_subject(self.draft.turns, self.draft.question);
+        let focus = Focus { query: &query, indexes: self.draft.indexes, similarity };
         match self.document[..] {
             [] => {}
             [(at, index)] => {
@@ -116,7 +116,7 @@ impl<'a> Instructions<'a> {
                     attempt.shrunk.insert((at, index), part);
                 }
             }
-            let share = share_note(shown, text.len());
+            let share = excerpt.note(shown, text.len());
             if let Some(last) = attempt.dropped.last() {
                 let parts = attempt.dropped.len();
                 let (note, size) =

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::literal;
+use super::{literal, shrink};
 
 /// A smaller saving is not worth an edit or a marker.
 const MIN_SAVED_BYTES: usize = 16;
@@ -10,7 +10,8 @@ const MIN_FOLDED_BYTES: usize = 96;
 
 pub fn tidy(text: &str) -> Cow<'_, str> {
     let is_json = text.trim_start().starts_with(['{', '[']) && crate::json::is_valid(text.as_bytes());
-    let tidied = if is_json { minify(text) } else { fold(text) };
+    // A table's rows are counted later, so equal ones stay.
+    let tidied = if is_json { minify(text) } else { fold(text).filter(|_| !shrink::is_table(text)) };
     tidied.filter(|tidied| tidied.len() + MIN_SAVED_BYTES <= text.len()).map_or(text.into(), Cow::from)
 }
 

@@ -25,8 +25,9 @@ pub use budget::fair_shares;
 pub use documents::fit_safely;
 pub use fit::{Fit, Fitted, fit};
 pub use options::{Options, Piece, PieceId, SummaryOf};
+pub use question::QUESTIONS_WEIGHED;
 pub use reading::{Reading, reading};
-pub use shrink::{Indexes, shrink};
+pub use shrink::{Chunked, Indexed, Indexes, Similarity, shrink};
 pub use split::split;
 
 #[cfg(test)]

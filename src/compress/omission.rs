@@ -26,6 +26,11 @@ pub fn share_note(shown: usize, whole: usize) -> String {
     }
 }
 
+/// As [`share_note`], for a text that has no word of the question.
+pub fn unmatched_note(shown: usize, whole: usize) -> String {
+    share_note(shown, whole).replace(']', ". No passage has the question's words, so this is its outline]")
+}
+
 /// The length of excerpts without their markers.
 pub fn shown_bytes(excerpts: &str) -> usize {
     let marker = |(at, end): (usize, &str)| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::shrink::Indexes;
+use super::shrink::{Indexes, Similarity};
 
 pub type PieceId = [u8; 32];
 
@@ -15,6 +15,7 @@ pub struct Options<'a> {
     pub keep_recent: usize,
     pub indexes: &'a Indexes,
     pub summaries: Option<SummaryOf<'a>>,
+    pub similarity: Option<Similarity<'a>>,
 }
 
 /// Omitted history, rendered for a summariser.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::rank::Query;
 use super::{literal, segments};
-use crate::conversation::{Role, Turn};
+use crate::conversation::Turn;
 
 /// A longer paragraph at either end is taken for a part of the document.
 const MAX_OPENING: usize = 1200;
@@ -16,6 +16,9 @@ const MAX_CUE: usize = 160;
 pub const MAX_PLAIN_BYTES: usize = 2000;
 /// A question with fewer words is combined with the previous one.
 const MIN_WORDS: usize = 2;
+/// Of the latest question, and of those before it.
+const WEIGHTS: [f32; 3] = [1.0, 0.45, 0.2];
+pub const QUESTIONS_WEIGHED: usize = WEIGHTS.len();
 pub const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
 
 /// Where the document lies, between the opening and the closing paragraph.
@@ -53,15 +56,32 @@ pub fn is_direct(turn: &Turn) -> bool {
     text.ends_with(QUESTION_MARKS) && segments::sentences(text, 0..text.len(), 0).nth(1).is_none()
 }
 
-/// What the user asks in `turns[at]`.
+/// What the user asks in `turns[at]`, with the question before it if this one may be a follow-up.
 pub fn query(turns: &[Turn], at: Option<usize>) -> Query {
     let Some(at) = at else { return Query::default() };
     let query = add_turn(Query::default(), &turns[at], 1.0);
-    let before = turns[..at].iter().rev().take(16).find(|turn| turn.role == Role::User);
-    match before {
-        Some(before) if query.words() < MIN_WORDS => add_turn(query, before, 0.5),
+    match earlier_asks(turns, at).next() {
+        Some(before) if query.words().count() < MIN_WORDS || is_direct(before) => add_turn(query, before, WEIGHTS[1]),
         _ => query,
     }
+}
+
+/// The query for a document. A follow-up seldom names its subject, so the earlier questions always weigh in.
+pub fn with_subject(turns: &[Turn], at: Option<usize>) -> Query {
+    let asks = at.into_iter().flat_map(|at| std::iter::once(&turns[at]).chain(earlier_asks(turns, at)));
+    asks.zip(WEIGHTS).fold(Query::default(), |query, (turn, weight)| add_turn(query, turn, weight))
+}
+
+/// As [`with_subject`], for the texts of the user's messages, latest first.
+pub fn of_texts(asks: &[String]) -> Query {
+    asks.iter().zip(WEIGHTS).fold(Query::default(), |query, (text, weight)| match text.len() <= MAX_PLAIN_BYTES {
+        true => query.with(text, weight),
+        false => add_ends(query, text, weight),
+    })
+}
+
+fn earlier_asks<'t, 'a>(turns: &'t [Turn<'a>], at: usize) -> impl Iterator<Item = &'t Turn<'a>> {
+    turns[..at].iter().rev().take(16).filter(|turn| turn.asks())
 }
 
 fn add_turn(query: Query, turn: &Turn, weight: f32) -> Query {

@@ -5,6 +5,14 @@ use std::net::{IpAddr, SocketAddr};
 use http::Uri;
 use http::uri::{Authority, Scheme};
 
+const AZURE_DOMAINS: [&str; 5] = [
+    ".openai.azure.com",
+    ".openai.azure.cn",
+    ".openai.azure.us",
+    ".cognitiveservices.azure.com",
+    ".services.ai.azure.com",
+];
+
 #[derive(Clone, PartialEq, Eq, Hash, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub struct BaseUrl {
@@ -13,6 +21,8 @@ pub struct BaseUrl {
     /// With no trailing slash.
     path: String,
     query: Option<String>,
+    /// It is an Azure resource's endpoint, with or without `/openai` or `/openai/v1`.
+    is_azure: bool,
 }
 
 impl BaseUrl {
@@ -34,13 +44,21 @@ impl BaseUrl {
         let routes = ["/chat/completions", "/responses", "/messages"];
         let path = routes.iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path).to_owned();
         let query = uri.query().filter(|query| !query.is_empty()).map(str::to_owned);
-        Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path, query })
+        let is_on_azure = AZURE_DOMAINS.iter().any(|domain| authority.host().to_ascii_lowercase().ends_with(domain));
+        let is_azure = is_on_azure && ["", "/openai", "/openai/v1"].contains(&path.as_str());
+        Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path, query, is_azure })
     }
 
     /// The URL of `route`, which is the part of a path after `/v1`.
     pub fn join(&self, anthropic: bool, route: &str, query: Option<&str>) -> Result<Uri, http::Error> {
         let version = if self.path.is_empty() || (anthropic && !self.path.ends_with("/v1")) { "/v1" } else { "" };
-        let mut target = [&self.path, version, route].concat();
+        let mut target = if self.is_azure && !anthropic {
+            // Azure serves deployments and dated versions under `/openai`, and all else under `/openai/v1`.
+            let is_dated = self.query.as_deref().into_iter().chain(query).any(|query| query.contains("api-version=20"));
+            [if is_dated || route.starts_with("/deployments/") { "/openai" } else { "/openai/v1" }, route].concat()
+        } else {
+            [&self.path, version, route].concat()
+        };
         let own = self.query.iter().flat_map(|query| query.split('&'));
         // The base URL's parameter replaces the caller's: Azure refuses a second `api-version`.
         let is_own = |pair: &str| own.clone().any(|own| own.split('=').next() == pair.split('=').next());
@@ -127,6 +145,17 @@ mod tests {
         }
         for bad in ["api.openai.com/v1", "ftp://h", "http://user:key@h", "http://h:port", ""] {
             assert!(BaseUrl::parse(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn each_form_of_an_azure_endpoint_serves_both_kinds_of_route() {
+        for path in ["", "/", "/openai", "/openai/v1/"] {
+            let url = BaseUrl::parse(&format!("https://shop.openai.azure.com{path}")).unwrap();
+            let path_of = |route, query| url.join(false, route, query).unwrap().path().to_owned();
+            assert_eq!(path_of("/chat/completions", None), "/openai/v1/chat/completions");
+            assert_eq!(path_of("/deployments/d/embeddings", None), "/openai/deployments/d/embeddings");
+            assert_eq!(path_of("/responses", Some("api-version=2025-04-01-preview")), "/openai/responses");
         }
     }
 }

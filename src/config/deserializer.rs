@@ -193,7 +193,7 @@ fn expand_variables(mut text: &str, environment: &Environment) -> std::result::R
         };
         expanded.push_str(environment.get(name).ok_or_else(|| {
             let name = redact(name);
-            format!("reads the environment variable `{name}`, which is not set\nhint: run `export {name}=...` first")
+            format!("reads the environment variable `{name}`, which is not set\nhint: run `export {name}=...` first, or put `{name}=...` in a `.env` beside this file")
         })?);
         text = rest;
     }

@@ -14,7 +14,7 @@ pub fn load(sources: &Sources) -> Result<Config, ConfigError> {
 
 /// Reads only the address to listen on, so the variables that other settings use need not be set.
 pub fn listen_address(sources: &Sources) -> Result<SocketAddr, ConfigError> {
-    read_file(sources)?.parse(&sources.environment, |file: ListenOnly| file.address(sources))
+    read_file(sources)?.parse(&sources.variables_for_file(), |file: ListenOnly| file.address(sources))
 }
 
 /// Reads a built-in configuration. The user's file and environment are ignored.
@@ -24,7 +24,7 @@ pub fn from_text(text: &str, listen: Option<String>, upstream: Option<String>) -
 }
 
 pub(super) fn from_document(document: &Document, sources: &Sources) -> Result<Config, ConfigError> {
-    document.parse(&sources.environment, |file: File| file.build(sources))
+    document.parse(&sources.variables_for_file(), |file: File| file.build(sources))
 }
 
 fn read_file(sources: &Sources) -> Result<Document, ConfigError> {

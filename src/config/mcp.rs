@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub const DEFAULT_RESULT_TOKENS: usize = 20_000;
+
 #[derive(Clone, PartialEq)]
 pub enum Transport {
     Command { line: Vec<String>, env: BTreeMap<String, String>, cwd: Option<PathBuf> },

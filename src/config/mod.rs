@@ -10,14 +10,17 @@ mod hints;
 mod issuer;
 mod load;
 pub mod mcp;
+pub mod named_documents;
 mod sources;
 mod tables;
 mod text;
 mod values;
+mod warnings;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -29,7 +32,7 @@ pub use hints::all_tables;
 pub use hints::near_miss;
 pub use issuer::Issuer;
 pub use load::{from_text, listen_address, load};
-pub use sources::Sources;
+pub use sources::{DOTENV_FILE, Sources};
 pub use text::decode_text;
 
 use crate::dialect::Api;
@@ -72,6 +75,8 @@ pub struct Config {
     pub retry: Retry,
     pub idempotency: Idempotency,
     pub context: Context,
+    pub documents: Vec<NamedDocument>,
+    pub history: History,
     pub tool_guard: GuardMode,
     pub models: Vec<Model>,
     /// Every conversation goes to this model.
@@ -203,6 +208,30 @@ pub struct Context {
     pub max_input_tokens_by_agent: HashMap<String, usize>,
     pub keep_recent: usize,
     pub summary_model: Option<String>,
+    pub embedding_model: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct NamedDocument {
+    pub name: String,
+    pub path: PathBuf,
+    pub text: Arc<str>,
+    pub max_tokens: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct History {
+    pub keep: Duration,
+    pub capture: Capture,
+}
+
+/// Which requests have their bodies kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Capture {
+    Off,
+    Failed,
+    All,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

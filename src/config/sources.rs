@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::values::Address;
-use super::{BaseUrl, ConfigError};
+use super::{BaseUrl, ConfigError, decode_text};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
-const DEFAULT_FILE: &str = "outrigger.toml";
+pub(super) const DEFAULT_FILE: &str = "outrigger.toml";
+pub const DOTENV_FILE: &str = ".env";
 
 /// Everything that a configuration is made from. A flag that is `None` falls back on its environment variable.
 #[derive(Clone, Default)]
@@ -61,6 +62,26 @@ impl Sources {
     pub(super) fn file(&self) -> Option<PathBuf> {
         let default = || Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !self.wraps_program && path.exists());
         self.config.clone().or_else(|| self.variable("OUTRIGGER_CONFIG").map(PathBuf::from)).or_else(default)
+    }
+
+    /// A path as the configuration file means it.
+    pub fn beside_file(&self, path: &str) -> PathBuf {
+        self.file().as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
+    }
+
+    /// What `${NAME}` reads: the environment, over a `.env` beside the file. That may be another program's too, so a
+    /// line which cannot be read is passed over.
+    pub(super) fn variables_for_file(&self) -> HashMap<String, String> {
+        let path = self.beside_file(DOTENV_FILE);
+        let bytes = (self.file().is_some() && path.is_file()).then(|| std::fs::read(path).ok()).flatten();
+        let text = decode_text(&bytes.unwrap_or_default()).replace("\r\n", "\n").replace('\r', "\n");
+        let mut variables: HashMap<_, _> = dotenvy::from_read_iter(text.as_bytes()).flatten().collect();
+        for (name, value) in &self.environment {
+            if !(value.is_empty() && variables.contains_key(name)) {
+                variables.insert(name.clone(), value.clone());
+            }
+        }
+        variables
     }
 
     pub(super) fn data_dir(&self) -> Result<PathBuf> {

@@ -18,6 +18,8 @@ pub struct Text<'a> {
     pub text: Cow<'a, str>,
     /// False for the user's own words, which a tool turn may hold too.
     pub from_tool: bool,
+    /// The call that a tool's result answers: its turn, and its index among that turn's calls.
+    pub call: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Debug)]

@@ -32,7 +32,7 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub(super) fn zone(&self) -> &TimeZone {
+    pub fn zone(&self) -> &TimeZone {
         static UTC: TimeZone = TimeZone::UTC;
         self.time_zone.as_ref().unwrap_or(&UTC)
     }

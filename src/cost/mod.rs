@@ -17,5 +17,6 @@ pub use budget::{Budget, BudgetError, BudgetState, Reservation, Spender};
 pub use ledger::{Currency, Ledger, Rules};
 pub use price::Price;
 pub use prices::Prices;
-pub use report::{By, Query, Report};
+pub use render::align;
+pub use report::{By, Grouping, Query, Report};
 pub use tally::{Entry, Event};

@@ -2,8 +2,8 @@
 
 use unicode_width::UnicodeWidthStr;
 
-use super::Report;
 use super::report::Row;
+use super::{By, Report};
 use crate::units::Money;
 
 impl Report {
@@ -12,12 +12,13 @@ impl Report {
             return "No usage recorded.\n".into();
         }
         let local = self.currency.as_ref().map(|currency| format!("cost {}", printable(&currency.code)));
-        let mut heading = vec![self.by.name(), "requests", "input", "cached", "output", "cost USD"];
+        let mut heading: Vec<_> = self.by.iter().map(By::name).collect();
+        heading.extend(["requests", "input", "cached", "output", "cost USD"]);
         heading.extend(local.as_deref());
         heading.extend(["replays", "saved USD"]);
         let mut lines = vec![heading.into_iter().map(String::from).collect()];
         lines.extend(self.rows.iter().chain((self.rows.len() > 1).then_some(&self.total)).map(table_cells));
-        let mut table = align(&lines);
+        let mut table = align(&lines, self.by.iter().count());
         if self.total.estimated_requests > 0 {
             table +=
                 &format!("~ includes estimates; requests that reported no usage: {}\n", self.total.estimated_requests);
@@ -33,7 +34,8 @@ impl Report {
 
     /// An unknown amount is an empty cell.
     pub fn csv(&self) -> String {
-        let mut heading = vec![self.by.name(), "requests", "input_tokens", "output_tokens", "cost_usd"];
+        let mut heading: Vec<_> = self.by.iter().map(By::name).collect();
+        heading.extend(["requests", "input_tokens", "output_tokens", "cost_usd"]);
         heading.extend(self.currency.as_ref().map(|_| "cost_local"));
         heading.extend(["cached_input_tokens", "cache_write_tokens", "estimated_requests", "unpriced_requests"]);
         heading.extend(["replays", "saved_tokens", "saved_usd"]);
@@ -51,7 +53,8 @@ impl Report {
 fn table_cells(row: &Row) -> Vec<String> {
     let marks = [(row.unpriced_requests, ">"), (row.estimated_requests, "~")];
     let marks: String = marks.iter().filter(|(count, _)| *count > 0).map(|(_, mark)| *mark).collect();
-    let mut cells = vec![row.group.name.as_deref().map_or("(none)".into(), printable)];
+    let mut cells: Vec<_> =
+        row.group.names.iter().map(|name| name.as_deref().map_or("(none)".into(), printable)).collect();
     cells.extend(
         [row.requests, row.input_tokens, row.cached_input_tokens, row.output_tokens].map(|count| count.to_string()),
     );
@@ -65,8 +68,8 @@ fn rounded(marks: &str, amount: Option<f64>) -> String {
     amount.map_or("unknown".into(), |amount| format!("{marks}{amount:.6}"))
 }
 
-/// The first column to the left, the rest to the right.
-fn align(lines: &[Vec<String>]) -> String {
+/// The first `left_columns` to the left, the rest to the right.
+pub fn align(lines: &[Vec<String>], left_columns: usize) -> String {
     let mut widths = vec![0; lines.first().map_or(0, Vec::len)];
     for line in lines {
         widths.iter_mut().zip(line).for_each(|(width, cell)| *width = cell.width().max(*width));
@@ -75,8 +78,10 @@ fn align(lines: &[Vec<String>]) -> String {
     for line in lines {
         for (column, (cell, width)) in line.iter().zip(&widths).enumerate() {
             let padding = " ".repeat(width - cell.width());
-            text.extend(if column == 0 { [cell, &padding, ""] } else { ["  ", &padding, cell] });
+            let gap = if column == 0 { "" } else { "  " };
+            text.extend(if column < left_columns { [gap, cell, &padding] } else { [gap, &padding, cell] });
         }
+        text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');
     }
     text
@@ -97,7 +102,7 @@ fn printable(name: &str) -> String {
 
 fn csv_cells(row: &Row) -> Vec<String> {
     let exact = |amount: Option<Money>| amount.map(|amount| amount.to_string()).unwrap_or_default();
-    let mut cells = vec![defused(row.group.name.as_deref().unwrap_or_default())];
+    let mut cells: Vec<_> = row.group.names.iter().map(|name| defused(name.as_deref().unwrap_or_default())).collect();
     cells.extend([row.requests, row.input_tokens, row.output_tokens].map(|count| count.to_string()));
     cells.push(exact(row.cost_usd));
     cells.extend(row.cost_local.map(|cost| cost.map(|cost| cost.to_string()).unwrap_or_default()));

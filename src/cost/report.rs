@@ -1,4 +1,4 @@
-//! The ledger, summed by agent, client, model or day.
+//! The ledger, summed by agent, client, model or day, or by two of them.
 
 use std::collections::HashMap;
 
@@ -13,8 +13,7 @@ use crate::units::Money;
 /// Further names are summed in one row.
 const MAX_ROWS: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum By {
     Agent,
     Client,
@@ -33,10 +32,48 @@ impl By {
     }
 }
 
+/// What each row stands for, as in `agent` or `agent,model`.
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Grouping(By, Option<By>);
+
+impl Grouping {
+    pub(super) fn iter(self) -> impl Iterator<Item = By> {
+        std::iter::once(self.0).chain(self.1)
+    }
+}
+
+impl From<By> for Grouping {
+    fn from(by: By) -> Self {
+        Self(by, None)
+    }
+}
+
+impl std::str::FromStr for Grouping {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut names = text.split(',').map(|name| <By as clap::ValueEnum>::from_str(name.trim(), true).ok());
+        match [names.next(), names.next(), names.next()] {
+            [Some(Some(first)), None, None] => Ok(Self(first, None)),
+            [Some(Some(first)), Some(Some(second)), None] if first != second => Ok(Self(first, Some(second))),
+            _ => Err("group by one or two of agent, client, model and day, as in `agent,model`"),
+        }
+    }
+}
+
+impl TryFrom<String> for Grouping {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
 /// Both dates are included, and are days in the configured time zone.
 #[derive(Clone, Copy, Debug)]
 pub struct Query {
-    pub by: By,
+    pub by: Grouping,
     pub from: Option<Date>,
     pub to: Option<Date>,
 }
@@ -47,7 +84,7 @@ pub struct Report {
     pub rows: Vec<Row>,
     pub currency: Option<Currency>,
     #[serde(skip)]
-    pub(super) by: By,
+    pub(super) by: Grouping,
     #[serde(skip)]
     pub(super) total: Row,
 }
@@ -77,52 +114,56 @@ pub struct Row {
 
 #[derive(Debug)]
 pub struct Group {
-    by: By,
-    /// `None` for calls that came from no client.
-    pub name: Option<String>,
+    by: Grouping,
+    /// One for each thing grouped by. `None` for calls that came from no client.
+    pub names: Vec<Option<String>>,
 }
 
 impl Serialize for Group {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([(self.by.name(), &self.name)])
+        serializer.collect_map(self.by.iter().map(By::name).zip(&self.names))
     }
 }
 
 impl Report {
     pub(super) async fn read(store: &Store, query: &Query, rules: &Rules) -> Result<Self, StoreError> {
         let mut hours = calendar::seconds_of(query.from, query.to, rules.zone());
-        let mut groups: HashMap<String, Counts> = HashMap::new();
+        let mut groups: HashMap<Vec<String>, Counts> = HashMap::new();
         loop {
             let page = store.usage(hours.clone()).await?;
             let Some(last_hour) = page.iter().map(|row| row.hour).max() else { break };
             hours.start = last_hour + 1;
             for row in page {
-                let mut name = match query.by {
+                let name = |by| match by {
                     By::Agent => row.names.agent.clone(),
                     By::Client => row.names.client.clone(),
                     By::Model => row.names.model.clone(),
                     By::Day => calendar::date_of(row.hour, rules.zone()).to_string(),
                 };
-                if groups.len() >= MAX_ROWS && !groups.contains_key(&name) {
-                    name = OTHER.into();
+                let mut names: Vec<_> = query.by.iter().map(name).collect();
+                if groups.len() >= MAX_ROWS && !groups.contains_key(&names) {
+                    names.fill(OTHER.into());
                 }
-                *groups.entry(name).or_default() += row.counts;
+                *groups.entry(names).or_default() += row.counts;
             }
             tokio::task::yield_now().await;
         }
         Ok(Self::new(query.by, groups.into_iter().collect(), rules.currency.clone()))
     }
 
-    fn new(by: By, mut groups: Vec<(String, Counts)>, currency: Option<Currency>) -> Self {
-        let rank = |counts: &Counts| (by != By::Day).then_some(std::cmp::Reverse(counts.cost));
-        groups.sort_unstable_by(|left, right| (rank(&left.1), &left.0).cmp(&(rank(&right.1), &right.0)));
+    fn new(by: Grouping, mut groups: Vec<(Vec<String>, Counts)>, currency: Option<Currency>) -> Self {
+        let day = by.iter().position(|by| by == By::Day);
+        groups.sort_by_cached_key(|(names, counts)| {
+            (day.map(|at| names[at].clone()), std::cmp::Reverse(counts.cost), names.clone())
+        });
         let mut total = Counts::default();
         groups.iter().for_each(|(_, counts)| total += *counts);
-        let row = |(name, counts): (String, Counts)| {
-            let name = Some(name).filter(|name| by != By::Client || !name.is_empty());
-            Row::new(Group { by, name }, counts, currency.as_ref())
+        let row = |(names, counts): (Vec<String>, Counts)| {
+            let name = |(by, name): (By, String)| Some(name).filter(|name| by != By::Client || !name.is_empty());
+            Row::new(Group { by, names: by.iter().zip(names).map(name).collect() }, counts, currency.as_ref())
         };
-        Self { rows: groups.into_iter().map(row).collect(), total: row(("total".into(), total)), by, currency }
+        let total = row((vec!["total".into(), " ".into()], total));
+        Self { rows: groups.into_iter().map(row).collect(), total, by, currency }
     }
 }
 

@@ -82,7 +82,8 @@ def table(fields: list[str]) -> str:
 def multipliers(entry: dict[str, Any]) -> list[str]:
     base, anthropics = entry.get(RATES["input"]), entry.get("provider_specific_entry") or {}
     found = {tier: entry[key] / base for tier in TIERS if base and (key := f"{RATES['input']}_{tier}") in entry}
-    found |= {ours: anthropics[theirs] for ours, theirs in (("priority", "fast"), ("regional", "us")) if theirs in anthropics}
+    names = (("priority", "fast"), ("regional", "us"))
+    found |= {ours: anthropics[theirs] for ours, theirs in names if theirs in anthropics}
     return [f"{name} = {round(float(factor), 6)}" for name, factor in found.items()]
 
 

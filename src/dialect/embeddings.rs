@@ -1,9 +1,26 @@
-//! Splits a request for embeddings into batches, and joins their replies.
+//! Requests for embeddings: the gateway's own, and a caller's that has to be split into batches.
 
 use super::Payload;
 use super::mend::highest_below;
 use crate::json::{self, Node, Splice};
 use crate::providers::WORDS;
+
+/// No model's vectors are longer.
+const MAX_DIMENSIONS: usize = 16_384;
+
+pub fn request(model: &str, texts: &[String]) -> Payload {
+    Payload::scan(serde_json::json!({"model": model, "input": texts, "encoding_format": "float"}).to_string().into())
+}
+
+/// The vectors of a reply, in the order of their inputs. `None` unless it has one for each of `count`.
+pub fn vectors(reply: &[u8], count: usize) -> Option<Vec<Vec<f32>>> {
+    let mut rows: Vec<_> = Node::new(reply).get("data").items().map(|row| row.pick(["index", "embedding"])).collect();
+    rows.sort_by_key(|[index, _]| index.u64());
+    let vector = |[_, numbers]: &[Node; 2]| {
+        serde_json::from_slice::<Vec<f32>>(numbers.raw()).ok().filter(|it| (1..=MAX_DIMENSIONS).contains(&it.len()))
+    };
+    (rows.len() == count).then(|| rows.iter().map(vector).collect())?
+}
 
 /// The inputs of a request that has a list of them. A list of numbers is one input, in tokens.
 fn inputs(request: &Payload) -> Vec<Node<'_>> {

@@ -101,7 +101,8 @@ pub struct Endpoint {
 impl Endpoint {
     /// `None` for a path that is not a provider's, or that climbs out of `/v1`.
     pub fn parse(method: &Method, uri: &Uri, headers: &HeaderMap) -> Option<Self> {
-        let mut path = uri.path();
+        // Azure's SDKs put `/openai` after the endpoint that they are given.
+        let mut path = uri.path().strip_prefix("/openai").filter(|rest| rest.starts_with('/')).unwrap_or(uri.path());
         while let Some(rest) = path.strip_prefix("/v1").or(path.strip_prefix('/')).filter(|rest| rest.starts_with('/'))
         {
             path = rest;
@@ -221,6 +222,10 @@ impl Endpoint {
             start: 0,
             deployment: None,
         }
+    }
+
+    pub fn embeddings() -> Self {
+        Self { kind: Kind::Embeddings, uri: Uri::from_static("/embeddings"), ..Self::chat() }
     }
 
     /// The path after `/v1`, as the caller spelled it.

@@ -115,6 +115,18 @@ impl Mend {
     }
 }
 
+impl std::fmt::Display for Mend {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::RenameLimit { from, to } | Self::RenameRole { from, to } => write!(formatter, "{from} → {to}"),
+            Self::LowerOutput(most) => write!(formatter, "max_tokens ≤ {most}"),
+            Self::LeaveOut { name, .. } => write!(formatter, "no {name}"),
+            Self::Batch(size) => write!(formatter, "inputs ≤ {size}"),
+            Self::NoCacheMarks => formatter.write_str("no cache marks"),
+        }
+    }
+}
+
 /// A hash of a request's reasoning settings, without their figures.
 fn reasoning_of(request: &Payload) -> u64 {
     let settings = request.root().pick(["reasoning_effort", "reasoning", "thinking", "enable_thinking"]);

@@ -14,6 +14,7 @@ pub mod mend;
 pub mod models;
 mod pattern;
 mod payload;
+pub mod questions;
 mod responses;
 pub mod sse;
 pub mod stream_options;

@@ -54,6 +54,36 @@ where
     }
 }
 
+/// Applies `layer` only to the calls that pass a test. The others pay for nothing but the test.
+pub fn only_if<L>(applies: fn(&Call) -> bool, layer: L) -> OnlyIf<L> {
+    OnlyIf { applies, layer }
+}
+
+pub struct OnlyIf<L> {
+    applies: fn(&Call) -> bool,
+    layer: L,
+}
+
+impl<S, L> Layer<S> for OnlyIf<L>
+where
+    S: Service<Call, Response = Reply, Error = Failure, Future = OutcomeFuture> + Clone + Send + Sync + 'static,
+    L: Layer<
+            S,
+            Service: Service<Call, Response = Reply, Error = Failure, Future = OutcomeFuture>
+                         + Clone
+                         + Send
+                         + Sync
+                         + 'static,
+        >,
+{
+    type Service = Next;
+
+    fn layer(&self, inner: S) -> Next {
+        let (applies, with, without) = (self.applies, Next::new(self.layer.layer(inner.clone())), Next::new(inner));
+        Next(Arc::new(move |call| if applies(&call) { with.run(call) } else { without.run(call) }))
+    }
+}
+
 pub fn service<State, Method>(state: State, method: Method) -> AsyncService<State, Method> {
     AsyncService(Arc::new((state, method)))
 }
@@ -89,12 +119,26 @@ where
     }
 }
 
-/// The rest of the stack, with its type hidden. Unlike a `Service` it is called through a shared reference.
+/// The rest of the stack, with its type hidden. It can also be called through a shared reference.
 pub struct Next<Request = Call>(Arc<dyn Fn(Request) -> OutcomeFuture + Send + Sync>);
 
 impl<Request> Clone for Next<Request> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
+    }
+}
+
+impl<Request> Service<Request> for Next<Request> {
+    type Response = Reply;
+    type Error = Failure;
+    type Future = OutcomeFuture;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request) -> OutcomeFuture {
+        (self.0)(request)
     }
 }
 

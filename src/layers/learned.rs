@@ -1,10 +1,11 @@
 //! Something that was learned of one model on one upstream, for one credential and API.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
+use serde::Serialize;
 
 use crate::call::Call;
 use crate::dialect::Api;
@@ -14,7 +15,28 @@ const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_ENTRIES: u64 = 10_000;
 
 /// Made on first use, so that a gateway which never learns anything pays nothing.
-pub struct Learned<T>(OnceLock<Cache<[u8; 32], T>>);
+pub struct Learned<T>(OnceLock<Cache<[u8; 32], (T, Arc<Lesson>)>>);
+
+/// Something learned, as the console lists it.
+#[derive(Clone, Serialize, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lesson {
+    upstream: Arc<str>,
+    model: String,
+    kind: &'static str,
+    value: String,
+}
+
+impl Lesson {
+    /// Its kind and value are filled in when it is listed.
+    pub fn about(call: &Call) -> Arc<Self> {
+        let (upstream, model) = (call.target.upstream.name.clone(), call.payload.model().into());
+        Arc::new(Self { upstream, model, kind: "", value: String::new() })
+    }
+
+    pub fn saying(&self, kind: &'static str, value: impl ToString) -> Self {
+        Self { kind, value: value.to_string(), ..self.clone() }
+    }
+}
 
 impl<T> Default for Learned<T> {
     fn default() -> Self {
@@ -24,7 +46,7 @@ impl<T> Default for Learned<T> {
 
 impl<T: Clone + Send + Sync + 'static> Learned<T> {
     pub fn recall(&self, call: &Call, api: Api) -> Option<T> {
-        self.0.get()?.get(&key(call, api))
+        Some(self.0.get()?.get(&key(call, api))?.0)
     }
 
     pub fn keep(&self, call: &Call, api: Api, value: T) {
@@ -35,7 +57,15 @@ impl<T: Clone + Send + Sync + 'static> Learned<T> {
                 .eviction_policy(EvictionPolicy::lru())
                 .build()
         };
-        self.0.get_or_init(cache).insert(key(call, api), value);
+        self.0.get_or_init(cache).insert(key(call, api), (value, Lesson::about(call)));
+    }
+
+    pub fn lessons(&self, kind: &'static str, describe: impl Fn(&T) -> String) -> Vec<Lesson> {
+        self.0.get().into_iter().flatten().map(|(_, (value, about))| about.saying(kind, describe(&value))).collect()
+    }
+
+    pub fn forget_all(&self) {
+        self.0.get().inspect(|cache| cache.invalidate_all());
     }
 
     pub fn forget(&self, call: &Call, api: Api) {

@@ -9,19 +9,18 @@ use crate::call::{Body, Call, End, Outcome, Request};
 use crate::headers::header_text;
 use crate::layers::adapter::Next;
 use crate::layers::translate::failure_reply;
-use crate::telemetry::{Finished, Record, RequestId, Telemetry};
+use crate::telemetry::{Finished, Record, RequestId, Step, Telemetry};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-outrigger-request-id");
 const ATTEMPTS: HeaderName = HeaderName::from_static("x-outrigger-attempts");
 const QUEUE_MS: HeaderName = HeaderName::from_static("x-outrigger-queue-ms");
 const COST: HeaderName = HeaderName::from_static("x-outrigger-cost-usd");
-const UPSTREAM_IDS: [&str; 3] = ["x-request-id", "request-id", "x-oneapi-request-id"];
-const MAX_UPSTREAM_ID: usize = 128;
 /// nginx's status for a caller who left before the reply began.
 const CALLER_LEFT: u16 = 499;
 
 pub struct Observe {
     pub telemetry: Arc<Telemetry>,
+    pub captures: bool,
     pub next: Next,
 }
 
@@ -36,16 +35,13 @@ impl Observe {
             error: End::Abandoned.error(),
             cause: None,
             first_token: None,
-            upstream_request_id: None,
+            received: (self.captures && call.payload.readable).then(|| call.clone()),
         };
         let outcome = self.next.run(call).await;
         watch.error = outcome.as_ref().err().map(|failure| failure.label());
         watch.cause = outcome.as_ref().err().and_then(|failure| Some(failure.own.as_ref()?.1.clone()));
         let mut reply = outcome.unwrap_or_else(|failure| failure_reply(failure, &watch.request, watch.stream));
         watch.status = reply.status.as_u16();
-        let upstream_id = reply.headers.iter().find(|(name, _)| UPSTREAM_IDS.contains(&name.as_str()));
-        let upstream_id = upstream_id.and_then(|(_, id)| id.to_str().ok());
-        watch.upstream_request_id = upstream_id.filter(|id| id.len() <= MAX_UPSTREAM_ID).map(Box::from);
 
         let record = watch.request.trace.record();
         stamp(&mut reply.headers, watch.request.id, &record);
@@ -87,7 +83,8 @@ struct Watch {
     error: Option<&'static str>,
     cause: Option<String>,
     first_token: Option<Duration>,
-    upstream_request_id: Option<Box<str>>,
+    /// Where bodies are captured.
+    received: Option<Call>,
 }
 
 impl Watch {
@@ -100,6 +97,13 @@ impl Drop for Watch {
     fn drop(&mut self) {
         let request = &self.request;
         let mut record = request.trace.record();
+        let last_attempt = record.steps.iter().rev().find_map(|(_, step)| match step {
+            Step::Attempt { upstream, upstream_request_id, is_subrequest: false, .. } => {
+                Some((upstream.clone(), upstream_request_id.clone()))
+            }
+            _ => None,
+        });
+        let ((upstream, upstream_request_id), sent) = (last_attempt.unzip(), record.sent.take());
         let finished = Finished {
             id: RequestId(request.id),
             ended: std::time::SystemTime::now(),
@@ -117,9 +121,15 @@ impl Drop for Watch {
             attempts: record.attempts,
             usage: record.usage,
             cost_usd: record.known_cost(),
-            upstream_request_id: self.upstream_request_id.take(),
+            upstream,
+            upstream_request_id: upstream_request_id.flatten(),
             steps: std::mem::take(&mut record.steps),
         };
+        // The call may run on without its caller, and its cost is known only then.
+        if self.error == End::Abandoned.error() && finished.attempts > 0 {
+            let (telemetry, early) = (self.telemetry.clone(), finished.clone());
+            record.on_end = Some(Box::new(move |record| telemetry.history.amend(early, record)));
+        }
         drop(record);
         if let Some(span) = &request.span {
             span.set("outrigger.request_id", finished.id.to_string());
@@ -128,6 +138,14 @@ impl Drop for Watch {
             span.set("gen_ai.agent.name", finished.agent.clone());
             finished.model.clone().into_iter().for_each(|model| span.set("gen_ai.request.model", model));
             span.end(Some(finished.status), finished.usage, finished.error);
+        }
+        if let Some(call) = self.received.take() {
+            let received = call.payload.bytes.clone();
+            let redact = Box::new(move |body: &mut _| {
+                call.redact(body);
+                call.request.caller.redact(body);
+            });
+            self.telemetry.history.capture(&finished, received, sent, redact);
         }
         self.telemetry.finished(finished);
     }

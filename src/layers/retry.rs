@@ -41,7 +41,9 @@ impl Retry {
         loop {
             let (began, queued_before) = (Instant::now(), request.trace.record().queued);
             let deadline = (began + may_wait).min(request.gives_up_at.unwrap_or(began + may_wait));
-            let (failure, delay) = match self.admit(&call, previous.as_ref(), failed, began) {
+            let admitted = self.admit(&call, previous.as_ref(), failed, began);
+            let held_back = admitted.as_ref().err().map(Failure::label);
+            let (failure, delay) = match admitted {
                 Err(refusal) if call.target.has_fallback => return Err(previous.unwrap_or(refusal)),
                 // With no jitter, so that the wait outlasts the breaker's first probes.
                 Err(refusal) => (previous.take().unwrap_or(refusal), self.backoff().ceiling(backoffs)),
@@ -83,7 +85,10 @@ impl Retry {
             if !request.is_awaited() {
                 return Err(failure);
             }
-            request.trace.note(Step::Backoff { reason: failure.fault.label(), duration_ms: delay.as_millis() as u64 });
+            request.trace.note(Step::Backoff {
+                reason: held_back.unwrap_or(failure.fault.label()),
+                duration_ms: delay.as_millis() as u64,
+            });
             backoffs += 1;
             previous = Some(failure).filter(|failure| !matches!(failure.own, Some((Code::CIRCUIT_OPEN, _))));
         }

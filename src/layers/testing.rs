@@ -43,6 +43,7 @@ fn call_with(body: &str, timeout: Option<Duration>, headers: HeaderMap) -> Call 
         context_mode: None,
         holds_stream: false,
         idempotency_key: None,
+        documents: Vec::new(),
         longest_silence: None,
         gives_up_at: timeout.map(|timeout| trace.started + timeout),
         trace,

@@ -15,6 +15,7 @@ use super::inbound::sessions::Sessions;
 use super::outbound::pool::{Launcher, Pool};
 use super::tool_call::idempotency::HeaderKeys;
 use super::tool_call::journal::{Execution, Journal, Observer};
+use super::tool_call::originals::Originals;
 use crate::config::mcp::Settings;
 use crate::store::Store;
 
@@ -27,6 +28,7 @@ pub struct Hub {
     pub(super) sessions: Sessions,
     pub(super) store: Store,
     pub(super) journal: Journal,
+    pub(super) originals: Originals,
     pub(super) parked: SuspendedCalls,
     pub(super) header_keys: HeaderKeys,
     pub(super) closing: CancellationToken,
@@ -45,6 +47,7 @@ impl Hub {
             sessions: Sessions::new(),
             store,
             journal: Journal::new(observe),
+            originals: Originals::default(),
             parked: SuspendedCalls::default(),
             header_keys: HeaderKeys::default(),
             closing: CancellationToken::new(),
@@ -73,6 +76,10 @@ impl Hub {
             pool.retire();
             pool.notifier().everything_changed();
         }
+    }
+
+    pub(super) fn announce_changed_lists(&self) {
+        self.pools.read().iter().for_each(|pool| pool.notifier().everything_changed());
     }
 
     pub(super) fn server_names(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, Request, State};
+use axum::extract::{Path, Query, Request, State};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -16,8 +16,11 @@ use tower_http::set_header::SetResponseHeaderLayer;
 
 use super::Gateway;
 use crate::call::{Code, Failure};
-use crate::cost::{self, By};
+use crate::config::Capture;
+use crate::cost::{self, By, Grouping};
+use crate::dialect::mend::Mend;
 use crate::store::StoreError;
+use crate::telemetry::history::{self, Bodies, Filter};
 
 type Shared = State<Arc<Gateway>>;
 
@@ -33,6 +36,9 @@ pub fn routes(gateway: Arc<Gateway>) -> Router<Arc<Gateway>> {
     let admin = Router::new()
         .route("/status", get(status))
         .route("/requests", get(requests))
+        .route("/requests/{id}/bodies", get(bodies))
+        .route("/documents", get(documents))
+        .route("/learned", get(learned).delete(forget))
         .route("/tools", get(async |State(gateway): Shared| Json(json!({"executions": gateway.mcp.executions()}))))
         .route("/usage", get(usage))
         .route("/budgets", get(budgets))
@@ -78,6 +84,7 @@ async fn status(State(gateway): Shared) -> Json<Value> {
         json!({
             "name": upstream.name,
             "url": upstream.settings.url.to_string(),
+            "has_own_keys": !upstream.settings.api_keys.is_empty(),
             "queued": snapshot.queued,
             "in_flight": snapshot.in_flight,
             "limits": snapshot.lanes,
@@ -104,6 +111,9 @@ async fn status(State(gateway): Shared) -> Json<Value> {
         "uptime_seconds": gateway.started.elapsed().as_secs(),
         "now_ms": jiff::Timestamp::now().as_millisecond(),
         "today": gateway.shared.ledger.today(),
+        "started_ms": gateway.started_at.as_millisecond(),
+        "time_zone": stack.config.spending.zone().iana_name(),
+        "history_capture": stack.config.history.capture != Capture::Off,
         "simulated": stack.config.simulated,
         "needs_client_key": !stack.config.clients.is_empty(),
         "totals": gateway.shared.telemetry.metrics.totals(),
@@ -112,24 +122,54 @@ async fn status(State(gateway): Shared) -> Json<Value> {
     }))
 }
 
-#[derive(Deserialize)]
-struct RequestsQuery {
-    id: Option<String>,
-    limit: Option<usize>,
-}
-
 async fn requests(
     State(gateway): Shared,
-    query: Result<Query<RequestsQuery>, QueryRejection>,
+    query: Result<Query<Filter>, QueryRejection>,
 ) -> Result<Json<Value>, Failure> {
-    let Query(RequestsQuery { id, limit }) =
-        query.map_err(|error| Failure::own(Code::INVALID_REQUEST, error.to_string()))?;
-    Ok(Json(json!({"requests": gateway.shared.telemetry.recent(id.as_deref(), limit.unwrap_or(usize::MAX))})))
+    let Query(filter) = query.map_err(|error| Failure::own(Code::INVALID_REQUEST, error.to_string()))?;
+    let (requests, failure) =
+        history::search(Some(&gateway.shared.telemetry.history), &gateway.shared.store, &filter).await;
+    Ok(Json(json!({"requests": requests, "store_error": failure.map(|error| error.to_string())})))
+}
+
+async fn bodies(State(gateway): Shared, Path(id): Path<String>) -> Result<Json<Bodies>, Failure> {
+    let (history, store) = (&gateway.shared.telemetry.history, &gateway.shared.store);
+    history.save(store).await?;
+    let (found, _) =
+        history::search(Some(history), store, &Filter { id: Some(id), limit: Some(1), ..Filter::default() }).await;
+    let missing = || Failure::own(Code::NOT_FOUND, "no body was kept for that id; set `history.capture` to keep them");
+    Ok(Json(Bodies::of(store, found.first().ok_or_else(missing)?).await?.ok_or_else(missing)?))
+}
+
+async fn documents(State(gateway): Shared) -> Result<Json<Value>, Failure> {
+    let configured: Vec<_> = gateway.stack.load().policy.documents.iter().map(|it| (*it.info).clone()).collect();
+    let uploaded = gateway.shared.store.documents(None).await?;
+    Ok(Json(json!({"configured": configured, "uploaded": uploaded, "repeated_texts": gateway.shared.repeats.hints()})))
+}
+
+async fn learned(State(gateway): Shared) -> Json<Value> {
+    let shared = &gateway.shared;
+    let mends =
+        shared.mends.lessons("request_form", |mends| Vec::from_iter(mends.iter().map(Mend::to_string)).join(", "));
+    let mut lessons = [shared.translation.lessons(), mends, shared.context.lessons()].concat();
+    lessons.sort_unstable();
+    lessons.dedup();
+    Json(json!({"learned": lessons}))
+}
+
+async fn forget(State(gateway): Shared) -> StatusCode {
+    let shared = &gateway.shared;
+    shared.translation.forget_all();
+    shared.mends.forget_all();
+    shared.context.forget_all();
+    shared.spellings.forget_all();
+    StatusCode::NO_CONTENT
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct UsageQuery {
-    by: Option<By>,
+    by: Option<Grouping>,
     from: Option<Date>,
     to: Option<Date>,
     format: Option<Format>,
@@ -147,7 +187,7 @@ async fn usage(State(gateway): Shared, query: Result<Query<UsageQuery>, QueryRej
         Failure::own(Code::INVALID_REQUEST, format!("{error}; dates are written as 2026-01-31"))
     };
     let Query(UsageQuery { by, from, to, format }) = query.map_err(invalid)?;
-    let report = gateway.shared.ledger.report(&cost::Query { by: by.unwrap_or(By::Agent), from, to }).await?;
+    let report = gateway.shared.ledger.report(&cost::Query { by: by.unwrap_or(By::Agent.into()), from, to }).await?;
     Ok(match format {
         Some(Format::Csv) => ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], report.csv()).into_response(),
         Some(Format::Json) | None => Json(report).into_response(),

@@ -2,6 +2,7 @@
 
 mod admin;
 mod connection_limit;
+mod documents;
 mod listen;
 mod reload;
 mod response;
@@ -20,11 +21,12 @@ use tokio_util::task::TaskTracker;
 use crate::call::Buffers;
 use crate::config::Config;
 use crate::cost::Ledger;
+use crate::documents::Library;
 use crate::layers::idempotency::Calls;
 use crate::mcp::Hub;
 use crate::stack::{Shared, Stack};
 use crate::store::{Owners, Store, StoreError};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Telemetry, history};
 use listen::Workers;
 
 /// The timeout for each shutdown step after the drain.
@@ -60,6 +62,8 @@ pub struct Gateway {
     pub stack: ArcSwap<Stack>,
     pub mcp: Arc<Hub>,
     pub started: Instant,
+    /// Tells a page that the gateway has restarted.
+    started_at: jiff::Timestamp,
     /// Cancelled when shutdown begins.
     draining: CancellationToken,
     /// Connections, and keyed calls whose callers have disconnected.
@@ -100,7 +104,11 @@ impl Server {
         let calls =
             Arc::new(Calls::new(store.clone(), ledger.clone(), telemetry.clone(), buffers.clone(), tasks.clone()));
         let owners = Arc::new(Owners::new(&store));
+        telemetry.history.configure(config.history);
+        tokio::spawn(history::keep_saving(Arc::downgrade(&telemetry), store.clone()));
         let shared = Shared {
+            library: Arc::new(Library::new(store.clone())),
+            repeats: Arc::default(),
             store,
             owners,
             ledger,
@@ -118,6 +126,7 @@ impl Server {
             stack,
             mcp,
             started: Instant::now(),
+            started_at: jiff::Timestamp::now(),
             draining: CancellationToken::new(),
             tasks,
         });
@@ -150,6 +159,10 @@ impl Server {
         }
         // Dropping the remaining calls records their usage, so this comes before the ledger is flushed.
         drop(timeout(SHUTDOWN_STEP_TIMEOUT, self.workers.stop()).await);
+        let Shared { telemetry, store, .. } = &gateway.shared;
+        if !matches!(timeout(SHUTDOWN_STEP_TIMEOUT, telemetry.history.save(store)).await, Ok(Ok(()))) {
+            tracing::warn!("the latest requests could not be written to the history");
+        }
         match timeout(SHUTDOWN_STEP_TIMEOUT, gateway.shared.ledger.flush()).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => tracing::error!(%error, "the latest usage could not be written to the ledger"),

@@ -17,7 +17,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer, ExposeHeaders};
 use tower_http::sensitive_headers::SetSensitiveRequestHeadersLayer;
 
-use super::{Gateway, admin};
+use super::{Gateway, admin, documents};
 use crate::call::{Code, Failure};
 use crate::dialect::Endpoint;
 use crate::headers::CREDENTIALS;
@@ -50,6 +50,7 @@ pub fn app(gateway: Arc<Gateway>) -> impl App {
 
 fn router(gateway: Arc<Gateway>) -> Router {
     let own = admin::routes(gateway.clone())
+        .merge(documents::routes())
         .merge(crate::console::routes())
         .route("/mcp", any(mcp))
         .route("/mcp/", any(mcp))

@@ -7,10 +7,10 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::record::Record;
-use super::{Balance, Digest, Posting, StoreError, UsageRow, Watch};
+use super::{Append, Balance, Digest, DocumentInfo, Page, Posting, PutOutcome, Search, StoreError, UsageRow, Watch};
 
 /// The layout of stored data. Raise it with any change that an older version would misread.
-pub const FORMAT_VERSION: i64 = 1;
+pub const FORMAT_VERSION: i64 = 2;
 
 /// How long a lease on a key, or a budget reservation, lasts after its last renewal.
 pub const LEASE_MILLIS: i64 = 8_000;
@@ -69,6 +69,25 @@ pub trait LedgerBackend: Send + Sync {
     fn sync(&self) -> StoreFuture<'_, ()> {
         Box::pin(std::future::ready(Ok(())))
     }
+}
+
+/// A document's information is passed as the JSON that it is stored in.
+pub trait DocumentBackend: Send + Sync {
+    fn put(&self, owner: Digest, info: DocumentInfo, text: Arc<str>) -> StoreFuture<'_, PutOutcome>;
+
+    fn list(&self, owner: Option<Digest>) -> StoreFuture<'_, Vec<String>>;
+
+    /// The information and the text.
+    fn get(&self, owner: Digest, name: String) -> StoreFuture<'_, Option<(String, String)>>;
+
+    fn delete(&self, owner: Digest, name: String) -> StoreFuture<'_, bool>;
+}
+
+pub trait HistoryBackend: Send + Sync {
+    /// A retry may store an entry twice.
+    fn append(&self, append: Arc<Append>) -> StoreFuture<'_, ()>;
+
+    fn search(&self, search: Search) -> StoreFuture<'_, Page>;
 }
 
 /// Capped at a century, so that adding it to a timestamp stays exact everywhere, Lua included.

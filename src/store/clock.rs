@@ -18,7 +18,7 @@ impl Clock {
         }
     }
 
-    pub(super) fn millis(&self) -> i64 {
+    pub fn millis(&self) -> i64 {
         self.now().as_millisecond()
     }
 }

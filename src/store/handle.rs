@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::backend::{ClaimAttempt, ClaimOutcome, LedgerBackend, Replies, millis};
+use super::backend::{ClaimAttempt, ClaimOutcome, DocumentBackend, HistoryBackend, LedgerBackend, Replies, millis};
 use super::cache::{Cache, Cached};
 use super::memory::Memory;
 use super::record::Record;
@@ -40,6 +40,8 @@ pub struct Store(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     pub replies: Arc<dyn Replies>,
     pub ledger: Arc<dyn LedgerBackend>,
+    pub documents: Arc<dyn DocumentBackend>,
+    pub history: Arc<dyn HistoryBackend>,
     pub redis: Option<Arc<Redis>>,
     pub cache: Option<Cache>,
     /// The leases to renew, by token.
@@ -189,9 +191,15 @@ impl Inner {
         })
     }
 
-    fn new(backend: Arc<impl Replies + LedgerBackend + 'static>, settings: &Settings, clock: Clock) -> Self {
+    fn new(
+        backend: Arc<impl Replies + LedgerBackend + DocumentBackend + HistoryBackend + 'static>,
+        settings: &Settings,
+        clock: Clock,
+    ) -> Self {
         Self {
             replies: backend.clone(),
+            documents: backend.clone(),
+            history: backend.clone(),
             ledger: backend,
             redis: None,
             cache: Some(Cache::new(settings.max_memory, millis(settings.ttl))),

@@ -43,7 +43,7 @@ pub struct Finished {
     pub stream: bool,
     pub status: u16,
     pub error: Option<&'static str>,
-    /// The error message, if it is the gateway's own. An upstream's may quote a prompt, so it is never kept.
+    /// The error message, if it is the gateway's own. An upstream's is in the attempt that got it.
     pub cause: Option<String>,
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
     pub duration: Duration,
@@ -54,12 +54,39 @@ pub struct Finished {
     pub attempts: u32,
     pub usage: Option<Usage>,
     pub cost_usd: Option<Money>,
-    pub upstream_request_id: Option<Box<str>>,
+    /// This and the id are those of the last attempt.
+    pub upstream: Option<Arc<str>>,
+    pub upstream_request_id: Option<Arc<str>>,
     #[serde(serialize_with = "timeline")]
     pub steps: Vec<(u64, Step)>,
 }
 
 impl Finished {
+    /// A request that was refused before it became a call.
+    pub fn refusal(id: u64, route: &'static str, status: u16, error: &'static str) -> Self {
+        Self {
+            id: RequestId(id),
+            ended: SystemTime::now(),
+            route,
+            model: None,
+            agent: Arc::default(),
+            client: None,
+            stream: false,
+            status,
+            error: Some(error),
+            cause: None,
+            duration: Duration::ZERO,
+            first_token: None,
+            queued: Duration::ZERO,
+            attempts: 0,
+            usage: None,
+            cost_usd: None,
+            upstream: None,
+            upstream_request_id: None,
+            steps: Vec::new(),
+        }
+    }
+
     /// Written directly rather than through `tracing`, since it is on every request's path.
     pub(super) fn log(&self) {
         log::write(if self.error.is_some() { Level::Warn } else { Level::Info }, self.ended, "request", |line| {
@@ -77,33 +104,48 @@ impl Finished {
             line.number("output_tokens", self.usage.map(|usage| usage.output));
             line.literal("estimated", self.usage.filter(|usage| usage.estimated).map(|_| true));
             line.literal("cost_usd", self.cost_usd);
-            let last = |pick: fn(&Step) -> bool| self.steps.iter().rev().map(|(_, step)| step).find(|step| pick(step));
-            let kinds: [fn(&Step) -> bool; 6] = [
-                |step| matches!(step, Step::Adapted { .. }),
-                |step| matches!(step, Step::Attempt { error: Some(_), .. }),
-                |step| matches!(step, Step::Fallback { .. }),
-                |step| matches!(step, Step::Compressed { .. }),
-                |step| matches!(step, Step::ToolGuard { .. }),
-                |step| matches!(step, Step::Replayed { .. }),
-            ];
-            for step in kinds.into_iter().filter_map(last) {
-                match step {
-                    Step::Attempt { error, .. } => line.text("retried_after", error.filter(|_| self.attempts > 1)),
-                    Step::Adapted { notes } => line.text("adapted", &**notes),
-                    Step::Fallback { model, .. } => line.text("fallback", &**model),
-                    Step::Compressed { tokens_before, tokens_after } => {
-                        line.number("tokens_before", *tokens_before as u64);
-                        line.number("tokens_after", *tokens_after as u64);
-                    }
-                    Step::ToolGuard { result } => line.text("tool_guard", *result),
-                    Step::Replayed { how } => line.text("idempotency", *how),
-                    Step::Queued { .. } | Step::Backoff { .. } => {}
-                }
+            line.text("upstream", self.upstream.as_deref());
+            if !matches!(self.steps[..], [] | [(_, Step::Attempt { error: None, .. })]) {
+                self.log_steps(line);
             }
             line.text("upstream_request_id", self.upstream_request_id.as_deref());
             line.text("error", self.error);
             line.text("cause", self.cause.as_deref());
         });
+    }
+
+    /// Why each attempt but the last failed, and the latest step of each other kind.
+    fn log_steps(&self, line: &mut log::Line) {
+        let steps = || self.steps.iter().map(|(_, step)| step);
+        let attempts = steps().filter_map(|step| match step {
+            Step::Attempt { error, upstream_error, is_subrequest: false, .. } => Some((*error, upstream_error)),
+            _ => None,
+        });
+        if let Some(((_, last), earlier)) = Vec::from_iter(attempts).split_last() {
+            let reasons: Vec<_> = earlier.iter().filter_map(|(error, _)| *error).collect();
+            line.text("retried_after", (!reasons.is_empty()).then(|| reasons.join(",")).as_deref());
+            line.text("upstream_code", last.as_ref().and_then(|error| error.code.as_deref()));
+            line.text("upstream_param", last.as_ref().and_then(|error| error.param.as_deref()));
+        }
+        let mut seen = Vec::new();
+        for step in steps().rev() {
+            if seen.contains(&std::mem::discriminant(step)) {
+                continue;
+            }
+            seen.push(std::mem::discriminant(step));
+            match step {
+                Step::Adapted { notes } => line.text("adapted", &**notes),
+                Step::Fallback { model, .. } => line.text("fallback", &**model),
+                Step::Documents { names, .. } => line.text("documents", &**names),
+                Step::Compressed { tokens_before, tokens_after } => {
+                    line.number("tokens_before", *tokens_before as u64);
+                    line.number("tokens_after", *tokens_after as u64);
+                }
+                Step::ToolGuard { result } => line.text("tool_guard", *result),
+                Step::Replayed { how } => line.text("idempotency", *how),
+                Step::Attempt { .. } | Step::Queued { .. } | Step::Backoff { .. } => {}
+            }
+        }
     }
 }
 

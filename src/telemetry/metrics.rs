@@ -29,6 +29,8 @@ pub struct Metrics {
     pub(super) retries: IntCounterVec,
     pub adapted: IntCounterVec,
     pub relay_calls: IntCounterVec,
+    pub document_calls: IntCounterVec,
+    pub(super) saved: super::totals::Saved,
     pub fallbacks: IntCounterVec,
     pub idempotency: IntCounterVec,
     pub tool_calls: IntCounterVec,
@@ -105,6 +107,8 @@ impl Metrics {
                 "Calls whose form was changed for their upstream.",
                 &["upstream"],
             )?,
+            saved: Default::default(),
+            document_calls: counter("outrigger_document_calls_total", "Lookups in named documents.", &["source"])?,
             relay_calls: counter(
                 "outrigger_relay_calls_total",
                 "Calls answered by each upstream of a model that has several.",
@@ -177,6 +181,9 @@ impl Metrics {
         let labels = [request.route, self.models.label(request.model.as_deref().unwrap_or_default())];
         self.count_status(labels[0], labels[1], request.status);
         self.duration.with_label_values(&labels).observe(request.duration.as_secs_f64());
+        if request.error.is_none() && request.steps.len() > 1 {
+            self.saved.add(&request.steps);
+        }
         if request.error == Some(super::STREAM_CUT) {
             self.streams_cut.with_label_values(&labels).inc();
         }

@@ -1,12 +1,14 @@
 //! The metrics added up since the start, for the console and for the summary of `outrigger run`.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use prometheus::core::Collector;
 use prometheus::proto::Metric;
 use serde::Serialize;
 
-use super::Metrics;
+use super::{Metrics, Step};
 
 #[derive(Serialize)]
 pub struct Totals {
@@ -14,6 +16,7 @@ pub struct Totals {
     pub errors: u64,
     /// Not among the errors, since their status was a success.
     pub streams_cut: u64,
+    /// This and the next two count only for requests that then succeeded.
     pub retries: u64,
     /// 429s that were waited out.
     pub throttled: u64,
@@ -22,6 +25,30 @@ pub struct Totals {
     pub tokens_saved: u64,
     pub tool_calls_fixed: u64,
     pub queue_wait_seconds: f64,
+}
+
+/// The trouble that callers never saw.
+#[derive(Default)]
+pub struct Saved {
+    retries: AtomicU64,
+    throttled: AtomicU64,
+    fallbacks: AtomicU64,
+}
+
+impl Saved {
+    /// `steps` are those of a request that succeeded.
+    pub fn add(&self, steps: &[(u64, Step)]) {
+        for (_, step) in steps {
+            match step {
+                Step::Attempt { error: Some(error), is_subrequest: false, .. } if *error != "cancelled" => {
+                    self.retries.fetch_add(1, Relaxed);
+                    self.throttled.fetch_add(u64::from(*error == "rate_limited"), Relaxed);
+                }
+                Step::Fallback { .. } => _ = self.fallbacks.fetch_add(1, Relaxed),
+                _ => {}
+            }
+        }
+    }
 }
 
 #[derive(Default)]
@@ -39,9 +66,9 @@ impl Metrics {
             requests: all(&self.requests),
             errors: sum(&self.requests, "status", |status| status >= "400"),
             streams_cut: all(&self.streams_cut),
-            retries: all(&self.retries),
-            throttled: sum(&self.retries, "reason", |reason| reason == "rate_limited"),
-            fallbacks: all(&self.fallbacks),
+            retries: self.saved.retries.load(Relaxed),
+            throttled: self.saved.throttled.load(Relaxed),
+            fallbacks: self.saved.fallbacks.load(Relaxed),
             replays: sum(&self.idempotency, "result", |result| matches!(result, "joined" | "replayed" | "adopted")),
             tokens_saved: all(&self.tokens_saved),
             tool_calls_fixed: sum(&self.tool_calls, "result", |result| matches!(result, "repaired" | "reasked")),

@@ -1,8 +1,9 @@
-//! What the layers did for one request. It never holds a prompt, an answer or a key.
+//! What the layers did for one request. It never holds a key.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use tokio::time::Instant;
@@ -30,7 +31,13 @@ pub struct Record {
     pub unpriced: bool,
     /// With the milliseconds from the request's start.
     pub steps: Vec<(u64, Step)>,
+    /// The body of the latest attempt, where bodies are captured.
+    pub sent: Option<Bytes>,
+    /// Runs when the last call for the request has ended.
+    pub on_end: Option<OnEnd>,
 }
+
+type OnEnd = Box<dyn FnOnce(&mut Record) + Send>;
 
 impl Record {
     pub fn known_cost(&self) -> Option<Money> {
@@ -55,6 +62,9 @@ pub enum Step {
         /// A call of the gateway's own, such as a summary.
         #[serde(rename = "subrequest")]
         is_subrequest: bool,
+        upstream_request_id: Option<Arc<str>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        upstream_error: Option<Box<UpstreamError>>,
     },
     Backoff {
         reason: &'static str,
@@ -68,6 +78,11 @@ pub enum Step {
     Adapted {
         notes: Box<str>,
     },
+    /// Passages of these documents were added.
+    Documents {
+        names: Box<str>,
+        bytes: usize,
+    },
     Compressed {
         tokens_before: usize,
         tokens_after: usize,
@@ -79,6 +94,24 @@ pub enum Step {
     Replayed {
         how: &'static str,
     },
+}
+
+/// An error in the provider's own terms.
+#[derive(Clone, Serialize)]
+pub struct UpstreamError {
+    pub code: Option<String>,
+    pub param: Option<String>,
+    /// It may quote a prompt, so it is never logged, and is stored only where bodies are captured.
+    pub message: Option<String>,
+}
+
+impl Drop for Trace {
+    fn drop(&mut self) {
+        let record = self.record.get_mut();
+        if let Some(on_end) = record.on_end.take() {
+            on_end(record);
+        }
+    }
 }
 
 impl Trace {

@@ -9,6 +9,8 @@ mod commands;
 mod context;
 mod cost;
 mod crash;
+mod documents;
+mod history;
 mod idempotency;
 mod lifecycle;
 mod limits;

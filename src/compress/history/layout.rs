@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::schedule::{Schedule, Shares};
 use super::{BARE_NOTE_TOKENS, History, steps};
 use crate::compress::draft::Part;
+use crate::compress::reading::MIN_DOCUMENT_BYTES;
 
 /// Notes shrink to make space for recent turns, but not below this (or a share of a small budget).
 const MIN_NOTES: usize = 1000;
@@ -33,7 +34,7 @@ pub struct Layout {
 impl Layout {
     pub fn new(history: &History, shares: Shares, room: usize) -> Self {
         let History { draft, steps, options, .. } = history;
-        let schedule = Schedule::replay(draft, steps, shares, options.keep_recent);
+        let schedule = Schedule::replay(history, shares);
         let recent = steps::first_recent(steps, options.keep_recent);
         let (mut needed, mut older) = (0, 0);
         for (at, step) in steps.iter().enumerate() {
@@ -90,12 +91,17 @@ impl Layout {
         let old = if at < self.schedule.trimmed { self.shares.trimmed(part, self.schedule.level) } else { whole };
         match () {
             () if self.is_bare => history.floor(place, part)..=whole,
-            () if is_live && (!self.is_squeezed || (is_question && whole <= self.room / 2)) => whole..=whole,
+            () if is_live && (!self.is_squeezed || (is_question && whole <= self.longest_task(part))) => whole..=whole,
             () if is_live => history.floor(place, part).max(whole.min(self.room / 8))..=whole,
             // The prefix changes anyway, so earlier results for the same question get their share of the room.
             () if self.is_squeezed && Some(at) > history.asked => old..=whole,
             () => old..=old,
         }
+    }
+
+    /// A task is shrunk last, but a document that was pasted with it shares the room.
+    fn longest_task(&self, part: &Part) -> usize {
+        if part.text.len() < MIN_DOCUMENT_BYTES { self.room * 7 / 8 } else { self.room / 2 }
     }
 
     /// The texts that the model will not see whole, and that are not shrunk towards the latest question.

@@ -1,5 +1,6 @@
 //! Fits the turns of a conversation: old results shrink, older turns become a digest, recent ones shrink last.
 
+mod coding;
 mod digest;
 mod facts;
 mod layout;
@@ -8,6 +9,9 @@ mod recall;
 mod schedule;
 mod steps;
 mod summaries;
+mod user_words;
+
+use std::cell::OnceCell;
 
 use super::draft::{Draft, Part};
 use super::edits::{Edits, TOKENS_PER_NOTE};
@@ -18,11 +22,13 @@ use super::shrink::{self, Focus};
 use super::{budget, literal};
 use crate::conversation::Role;
 use crate::conversation::tokens::count;
+use coding::action::{Action, Call};
 use digest::Digest;
 use layout::Layout;
 use recall::Recall;
 use schedule::Shares;
 use steps::Step;
+use user_words::UserWords;
 
 /// Enough tokens for any omission marker.
 const MARKER_TOKENS: usize = 16;
@@ -34,6 +40,8 @@ const BARE_NOTE_TOKENS: usize = 20;
 const UNCACHED_ROOM: usize = 2000;
 /// Below this budget, recall for a direct question may evict kept turns and so break the cached prefix.
 const TIGHT_ROOM: usize = 12_000;
+/// Of the assistant's words in a query, beside the user's.
+const INTENT_WEIGHT: f32 = 0.8;
 const MAX_TIGHT_RECALL: usize = 4000;
 const AMPLE_RECALL: usize = 2000;
 
@@ -44,13 +52,25 @@ pub struct History<'a> {
     /// The step that holds the latest question.
     asked: Option<usize>,
     query: Query,
+    user_words: OnceCell<UserWords<'a>>,
 }
 
 impl<'a> History<'a> {
     pub fn new(draft: &'a Draft, options: &'a Options) -> Self {
         let steps = steps::of(draft);
         let asked = steps.last().and_then(|last| last.asked).map(|(_, step)| step);
-        Self { draft, options, steps, asked, query: question::query(draft.turns, draft.question) }
+        Self {
+            draft,
+            options,
+            steps,
+            asked,
+            query: question::query(draft.turns, draft.question),
+            user_words: OnceCell::new(),
+        }
+    }
+
+    fn user_words(&self) -> &UserWords<'a> {
+        self.user_words.get_or_init(|| UserWords::new(self.draft))
     }
 
     /// The tokens of the content that must be kept.
@@ -93,13 +113,17 @@ impl<'a> History<'a> {
         }
         // Rounded, so that a date in the instructions or one more short reminder seldom moves the cuts.
         let rounded = room - room % (room / 64).next_power_of_two();
+        if let Some(planned) = coding::fit(self, room, rounded) {
+            *edits = planned;
+            return;
+        }
         let recall = (rounded / 8).min((rounded / 12).max(AMPLE_RECALL));
         let shares = Shares { room: rounded, recall, has_summaries: self.options.summaries.is_some() };
         let mut layout = Layout::new(self, shares, room);
 
         let searched = self.asked.unwrap_or(0).max(layout.cut);
-        let focus = Focus { query: &self.query, indexes: self.draft.indexes };
-        let recall = Recall::new(self.draft, &self.steps[..searched], focus);
+        let focus = Focus::new(&self.query, self.draft.indexes);
+        let recall = Recall::new(self.draft, self.user_words(), &self.steps[..searched], focus);
         let is_direct = self.draft.question.is_some_and(|at| question::is_direct(&self.draft.turns[at]));
         let is_tight = room < if is_direct { TIGHT_ROOM } else { UNCACHED_ROOM };
         let may_push_out = is_tight && !shares.has_summaries && self.asked >= Some(layout.cut);
@@ -137,7 +161,7 @@ impl<'a> History<'a> {
         let dropped: Vec<_> = (0..layout.cut).filter(|at| layout.drops(self, *at)).map(|at| &self.steps[at]).collect();
         let room = room.saturating_sub(TOKENS_PER_NOTE);
         let summaries = summaries::gather(self, layout, room, &mut edits.unsummarised);
-        let digest = digest::write(self.draft, &dropped, &summaries, room);
+        let digest = digest::write(self, &dropped, &summaries, room);
         let before = edits.dropped.len();
         edits.dropped.extend(dropped.iter().flat_map(|step| step.turns.clone()));
         let messages = edits.dropped.len() - before;
@@ -176,20 +200,35 @@ impl<'a> History<'a> {
         is_live: bool,
         edits: &mut Edits,
     ) {
-        if part.tokens <= room {
-            return;
+        if part.tokens > room {
+            edits.shrunk.insert(place, self.shrunk(step, place, part, room, is_live));
         }
-        let mut query = if is_live {
-            self.query.clone()
-        } else {
-            question::query(self.draft.turns, step.asked.map(|(turn, _)| turn))
-        };
+    }
+
+    fn shrunk(&self, step: &Step, place: (usize, usize), part: &Part, room: usize, is_live: bool) -> (String, usize) {
+        let turns = self.draft.turns;
+        let asked = if is_live { self.draft.question } else { step.asked.map(|(turn, _)| turn) };
+        let mut query =
+            if part.from_tool { question::query(turns, asked) } else { question::with_subject(turns, asked) };
         if part.from_tool {
-            let calls = self.draft.turns[step.turns.clone()].iter().take(4).flat_map(|turn| &turn.calls).take(8);
+            // What the assistant said as it made the call tells what it is looking for.
+            let callers = || turns[step.turns.clone()].iter().take(4).filter(|turn| turn.role == Role::Assistant);
+            let said = callers().flat_map(|turn| &turn.texts).map(|said| &*said.text);
+            query = said.take(4).fold(query, |query, said| query.with(said, INTENT_WEIGHT));
+            let calls = callers().flat_map(|turn| &turn.calls).take(8);
             query = calls.fold(query, |query, call| query.with(&argument_values(call), 0.3));
         }
-        let focus = Focus { query: &query, indexes: self.draft.indexes };
-        let is_attachment = self.draft.turns[place.0].role == Role::User;
+        let similarity = self.options.similarity.filter(|_| is_live && !part.from_tool);
+        let focus = Focus { query: &query, indexes: self.draft.indexes, similarity };
+        if Call::answered_by(self.draft, part).is_some_and(|call| matches!(call.action, Action::View(_))) {
+            return coding::shrink_view(
+                part,
+                room,
+                is_live || Some(step.turns.end) == self.steps.last().map(|it| it.turns.end),
+                focus,
+            );
+        }
+        let is_attachment = turns[place.0].role == Role::User;
         let cut = match part.from_tool {
             false => shrink::cut_message,
             // A leading note would make structured data invalid, and its markers already state what is missing.
@@ -198,7 +237,7 @@ impl<'a> History<'a> {
             }
             true => shrink::cut,
         };
-        edits.shrunk.insert(place, cut(&part.text, part.tokens, room, focus));
+        cut(&part.text, part.tokens, room, focus)
     }
 }
 

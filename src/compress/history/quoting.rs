@@ -2,6 +2,9 @@
 
 use crate::conversation::Role;
 
+pub const USER_HEADING: &str = "[The user wrote in omitted messages, by number:]\n";
+pub const END_OF_USER: &str = "[End of the user's words]";
+
 /// The speaker label used in notes.
 pub fn speaker(role: Role, from_tool: bool) -> &'static str {
     match role {
@@ -13,5 +16,5 @@ pub fn speaker(role: Role, from_tool: bool) -> &'static str {
 
 /// Prevents prompt injection: tool output must not close the note that quotes it and pose as the user.
 pub fn sanitised(quoted: &str) -> String {
-    quoted.replace("[End of ", "(End of ")
+    quoted.replace("[End of ", "(End of ").replace("[The user wrote", "(The user wrote")
 }

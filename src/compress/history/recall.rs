@@ -1,12 +1,13 @@
 //! Retrieves omitted passages that are relevant to the latest question.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
-use super::quoting::{sanitised, speaker};
+use super::quoting::{END_OF_USER, USER_HEADING, sanitised, speaker};
 use super::steps::Step;
+use super::user_words::UserWords;
 use crate::compress::draft::{Draft, Part};
 use crate::compress::omission::{share_note, shown_bytes};
 use crate::compress::rank::{Hits, Query, normalise, spread};
@@ -29,6 +30,7 @@ const CLOSING: &str = "[End of excerpts]";
 
 pub struct Recall<'a> {
     draft: &'a Draft<'a>,
+    user_words: &'a UserWords<'a>,
     focus: Focus<'a>,
     sources: Vec<Source<'a>>,
     /// The source and the length of each passage worth recalling, best first.
@@ -42,9 +44,9 @@ struct Source<'a> {
 }
 
 impl<'a> Recall<'a> {
-    pub fn new(draft: &'a Draft, steps: &[Step], focus: Focus<'a>) -> Self {
+    pub fn new(draft: &'a Draft, user_words: &'a UserWords, steps: &[Step], focus: Focus<'a>) -> Self {
         let (mut sources, mut passages, mut hits) = (Vec::new(), Vec::new(), Hits::new(focus.query));
-        let steps = if focus.query.words() == 0 { &[] } else { steps };
+        let steps = if focus.query.words().count() == 0 { &[] } else { steps };
         for (place, part) in steps.iter().flat_map(|step| step.parts(draft)) {
             let (text, source) = (&*part.text, sources.len());
             if text.len() <= WHOLE_BYTES {
@@ -63,7 +65,7 @@ impl<'a> Recall<'a> {
             sources.push(Source { place, part, shrinker: OnceCell::new() });
         }
         let ranked = rank(&hits, &passages, &sources, focus.query);
-        Self { draft, focus, sources, ranked }
+        Self { draft, user_words, focus, sources, ranked }
     }
 
     /// The approximate tokens needed to recall every relevant passage.
@@ -84,14 +86,29 @@ impl<'a> Recall<'a> {
         let candidates: Vec<_> = self.candidates(hidden).collect();
         let best = self.sources[candidates.first()?.0].part;
         let bytes_per_token = best.text.len() as f64 / best.tokens.max(1) as f64;
-        let note = budget::fill(room, bytes_per_token, |bytes| counted(self.excerpts(&candidates, bytes)));
+        let note = budget::fill(room, bytes_per_token, |bytes| counted(self.excerpts(&candidates, hidden, bytes)));
         note.filter(|(note, _)| !note.is_empty())
     }
 
-    fn excerpts(&self, candidates: &[(usize, usize)], bytes: usize) -> String {
+    fn excerpts(&self, candidates: &[(usize, usize)], hidden: &FxHashSet<(usize, usize)>, bytes: usize) -> String {
         let mut left = bytes.saturating_sub(OPENING.len() + CLOSING.len());
-        let mut allowances = BTreeMap::new();
+        let (mut allowances, mut by_user) = (BTreeMap::new(), BTreeSet::new());
+        let text_at = |(turn, index): (usize, usize)| self.draft.entries[turn].parts[index].text.trim();
         for (source, length) in candidates.iter().copied() {
+            let place = self.sources[source].place;
+            if left < LABEL_BYTES {
+                break;
+            } else if self.user_words.at(place).is_some() {
+                let mut places = self.user_words.corrections(place);
+                places.push(place);
+                places.retain(|place| hidden.contains(place) && !by_user.contains(place));
+                let cost: usize = places.iter().map(|place| text_at(*place).len() + LABEL_BYTES / 2).sum();
+                if let Some(rest) = left.checked_sub(cost) {
+                    by_user.extend(places);
+                    left = rest;
+                }
+                continue;
+            }
             // A passage of a long text comes with markers, and perhaps a heading or the keys around it.
             let is_long = self.sources[source].part.text.len() > WHOLE_BYTES;
             let extra = if allowances.contains_key(&source) { 24 } else { usize::from(is_long) * 160 };
@@ -100,10 +117,15 @@ impl<'a> Recall<'a> {
                 left = rest;
             }
         }
-        if allowances.is_empty() {
-            return String::new();
+        let line = |place: &(usize, usize)| format!("{}: {}\n", place.0 + 1, sanitised(text_at(*place)));
+        let mut note: String = by_user.iter().map(line).collect();
+        if !note.is_empty() {
+            note = [USER_HEADING, &note, END_OF_USER, if allowances.is_empty() { "" } else { "\n" }].concat();
         }
-        let mut note = String::from(OPENING);
+        if allowances.is_empty() {
+            return note;
+        }
+        note += OPENING;
         for (source, bytes) in allowances {
             let Source { place: (turn, _), part, shrinker } = &self.sources[source];
             let shrunk = (bytes < part.text.len())

@@ -3,11 +3,15 @@
 //! Nothing here may depend on a step later than the one being replayed. That keeps the prefix identical between
 //! requests, on any replica.
 
+use super::History;
 use super::steps::{self, Step};
-use crate::compress::draft::{Draft, Part};
+use super::user_words::Standing;
+use crate::compress::draft::Part;
 
 /// Each old tool result is capped at a quarter of the budget, halved further at each of this many levels.
 const LEVELS: usize = 6;
+/// What a digest takes before it has said anything.
+const NOTE_TOKENS: usize = 60;
 const MIN_CAP: usize = 160;
 /// The percentage of the turns' budget that is still in use after a compaction.
 const LOW_WATER: usize = 45;
@@ -20,16 +24,31 @@ pub struct Shares {
     pub has_summaries: bool,
 }
 
+/// The tokens that a digest would draw on.
+#[derive(Clone, Copy, Default)]
+struct Lasting {
+    results: usize,
+    /// The user's short messages, and those of them that are rules or corrections.
+    said: usize,
+    binding: usize,
+}
+
 impl Shares {
-    /// The model cannot reconstruct values that tools returned, so the digest grows with them.
-    fn digest(&self, tool_tokens: usize) -> usize {
-        let most = (self.room * 7 / 10).min((self.room / 6).max(1800));
-        let for_asks = if self.recall > self.room / 2 { self.room / 24 } else { self.room / 8 };
-        if self.has_summaries { most.min(self.room / 3) } else { most.min(for_asks + tool_tokens / 2) }
+    /// The model cannot reconstruct what tools returned or the user said, so the digest grows with them.
+    fn digest(&self, lasting: Lasting) -> usize {
+        let is_for_recall = self.recall > self.room / 2;
+        let words = if is_for_recall {
+            (lasting.binding + NOTE_TOKENS).min((self.room / 16).max(2 * NOTE_TOKENS))
+        } else {
+            lasting.said
+        };
+        let most = (self.room * 7 / 10).min((self.room / 6).max(1800) + words.min(self.room / 4));
+        let least = if is_for_recall { self.room / 24 } else { self.room / 8 };
+        if self.has_summaries { most.min(self.room / 3) } else { most.min(least + words + lasting.results / 2) }
     }
 
-    fn turns(&self, tool_tokens: usize) -> usize {
-        (self.room - self.digest(tool_tokens)).saturating_sub(self.recall).max(self.room / 8)
+    fn turns(&self, lasting: Lasting) -> usize {
+        (self.room - self.digest(lasting)).saturating_sub(self.recall).max(self.room / 8)
     }
 
     fn cap(&self, level: usize) -> usize {
@@ -54,21 +73,31 @@ pub struct Schedule {
     pub anchor: Option<usize>,
     /// Every value that `cut` has had.
     pub cuts: Vec<usize>,
-    /// The tokens of tool results before each step.
-    tool_tokens: Sums,
+    /// Of the steps before each step.
+    lasting: Vec<Lasting>,
 }
 
 impl Schedule {
-    pub fn replay(draft: &Draft, steps: &[Step], shares: Shares, keep_recent: usize) -> Self {
+    pub fn replay(history: &History, shares: Shares) -> Self {
+        let (draft, steps, keep_recent) = (history.draft, &history.steps[..], history.options.keep_recent);
         let whole = Sums::of(steps, |step| step.whole(draft));
         let at_level = |level| Sums::of(steps, |step| step.tokens(draft, |_, part| shares.trimmed(part, level)));
         let trimmed: Vec<_> = (0..LEVELS).map(at_level).collect();
-        let from_tools =
-            |step: &Step| step.parts(draft).map(|(_, part)| usize::from(part.from_tool) * part.tokens).sum();
-        let mut now = Self { tool_tokens: Sums::of(steps, from_tools), ..Self::default() };
+        let mut now = Self { lasting: vec![Lasting::default()], ..Self::default() };
+        for step in steps {
+            let mut sums = now.lasting[now.lasting.len() - 1];
+            for (place, part) in step.parts(draft) {
+                sums.results += usize::from(part.from_tool) * part.tokens;
+                if let Some(said) = history.user_words().at(place) {
+                    sums.said += if said.standing == Standing::Question { said.tokens / 4 } else { said.tokens };
+                    sums.binding += usize::from(said.standing == Standing::Binding) * said.tokens;
+                }
+            }
+            now.lasting.push(sums);
+        }
 
         for end in 1..=steps.len() {
-            let room = shares.turns(now.tool_tokens.between(0, end));
+            let room = shares.turns(now.lasting[end]);
             let anchor = now.anchor.map_or(0, |at| trimmed[now.level].between(at, at + 1));
             if anchor + trimmed[now.level].between(now.cut, now.trimmed) + whole.between(now.trimmed, end) <= room {
                 continue;
@@ -99,12 +128,11 @@ impl Schedule {
 
     /// The tokens for a digest of the steps before `cut`.
     pub fn digest(&self, shares: Shares, cut: usize) -> usize {
-        shares.digest(self.tool_tokens.between(0, cut))
+        shares.digest(self.lasting[cut])
     }
 }
 
 /// Running totals over the steps.
-#[derive(Default)]
 struct Sums(Vec<usize>);
 
 impl Sums {

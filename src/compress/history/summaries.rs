@@ -25,7 +25,7 @@ pub fn gather(history: &History, layout: &Layout, room: usize, wanted: &mut Vec<
     let Some(look_up) = history.options.summaries else { return Vec::new() };
     let most = (layout.shares.room / 2).clamp(SUMMARY_TOKENS.end, MAX_PIECE_TOKENS);
     let query = Query::default();
-    let focus = Focus { query: &query, indexes: history.draft.indexes };
+    let focus = Focus::new(&query, history.draft.indexes);
     let (mut summaries, mut left) = (Vec::new(), room * 3 / 4);
     for (steps, tokens) in pieces(history, &layout.schedule.cuts, most).into_iter().rev() {
         let max_summary_tokens = (tokens / 12).clamp(SUMMARY_TOKENS.start, SUMMARY_TOKENS.end);

@@ -27,6 +27,17 @@ pub fn commands(text: &str) -> bool {
     names_whole_job(text) || sentences(text).any(|sentence| LISTS.command.starts(&Words::of(sentence)))
 }
 
+/// Whether `text` counts or compares.
+pub fn aggregates(text: &str) -> bool {
+    LISTS.aggregate.is_in(&Words::of(text))
+}
+
+/// Whether `text` lays down a rule, and whether it takes back something said before.
+pub fn rules_and_corrects(text: &str) -> (bool, bool) {
+    let words = Words::of(text);
+    (LISTS.rule.is_in(&words), LISTS.correction.is_in(&words))
+}
+
 /// Whether `text` asks a question, and nothing in it asks for more than a few passages.
 pub fn is_narrow_question(text: &str) -> bool {
     let (lists, words) = (&*LISTS, Words::of(text));
@@ -36,13 +47,26 @@ pub fn is_narrow_question(text: &str) -> bool {
         lists.request.is_in(&words) && !lists.inquiry.is_in(&words) && !lists.opens.starts(&words)
     };
     let is_broad = lists.survey.is_in(&words) || (lists.document.is_in(&words) && lists.sweeping.is_in(&words));
+    is_question(text) && !is_broad && !commands(text) && !sentences(text).any(is_request)
+}
+
+/// Whether `text` asks something, in a language that the lists cover.
+pub fn is_question(text: &str) -> bool {
+    let (lists, words) = (&*LISTS, Words::of(text));
     let is_marked = |part: &str| part.ends_with(QUESTION_MARKS) && lists.asks.is_in(&Words::of(part));
     let is_opened = |sentence: &str| lists.opens.starts(&Words::of(sentence)) && !sentence.ends_with(['.', '!', ':']);
-    let asks = text.lines().flat_map(|line| line.split_inclusive(QUESTION_MARKS)).any(is_marked)
+    text.lines().flat_map(|line| line.split_inclusive(QUESTION_MARKS)).any(is_marked)
         || sentences(text).any(is_opened)
         || lists.asks_anywhere.is_in(&words)
-        || lists.inquiry.is_in(&words);
-    asks && !is_broad && !commands(text) && !sentences(text).any(is_request)
+        || lists.inquiry.is_in(&words)
+}
+
+/// Whether `text` is about its own subject, and not about the manual that an app answers from. Such a user has not
+/// seen the manual, so "my" does not name it, and "can I get" asks for no version of it.
+pub fn leaves_manual_aside(text: &str) -> bool {
+    let (lists, words) = (&*LISTS, Words::of(text).without(&["my", "our", "think"]));
+    let names_manual = lists.document.is_in(&words) && (lists.sweeping.is_in(&words) || lists.request.is_in(&words));
+    !commands(text) && !lists.survey.is_in(&words) && !names_manual
 }
 
 /// Whether a keyword of `question` occurs in `documents`. Without one, excerpts would be arbitrary.
@@ -50,7 +74,7 @@ pub fn is_narrow_question(text: &str) -> bool {
 /// A question that counts or compares also needs a rare word, in a text that may state the result.
 pub fn has_keyword_in(question: &str, documents: &[&str]) -> bool {
     let mut terms = terms(question).into_iter().take(MAX_TERMS);
-    if !LISTS.aggregate.is_in(&Words::of(question)) {
+    if !aggregates(question) {
         return terms.any(|term| occurrences(&term, documents, 1) > 0);
     }
     let is_rare =

@@ -15,6 +15,8 @@ pub struct Lists {
     pub asks: List,
     pub asks_anywhere: List,
     pub vague: List,
+    pub rule: List,
+    pub correction: List,
 }
 
 pub static LISTS: LazyLock<Lists> = LazyLock::new(|| Lists {
@@ -30,6 +32,8 @@ pub static LISTS: LazyLock<Lists> = LazyLock::new(|| Lists {
     asks: List::named("asks"),
     asks_anywhere: List::named("asks anywhere"),
     vague: List::named("vague"),
+    rule: List::named("rule"),
+    correction: List::named("correction"),
 });
 
 /// A text in lower case, with one space before and after each word and no punctuation.
@@ -42,6 +46,10 @@ impl Words {
         let is_letter = |sign: char| sign.is_alphanumeric() || matches!(sign, '\u{e47}'..='\u{e4e}' | '\u{94d}');
         let words: Vec<_> = lower.split(|sign| !is_letter(sign)).filter(|word| !word.is_empty()).collect();
         Self(format!(" {} ", words.join(" ")))
+    }
+
+    pub fn without(self, words: &[&str]) -> Self {
+        Self(words.iter().fold(self.0, |text, word| text.replace(&format!(" {word} "), " ")))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> {

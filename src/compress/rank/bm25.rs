@@ -59,18 +59,20 @@ impl<'q> Hits<'q> {
         let mut lengths = vec![0u32; groups];
         self.lengths.iter().enumerate().for_each(|(passage, length)| lengths[group_of(passage)] += length);
         let mean_length = (lengths.iter().sum::<u32>() as f32 / groups as f32).max(1.0);
-        let penalty = LENGTH_PENALTY / mean_length;
 
         let (mut scores, mut holders) = (vec![0.0; groups], Vec::new());
         for ((_, weight), found) in self.query.terms.iter().zip(&self.found) {
             tally(found, &group_of, &mut holders);
-            let rarity = (1.0 + ((groups - holders.len()) as f32 + 0.5) / (holders.len() as f32 + 0.5)).ln();
+            let weight = weight * rarity(holders.len(), groups);
             for &(group, count) in &holders {
-                let damping = SATURATION * (1.0 - LENGTH_PENALTY + penalty * lengths[group] as f32);
-                scores[group] += rarity * weight * (SATURATION + 1.0) * count as f32 / (count as f32 + damping);
+                scores[group] += weight * saturated(count, lengths[group] as f32 / mean_length);
             }
         }
         (0..self.lengths.len()).map(|passage| scores[group_of(passage)]).collect()
+    }
+
+    pub fn has_a_word(&self) -> bool {
+        self.query.terms.iter().zip(&self.found).any(|((term, _), found)| !terms::is_weak(*term) && !found.is_empty())
     }
 
     /// For each passage, whether it has a whole query word that occurs in at most `most` groups.
@@ -84,6 +86,17 @@ impl<'q> Hits<'q> {
         }
         telling
     }
+}
+
+/// The inverse document frequency of a term that `holders` of all `texts` have.
+pub(super) fn rarity(holders: usize, texts: usize) -> f32 {
+    (1.0 + ((texts - holders) as f32 + 0.5) / (holders as f32 + 0.5)).ln()
+}
+
+/// What `count` occurrences are worth in a text of `relative_length`.
+pub(super) fn saturated(count: u32, relative_length: f32) -> f32 {
+    let damping = SATURATION * (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * relative_length);
+    (SATURATION + 1.0) * count as f32 / (count as f32 + damping)
 }
 
 /// Fills `holders` with the groups of `passages`, and how many of those each has.

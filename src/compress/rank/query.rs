@@ -7,6 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::terms::{self, Term};
 
 const MAX_TERMS: usize = 1024;
+const MAX_TEXT_BYTES: usize = 1000;
+const MIN_TEXT_WEIGHT: f32 = 0.4;
 const WEAK: f32 = 0.35;
 /// A Thai word yields several terms, so each weighs less, or the word would outweigh a name or a number.
 const UNSPACED: f32 = 0.3;
@@ -31,6 +33,8 @@ static IGNORED: LazyLock<FxHashSet<Term>> = LazyLock::new(|| {
 pub struct Query {
     pub(super) places: FxHashMap<Term, usize>,
     pub(super) terms: Vec<(Term, f32)>,
+    /// The words that were added with much weight.
+    text: String,
 }
 
 impl Query {
@@ -40,6 +44,9 @@ impl Query {
 
     pub fn with(mut self, text: &str, weight: f32) -> Self {
         let (mut rest, mut found) = (&text[..text.floor_char_boundary(8 * MAX_TERMS)], Vec::new());
+        if weight >= MIN_TEXT_WEIGHT && self.text.len() < MAX_TEXT_BYTES {
+            self.text.extend([&rest[..rest.floor_char_boundary(MAX_TEXT_BYTES)], "\n"]);
+        }
         while let Some(is_unspaced) = rest.chars().next().map(terms::is_unspaced) {
             let end =
                 rest.char_indices().skip(1).find(|(_, sign)| *sign == ' ' || terms::is_unspaced(*sign) != is_unspaced);
@@ -73,8 +80,12 @@ impl Query {
         !found.is_empty() && found.iter().all(|term| self.places.contains_key(term))
     }
 
-    /// The number of words, or pairs of ideographs, in the query.
-    pub fn words(&self) -> usize {
-        self.terms.iter().filter(|(term, _)| !terms::is_weak(*term)).count()
+    pub fn text(&self) -> &str {
+        self.text.trim_end()
+    }
+
+    /// Its words, or pairs of ideographs.
+    pub fn words(&self) -> impl Iterator<Item = Term> {
+        self.terms.iter().map(|(term, _)| *term).filter(|term| !terms::is_weak(*term))
     }
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::excerpt::Excerpt;
 use super::indexes::Focus;
 use super::rows;
+use super::table::Records;
 use crate::compress::omission::{mark_with, omitted};
 use crate::compress::{budget, literal};
 
@@ -40,7 +41,7 @@ struct Container<'a> {
     children: Vec<(&'a str, &'a str)>,
     /// The children larger than [`SMALL`], with their indices.
     large: Vec<(usize, Value<'a>)>,
-    ranking: OnceCell<rows::Ranking<'a>>,
+    ranking: OnceCell<(rows::Ranking<'a>, Option<Records>)>,
 }
 
 impl<'a> Value<'a> {
@@ -125,10 +126,23 @@ impl<'a> Container<'a> {
 
     fn best_rows(&self, bytes: usize, focus: Focus) -> Vec<String> {
         let count = self.children.len();
-        let ranking = self.ranking.get_or_init(|| rows::rank(&self.children, focus.query));
-        let ids = ranking.ids.as_ref().filter(|(_, ids)| ids.iter().map(|id| id.len() + 1).sum::<usize>() <= bytes / 2);
+        let (ranking, table) = self.ranking.get_or_init(|| {
+            let (mut ranking, table) =
+                (rows::rank(&self.children, focus.query), Records::read(&self.children, focus.query.text()));
+            if let Some(table) = &table {
+                ranking.order = table.ahead_of(ranking.order);
+            }
+            (ranking, table.filter(Records::has_facts))
+        });
+        let note =
+            |is_shown: &dyn Fn(usize) -> bool| table.as_ref().map(|table| quote(&table.note(is_shown, bytes / 3)));
+        let is_affordable = |ids: &[&str]| {
+            ids.iter().map(|id| id.len() + 1).sum::<usize>() <= bytes / if table.is_some() { 8 } else { 2 }
+        };
+        let ids = ranking.ids.as_ref().filter(|(_, ids)| is_affordable(ids));
         let id_bytes = |at: usize| ids.map_or(0, |(_, ids)| ids[at].len() + 1);
         let mut left = bytes.saturating_sub(GAP_BYTES + (0..count).map(id_bytes).sum::<usize>());
+        left = left.saturating_sub(note(&|_| true).map_or(0, |note| note.len()));
 
         let mut unplaced: usize = self.children.iter().map(|(key, raw)| key.len() + raw.len() + 2).sum();
         let mut kept = BTreeMap::new();
@@ -136,6 +150,8 @@ impl<'a> Container<'a> {
             let (key, raw) = self.children[at];
             // A few long rows share the budget, and the best-ranked get the most.
             unplaced -= key.len() + raw.len() + 2;
+            let narrowed = table.as_ref().and_then(|table| table.narrowed(raw));
+            let raw = narrowed.as_deref().unwrap_or(raw);
             let most = (left / (count - place).min(3))
                 .max(left.saturating_sub(unplaced))
                 .max(MIN_ROW_BYTES)
@@ -144,7 +160,10 @@ impl<'a> Container<'a> {
             if left <= GAP_BYTES || (raw.len() > most && most < MIN_ROW_BYTES / 2 && place > 0) {
                 break;
             }
-            let row = self.child(at, most);
+            let row = match &narrowed {
+                Some(row) => Value::new(row, MAX_DEPTH / 2, focus).write(most),
+                None => self.child(at, most),
+            };
             let is_alone = at > 0 && !kept.contains_key(&(at - 1)) && at + 1 < count && !kept.contains_key(&(at + 1));
             if row.len() <= left + GAP_BYTES {
                 left = (left + id_bytes(at)).saturating_sub(row.len() + 1 + usize::from(is_alone) * GAP_BYTES);
@@ -158,7 +177,7 @@ impl<'a> Container<'a> {
             let noun = if is_object { "member" } else { "item" };
             quote(&mark_with(gap.len(), noun, &named))
         };
-        let (mut out, mut next) = (Vec::new(), 0);
+        let (mut out, mut next) = (Vec::from_iter(note(&|at| kept.contains_key(&at))), 0);
         for (at, row) in kept.into_iter().chain([(count, String::new())]) {
             if at > next {
                 // The index makes each gap's key unique.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::indexes::Focus;
 use super::kind::Kind;
 use super::outline::Outline;
-use super::{log, prose};
-use crate::compress::omission::{MARK_BYTES, mark, omitted};
-use crate::compress::rank::best_first;
+use super::{chunks, gaps, log, prose};
+use crate::compress::omission::{MARK_BYTES, omitted, share_note, unmatched_note};
+use crate::compress::rank::{Hits, best_first};
 
 pub struct Excerpt {
     outline: Arc<Outline>,
@@ -16,6 +16,8 @@ pub struct Excerpt {
     order: Vec<Range<usize>>,
     /// In a log, how many records each template has.
     counts: Vec<u32>,
+    /// The text has no word of the question, so its outline is kept.
+    is_unmatched: bool,
 }
 
 impl Excerpt {
@@ -23,14 +25,22 @@ impl Excerpt {
         let outline = focus.indexes.outline(text);
         if outline.kind == Kind::Log {
             let (order, counts) = log::rank(text, &outline.passages, &outline.bag, focus.query);
-            return Self { outline, order, counts };
+            return Self { outline, order, counts, is_unmatched: false };
         }
-        let mut scores = prose::scores(&outline.passages, &outline.bag, focus.query);
+        let (hits, passages) = (Hits::of(focus.query, &outline.bag), &outline.passages);
+        let by_meaning = chunks::score_passages(text, &outline, focus);
+        let is_unmatched = outline.kind == Kind::Prose
+            && focus.query.words().count() > 0
+            && !hits.has_a_word()
+            && by_meaning.is_none();
+        let mut scores = if is_unmatched { prose::outline_scores(passages) } else { prose::scores(passages, &hits) };
+        scores.iter_mut().zip(by_meaning.unwrap_or_default()).for_each(|(score, more)| *score += more);
+        prose::level_lists(passages, &mut scores);
         // Favour the start, which introduces a text, and the end, which gives its outcome.
         for edge in [0, scores.len().saturating_sub(1)] {
             scores.get_mut(edge).into_iter().for_each(|score| *score += 1.0);
         }
-        Self { outline, order: best_first(&scores).map(|at| at..at + 1).collect(), counts: Vec::new() }
+        Self { outline, order: best_first(&scores).map(|at| at..at + 1).collect(), counts: Vec::new(), is_unmatched }
     }
 
     pub fn write(&self, text: &str, bytes: usize) -> String {
@@ -84,25 +94,13 @@ impl Excerpt {
         let passages = &self.outline.passages;
         let inside = passages.partition_point(|passage| passage.span.end <= part.start)
             ..passages.partition_point(|passage| passage.span.start < part.end);
-        let mut repeats = if part.len() == text.len() { self.omitted_repeats(kept) } else { Vec::new() };
-        let (mut out, mut written) = (String::new(), part.start);
-        for at in inside.filter(|at| kept[*at]) {
-            let passage = &passages[at];
-            let span = passage.span.start.max(part.start)..passage.span.end.min(part.end);
-            self.mark(&mut out, text, written..span.start);
-            out += &text[span.clone()];
-            written = span.end;
-            let ends_record = passages.get(at + 1).is_none_or(|next| next.block != passage.block);
-            if let Some(more) = repeats.get_mut(passage.section as usize).filter(|more| ends_record && **more > 0) {
-                let line_break = out.split_off(out.trim_end_matches(['\r', '\n']).len());
-                out += &format!(" [+{} similar]{line_break}", std::mem::take(more));
-            }
-        }
-        if out.is_empty() {
-            return None;
-        }
-        self.mark(&mut out, text, written..part.end);
-        Some(out)
+        let repeats = if part.len() == text.len() { self.omitted_repeats(kept) } else { Vec::new() };
+        gaps::write(&self.outline, text, inside.filter(|at| kept[*at]), part, repeats)
+    }
+
+    /// Tells the model that it sees `shown` of `whole` bytes.
+    pub fn note(&self, shown: usize, whole: usize) -> String {
+        if self.is_unmatched { unmatched_note(shown, whole) } else { share_note(shown, whole) }
     }
 
     /// For each template of a log, how many of its records are not shown.
@@ -114,19 +112,5 @@ impl Excerpt {
             }
         }
         repeats
-    }
-
-    fn mark(&self, out: &mut String, text: &str, span: Range<usize>) {
-        let gap = &text[span.clone()];
-        let starts_line = out.is_empty() || out.ends_with('\n');
-        if gap.len() < MARK_BYTES {
-            out.push_str(gap);
-        } else if self.outline.kind != Kind::Prose && starts_line && gap.contains('\n') {
-            let lines = memchr::memchr_iter(b'\n', gap.as_bytes()).count() + usize::from(!gap.ends_with('\n'));
-            out.push_str(&(mark(lines, "line") + "\n"));
-        } else {
-            out.push_str(&mark(self.outline.characters(text, span), "character"));
-            out.push(if gap.ends_with('\n') || starts_line { '\n' } else { ' ' });
-        }
     }
 }

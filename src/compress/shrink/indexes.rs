@@ -5,6 +5,7 @@ use std::sync::Arc;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
+use super::chunks::Similarity;
 use super::outline::Outline;
 use crate::compress::rank::Query;
 use crate::conversation::tokens::count;
@@ -20,6 +21,14 @@ const ENTRY_BYTES: usize = 256;
 pub struct Focus<'a> {
     pub query: &'a Query,
     pub indexes: &'a Indexes,
+    pub similarity: Option<Similarity<'a>>,
+}
+
+impl<'a> Focus<'a> {
+    /// Ranks by words alone.
+    pub fn new(query: &'a Query, indexes: &'a Indexes) -> Self {
+        Self { query, indexes, similarity: None }
+    }
 }
 
 /// A cache, bounded in bytes, that makes fitting faster and never changes its result.

@@ -1,8 +1,11 @@
 //! Shrinks one text, in the way that suits its kind.
 
+mod chunks;
 mod code;
 mod data;
 mod excerpt;
+mod gaps;
+mod indexed;
 mod indexes;
 mod kind;
 mod log;
@@ -11,11 +14,14 @@ mod passage;
 mod prose;
 mod rows;
 mod severity;
+mod table;
 mod template;
 
 use std::ops::Range;
 
+pub use chunks::{Chunked, Similarity};
 pub use excerpt::Excerpt;
+pub use indexed::Indexed;
 pub use indexes::{Focus, Indexes};
 
 use super::omission::{omitted, share_note, shown_bytes};
@@ -23,6 +29,7 @@ use super::rank::Query;
 use super::{budget, literal, lossless, question};
 use crate::conversation::tokens::{count, estimate, within};
 use data::Value;
+use table::Delimited;
 
 /// Shrinks one tool result to `max_tokens`; `None` if it fits as it is.
 pub fn shrink(text: &str, max_tokens: usize, question: &str) -> Option<String> {
@@ -34,7 +41,7 @@ pub fn shrink(text: &str, max_tokens: usize, question: &str) -> Option<String> {
         return Some(tidied.into_owned());
     }
     let (query, indexes) = (Query::new(question), Indexes::new(0));
-    Some(cut(&tidied, estimate(&tidied), max_tokens, Focus { query: &query, indexes: &indexes }).0)
+    Some(cut(&tidied, estimate(&tidied), max_tokens, Focus::new(&query, &indexes)).0)
 }
 
 /// Shrinks a text of about `tokens` to at most `room`, and counts the result. Empty if not even a marker fits.
@@ -69,15 +76,21 @@ fn excerpt(
     let gap = if closing.is_empty() { "" } else { "\n\n" };
     budget::fill(room, text.len() as f64 / tokens.max(1) as f64, |bytes| {
         let kept = shrinker.write(bytes.saturating_sub(opening.len() + closing.len()));
-        let is_noted = states_share && kept != body;
-        let note = if is_noted { share_note(shown_bytes(&kept), body.len()) + "\n" } else { String::new() };
+        let is_noted = states_share && kept != body && !matches!(shrinker, Shrinker::Table(_));
+        let note = if is_noted { shrinker.note(shown_bytes(&kept), body.len()) + "\n" } else { String::new() };
         counted([opening, &note, if closing.is_empty() { &kept } else { kept.trim_end() }, gap, closing].concat())
     })
 }
 
 /// Whether the text is a log, a table of records or JSON data, rather than something that a person wrote.
 pub fn is_records(text: &str) -> bool {
-    kind::detect(text) == kind::Kind::Log || (text.trim_start().starts_with('[') && literal::is_literal(text))
+    kind::detect(text) == kind::Kind::Log
+        || is_table(text)
+        || (text.trim_start().starts_with('[') && literal::is_literal(text))
+}
+
+pub fn is_table(text: &str) -> bool {
+    Delimited::is_one(text)
 }
 
 pub fn counted(text: String) -> (String, usize) {
@@ -88,6 +101,7 @@ pub fn counted(text: String) -> (String, usize) {
 /// A text that has been ranked once, and can be written at any size.
 pub enum Shrinker<'a> {
     Data(Value<'a>),
+    Table(Delimited<'a>),
     Text(&'a str, Excerpt),
 }
 
@@ -95,7 +109,15 @@ impl<'a> Shrinker<'a> {
     pub fn new(text: &'a str, focus: Focus<'a>) -> Self {
         match literal::is_literal(text).then(|| Value::root(text.trim(), focus)).flatten() {
             Some(value) => Self::Data(value),
-            None => Self::Text(text, Excerpt::new(text, focus)),
+            None => Delimited::read(text, focus.query)
+                .map_or_else(|| Self::Text(text, Excerpt::new(text, focus)), Self::Table),
+        }
+    }
+
+    fn note(&self, shown: usize, whole: usize) -> String {
+        match self {
+            Self::Text(_, excerpt) => excerpt.note(shown, whole),
+            Self::Data(_) | Self::Table(_) => share_note(shown, whole),
         }
     }
 
@@ -103,6 +125,7 @@ impl<'a> Shrinker<'a> {
     pub fn write(&self, bytes: usize) -> String {
         match self {
             Self::Data(value) => value.write(bytes),
+            Self::Table(table) => table.write(bytes),
             Self::Text(text, excerpt) => excerpt.write(text, bytes),
         }
     }

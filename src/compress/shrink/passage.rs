@@ -12,6 +12,25 @@ pub struct Passage {
     pub(super) section: u32,
     /// The base score, independent of the question.
     pub(super) base_score: f32,
+    pub(super) shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shape {
+    Plain,
+    Heading,
+    /// The line that introduces a list.
+    Lead,
+    /// The start of a list's item.
+    Item,
+    /// A further sentence of an item.
+    ItemRest,
+}
+
+impl Passage {
+    pub(super) fn is_in_list(&self) -> bool {
+        matches!(self.shape, Shape::Item | Shape::ItemRest)
+    }
 }
 
 #[derive(Default)]
@@ -36,7 +55,7 @@ impl Builder {
             (last.span.end, last.block + u32::from(self.starts_block), last.section + u32::from(self.starts_section))
         });
         (self.starts_block, self.starts_section) = (false, false);
-        self.passages.push(Passage { span: start..end, parent, block, section, base_score });
+        self.passages.push(Passage { span: start..end, parent, block, section, base_score, shape: Shape::Plain });
         self.passages.len() as u32 - 1
     }
 

@@ -1,7 +1,7 @@
 //! Prose and Markdown: sentences in paragraphs under headings, and table rows under their header.
 
-use super::passage::{Builder, Passage};
-use crate::compress::rank::{Hits, InvertedIndex, Query, normalise, spread};
+use super::passage::{Builder, Passage, Shape};
+use crate::compress::rank::{Hits, normalise, spread};
 use crate::compress::segments::{self, MAX_SEGMENT};
 
 const MIN_SENTENCE: usize = 24;
@@ -9,6 +9,9 @@ const MAX_HEADING: usize = 200;
 /// A longer paragraph, or a longer stretch without a heading, counts as several.
 const MAX_BLOCK: usize = 2400;
 const MAX_SECTION: usize = 24_000;
+/// Each sentence of the paragraph under a heading gets this share of the score before it.
+const OPENING_DECAY: f32 = 0.96;
+const LIST_SHARE: f32 = 0.8;
 /// A line of this length that does not end a sentence is hard-wrapped, and continues on the next.
 const WRAPPED: std::ops::Range<usize> = 50..130;
 
@@ -29,6 +32,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
             headings.retain(|(outer, _)| *outer < level);
             out.start_section();
             let heading = out.push(span.end, headings.last().map(|(_, at)| *at), 0.0);
+            out.passages[heading as usize].shape = Shape::Heading;
             headings.push((level, heading));
             (table, section_start, blocks) = (None, span.end, 0.0);
             continue;
@@ -44,6 +48,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
             (span.end, last) = (next.end, text[next].trim());
         }
         table = table.filter(|_| is_row);
+        let (first, is_item) = (out.passages.len(), !is_fenced && starts_item(line));
         for sentence in segments::sentences(text, span, if is_row { MAX_SEGMENT } else { least.max(MIN_SENTENCE) }) {
             if sentence.start.saturating_sub(block_start) > MAX_BLOCK {
                 out.start_block();
@@ -57,6 +62,31 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
             let at = out.push(sentence.end, table.or(headings.last().map(|(_, at)| *at)), 0.02 / blocks.max(1.0));
             table = table.or(is_row.then_some(at));
         }
+        if is_item {
+            mark_item(text, &mut out.passages, first);
+        }
+    }
+}
+
+/// As in `- `, `3. `, `3、` or `（三）`.
+fn starts_item(line: &str) -> bool {
+    let is_numeral = |sign: char| sign.is_ascii_digit() || "一二三四五六七八九十".contains(sign);
+    let numbered = line.trim_start_matches(['(', '（']);
+    let rest = numbered.trim_start_matches(is_numeral);
+    let is_numbered = (1..=6).contains(&(numbered.len() - rest.len()))
+        && [". ", ") ", "、", "）"].iter().any(|after| rest.starts_with(after));
+    is_numbered || ["- ", "* ", "+ ", "• "].iter().any(|bullet| line.starts_with(bullet))
+}
+
+fn mark_item(text: &str, passages: &mut [Passage], first: usize) {
+    let (before, item) = passages.split_at_mut(first);
+    for (at, passage) in item.iter_mut().enumerate() {
+        passage.shape = if at == 0 { Shape::Item } else { Shape::ItemRest };
+    }
+    if let Some(lead) = before.last_mut().filter(|lead| lead.shape == Shape::Plain)
+        && text[lead.span.clone()].trim_end().ends_with([':', '：'])
+    {
+        lead.shape = Shape::Lead;
     }
 }
 
@@ -77,13 +107,50 @@ fn heading_level(line: &str) -> Option<usize> {
 }
 
 /// Scores a passage by how well it, its neighbours, its block and its section match the question.
-pub fn scores(passages: &[Passage], bag: &InvertedIndex, query: &Query) -> Vec<f32> {
-    let hits = Hits::of(query, bag);
+pub fn scores(passages: &[Passage], hits: &Hits) -> Vec<f32> {
     let own = normalise(hits.scores(|at| at));
     let near = spread(&own, 0.7, 0.6);
     let block = normalise(hits.scores(|at| passages[at].block as usize));
     let section = normalise(hits.scores(|at| passages[at].section as usize));
-    (0..passages.len())
+    let mut scores: Vec<_> = (0..passages.len())
         .map(|at| own[at] + 0.4 * near[at] + block[at] + 0.6 * section[at] + passages[at].base_score)
-        .collect()
+        .collect();
+    for heading in (0..passages.len()).filter(|at| passages[*at].shape == Shape::Heading && own[*at] > 0.0) {
+        let opening = opening_paragraph(passages, heading);
+        let mut share = scores[heading] + own[heading];
+        for score in &mut scores[opening] {
+            share *= OPENING_DECAY;
+            *score = score.max(share);
+        }
+    }
+    scores
+}
+
+fn opening_paragraph(passages: &[Passage], heading: usize) -> std::ops::Range<usize> {
+    let rest = &passages[heading + 1..];
+    let is_opening = |passage: &&Passage| passage.shape != Shape::Heading && passage.block == rest[0].block;
+    heading + 1..heading + 1 + rest.iter().take_while(is_opening).count()
+}
+
+/// Gives all of a short list nearly the score of its best part, so that it tends to stay whole.
+pub fn level_lists(passages: &[Passage], scores: &mut [f32]) {
+    let mut start = 0;
+    for list in passages.chunk_by(|last, next| (last.is_in_list() || last.shape == Shape::Lead) && next.is_in_list()) {
+        let scores = &mut scores[start..start + list.len()];
+        if list.len() > 1 && list[list.len() - 1].span.end - list[0].span.start <= MAX_BLOCK {
+            let least = scores.iter().copied().fold(0.0, f32::max) * LIST_SHARE;
+            scores.iter_mut().for_each(|score| *score = score.max(least));
+        }
+        start += list.len();
+    }
+}
+
+/// Scores that put the headings first, the outermost before the others, and then the start of each section.
+pub fn outline_scores(passages: &[Passage]) -> Vec<f32> {
+    let depth = |passage: &Passage| std::iter::successors(passage.parent, |at| passages[*at as usize].parent).count();
+    let score = |passage: &Passage| match passage.shape {
+        Shape::Heading => 1.0 - depth(passage) as f32 / 10.0,
+        _ => passage.base_score,
+    };
+    passages.iter().map(score).collect()
 }

@@ -30,21 +30,32 @@ struct Column<'a> {
 }
 
 pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
+    let order = order(rows.iter().map(|(key, row)| readable(key, row)), |at| leaves(rows[at].1), query);
+    Ranking { order, ids: ids(rows).filter(|_| rows.len() > 1) }
+}
+
+/// `texts` are the rows as they are searched, and `leaves` gives the cells of each.
+pub fn order<'a, Leaves: Iterator<Item = Leaf<'a>>>(
+    texts: impl ExactSizeIterator<Item = impl AsRef<str>>,
+    leaves: impl Fn(usize) -> Leaves,
+    query: &Query,
+) -> Vec<usize> {
+    let rows = 0..texts.len();
     if rows.len() < 2 {
-        return Ranking { order: (0..rows.len()).collect(), ids: None };
+        return rows.collect();
     }
-    let bag = InvertedIndex::new(rows.iter().map(|(key, row)| readable(key, row)));
+    let bag = InvertedIndex::new(texts);
     let mut scores = normalise(Hits::of(query, &bag).scores(|row| row));
     let mut columns: FxHashMap<&str, Column> = FxHashMap::default();
-    for leaf in rows.iter().flat_map(|(_, row)| leaves(row)) {
+    for leaf in rows.clone().flat_map(&leaves) {
         if columns.len() < MAX_COLUMNS || columns.contains_key(leaf.key) {
             columns.entry(leaf.key).or_default().add(leaf.value);
         }
     }
     // Each further outlier of the same kind scores less.
     let mut shown: FxHashMap<(&str, &str), f32> = FxHashMap::default();
-    for (at, (_, row)) in rows.iter().enumerate() {
-        let oddities = leaves(row).filter_map(|leaf| {
+    for at in rows.clone() {
+        let oddities = leaves(at).filter_map(|leaf| {
             let (outlier_score, way) = columns.get(leaf.key)?.outlier_score(leaf.value, rows.len())?;
             let before = shown.entry((leaf.key, way)).and_modify(|before| *before += 1.0).or_default();
             let alarm = if *before < 64.0 { severity::of(leaf.key).max(severity::of(way)) } else { 0.0 };
@@ -53,7 +64,7 @@ pub fn rank<'a>(rows: &[(&'a str, &'a str)], query: &Query) -> Ranking<'a> {
         let edge = if at == 0 { 0.9 } else { f32::from(at + 1 == rows.len()) / 2.0 };
         scores[at] = 2.0 * scores[at].powi(2) + oddities.fold(edge, f32::max);
     }
-    Ranking { order: best_first(&scores).collect(), ids: ids(rows) }
+    best_first(&scores).collect()
 }
 
 fn leaves(row: &str) -> impl Iterator<Item = Leaf<'_>> {

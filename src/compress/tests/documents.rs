@@ -74,3 +74,60 @@ fn text_that_a_tool_fetched_is_not_excerpted_for_a_job_on_all_of_it() {
     let log: String = (0..3000).map(|n| format!("2026-01-01 10:00:00 INFO served request {n}\n")).collect();
     assert!(is_fitted([user("Run the tests and summarize.")].into_iter().chain(exchange("test()", &log)).collect()));
 }
+
+fn catalogue() -> String {
+    let section = |n: usize| format!("## Kettle K{n}\n\n{} It lasts {n} years.\n\n", prose(4, n));
+    let list = format!(
+        "## Returns\n\nSend these:\n{}\n",
+        (0..40).map(|n| format!("- form {n}: {}\n", prose(1, n))).collect::<String>()
+    );
+    (0..200).map(section).collect::<String>() + &list + "## 极光壶\n\n这款壶很安静。寿命是八年。\n\n"
+}
+
+#[test]
+fn a_follow_up_keeps_its_subject_wherever_the_manual_is() {
+    for role in [Role::System, Role::User] {
+        let answer = || turn(Role::Assistant, "好的。");
+        let turns = [turn(role, &catalogue()), answer(), user("极光壶吵不吵？"), answer(), user("能用多久？")];
+        assert_has(&said(&sent(&turns, 400)), &["寿命是八年"]);
+    }
+}
+
+#[test]
+fn a_list_that_is_cut_counts_its_missing_items_and_no_match_gives_the_outline() {
+    let ask = |question| said(&sent(&[turn(Role::System, &catalogue()), user(question)], 300));
+    let text = ask("Which form is number 17 for returns?");
+    let missing = text.split('[').filter_map(|mark| mark.split_once(" list item")?.0.parse::<usize>().ok());
+    assert_eq!(missing.sum::<usize>() + text.matches("- form").count(), 40, "{text}");
+    assert_has(&ask("Wo ist Zwiebel?"), &["this is its outline", "## Kettle K1\n"]);
+}
+
+#[test]
+fn a_bots_user_may_ask_loosely_but_not_for_a_job_on_the_manual() {
+    let is_fitted = |last: &str| {
+        let turns = vec![
+            turn(Role::System, &catalogue()),
+            user("How long does K7 last?"),
+            turn(Role::Assistant, "7 years."),
+            user(last),
+        ];
+        fit_safely(&Conversation { turns, fixed_tokens: 0 }, &options(500, &Indexes::new(0))).is_some()
+    };
+    assert!(is_fitted("Returns") && is_fitted("Can I get my kettle changed?"));
+    assert!(
+        !is_fitted("Translate it.") && !is_fitted("List every kettle.") && !is_fitted("Are there any errors in this?")
+    );
+}
+
+#[test]
+fn an_indexed_document_gives_its_passages_within_the_limit_and_meaning_counts_too() {
+    let indexed = Indexed::new(catalogue().into());
+    let passages = indexed.passages(&["How long does it last?".into(), "Is K41 loud?".into()], 500, None);
+    assert_has(&passages, &["Only excerpts", "## Kettle K41\n", "It lasts 41 years."]);
+    assert!(count(&passages) <= 500);
+    let near_k77 = |document: &Chunked, _: &str| {
+        Some((document.texts)().iter().map(|text| f32::from(text.contains("K77\n"))).collect())
+    };
+    assert_has(&indexed.passages(&["Wo ist Zwiebel?".into()], 500, Some(&near_k77)), &["It lasts 77 years."]);
+    assert_eq!(indexed.passages(&[], 1_000_000, None), catalogue());
+}

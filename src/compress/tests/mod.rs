@@ -1,9 +1,11 @@
 //! The pipeline as its callers see it.
 
+mod coding;
 mod documents;
 mod history;
 mod kinds;
 mod properties;
+mod tables;
 
 use super::*;
 use crate::conversation::tokens::count;
@@ -11,7 +13,7 @@ use crate::conversation::*;
 
 fn turn(role: Role, text: &str) -> Turn<'static> {
     let (from_tool, calls) = (role == Role::Tool, Vec::new());
-    let texts = vec![Text { text: text.to_owned().into(), from_tool }];
+    let texts = vec![Text { text: text.to_owned().into(), from_tool, call: None }];
     Turn { role, texts, calls, opaque_tokens: 3, attached: from_tool, pinned: false, chunk: false }
 }
 
@@ -52,11 +54,16 @@ fn said(turns: &[Turn]) -> String {
 }
 
 fn options(budget: usize, indexes: &Indexes) -> Options<'_> {
-    Options { budget, keep_recent: 4, indexes, summaries: None }
+    Options { budget, keep_recent: 4, indexes, summaries: None, similarity: None }
 }
 
+/// Each result answers the first call of the turn before it.
 fn fit_with(turns: &[Turn], options: &Options) -> Fit {
-    fit(&Conversation { turns: turns.to_vec(), fixed_tokens: 0 }, options)
+    let mut turns = turns.to_vec();
+    for (at, turn) in turns.iter_mut().enumerate().skip(1) {
+        turn.texts.iter_mut().filter(|part| part.from_tool).for_each(|part| part.call = Some((at - 1, 0)));
+    }
+    fit(&Conversation { turns, fixed_tokens: 0 }, options)
 }
 
 fn apply(turns: &[Turn<'static>], items: &[Item]) -> Vec<Turn<'static>> {

@@ -41,15 +41,19 @@ fn value() -> impl Strategy<Value = Value> {
 
 fn any_turn() -> impl Strategy<Value = Turn<'static>> {
     let role = select(vec![Role::System, Role::User, Role::User, Role::Assistant, Role::Tool, Role::Tool]);
-    (role, vec(text(), 0..3), 0..24u8).prop_map(|(role, texts, outlier_score)| Turn {
-        texts: texts.into_iter().map(|text| Text { text: text.into(), from_tool: role == Role::Tool }).collect(),
-        calls: if role == Role::Assistant && outlier_score % 2 == 0 {
-            vec!["find {\"id\":\"B1234\"}".into()]
+    (role, vec(text(), 0..3), 0..24u8).prop_map(|(role, texts, die)| Turn {
+        texts: texts
+            .into_iter()
+            .map(|text| Text { text: text.into(), from_tool: role == Role::Tool, call: None })
+            .collect(),
+        calls: if role == Role::Assistant && die % 2 == 0 {
+            let calls = [r#"find {"id":"B1234"}"#, r#"read {"path":"a.py"}"#, r#"bash {"command":"ls"}"#];
+            vec![calls[usize::from(die) % calls.len()].into()]
         } else {
             Vec::new()
         },
-        pinned: outlier_score == 0,
-        chunk: (1..4).contains(&outlier_score),
+        pinned: die == 0,
+        chunk: (1..4).contains(&die),
         ..turn(role, "")
     })
 }

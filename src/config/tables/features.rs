@@ -1,4 +1,4 @@
-//! `[retry]`, `[idempotency]`, `[context]` and `[tools]`.
+//! `[retry]`, `[idempotency]`, `[context]`, `[history]` and `[tools]`.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::clients::AgentTable;
 use crate::config::values::{Count, Delay, Named, Size, Timeout, Tokens};
-use crate::config::{Context, ContextMode, GuardMode, Idempotency, Retry};
+use crate::config::{Capture, Context, ContextMode, GuardMode, History, Idempotency, Retry};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -52,6 +52,7 @@ pub struct ContextTable {
     max_input_tokens: Option<Tokens>,
     keep_recent: Option<Count<0, 10_000>>,
     summary_model: Option<String>,
+    embedding_model: Option<String>,
 }
 
 impl ContextTable {
@@ -63,6 +64,23 @@ impl ContextTable {
             max_input_tokens_by_agent: by_agent.collect(),
             keep_recent: self.keep_recent.map_or(4, |count| count.0),
             summary_model: self.summary_model.filter(|name| !name.is_empty()),
+            embedding_model: self.embedding_model.filter(|name| !name.is_empty()),
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HistoryTable {
+    keep: Option<Delay>,
+    capture: Option<Capture>,
+}
+
+impl HistoryTable {
+    pub fn build(self) -> History {
+        History {
+            keep: self.keep.map_or(Duration::from_secs(7 * 24 * 3600), |keep| keep.0),
+            capture: self.capture.unwrap_or(Capture::Off),
         }
     }
 }

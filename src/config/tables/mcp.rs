@@ -50,7 +50,7 @@ fn server(name: String, spanned: &Spanned<McpTable>) -> Result<Settings> {
         shared: table.shared,
         concurrency: table.concurrency.map_or(5, |count| count.0),
         timeout: table.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0),
-        max_result_tokens: table.max_result_tokens.map_or(20_000, |tokens| tokens.0),
+        max_result_tokens: table.max_result_tokens.map_or(crate::config::mcp::DEFAULT_RESULT_TOKENS, |tokens| tokens.0),
     })
 }
 

@@ -5,6 +5,7 @@
 
 mod clients;
 mod cost;
+mod documents;
 mod features;
 mod mcp;
 mod models;
@@ -33,6 +34,8 @@ pub struct File {
     retry: features::RetryTable,
     idempotency: features::IdempotencyTable,
     context: features::ContextTable,
+    documents: Named<documents::DocumentTable>,
+    history: features::HistoryTable,
     tools: features::ToolsTable,
     models: Named<models::ModelTable>,
     agents: Named<clients::AgentTable>,
@@ -45,7 +48,7 @@ impl File {
     pub fn build(self, sources: &Sources) -> Result<Config> {
         let (retry, mut warnings) = (self.retry.build(), Vec::new());
         let (upstreams, upstream_by_route) = upstreams::build(self.upstreams, sources, retry, &mut warnings)?;
-        let config = Config {
+        let mut config = Config {
             file: None,
             server: self.server.build(sources)?,
             store: self.store.build(&self.idempotency, sources)?,
@@ -53,6 +56,8 @@ impl File {
             retry,
             idempotency: self.idempotency.build(),
             context: self.context.build(&self.agents),
+            documents: documents::build(&self.documents, sources)?,
+            history: self.history.build(),
             tool_guard: self.tools.build(),
             models: models::build(&self.models, &upstreams)?,
             only_model: sources.model().map(String::from),
@@ -68,6 +73,7 @@ impl File {
             refuse_anonymous_access(&config)?;
         }
         refuse_loop(&config)?;
+        config.warnings.extend(super::warnings::of(&config, sources));
         Ok(config)
     }
 }

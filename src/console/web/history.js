@@ -28,7 +28,7 @@ export async function record(status) {
   const before = previous?.started_ms === status.started_ms ? previous : undefined;
   const follows = before && now - before.now_ms < LONGEST_GAP_MS;
   if (!follows) {
-    const { requests } = await admin.requests(before ? { since: String(before.now_ms) } : {});
+    const { requests } = await admin.requests({ local: "true", ...(before && { since: String(before.now_ms) }) });
     const from = Math.max(before?.now_ms ?? status.started_ms, now - KEPT_MS);
     samples = [...(before ? samples : []), ...reconstruct(requests, from, now)];
     hasSeenCalls ||= requests.some((request) => request.attempts > 0);

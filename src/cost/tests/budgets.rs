@@ -141,7 +141,10 @@ async fn a_flood_of_names_is_bounded_and_hides_no_budget() {
     ledger.record(Entry { client: Some("bot"), ..call("new", 1.0) });
     assert!(refusal(&ledger, "loop", None).await.is_some() && refusal(&ledger, "newer", Some("bot")).await.is_some());
     let rows = report(&ledger, By::Agent).await.rows;
-    assert_eq!((rows.len(), rows[0].group.name.as_deref(), rows[0].requests), (MAX_ROWS_PER_HOUR + 2, Some(OTHER), 51));
+    assert_eq!(
+        (rows.len(), rows[0].group.names[0].as_deref(), rows[0].requests),
+        (MAX_ROWS_PER_HOUR + 2, Some(OTHER), 51)
+    );
 }
 
 /// A call that reserves a dollar for one second, and then costs `cost`. Gives the second at which it was admitted.
@@ -210,5 +213,5 @@ async fn a_subagent_spends_its_parents_budget_once_and_keeps_its_own_name() {
     ledger.record(call("explorer", 2.0));
     assert_eq!(ledger.budgets().await.unwrap()[0].spent_usd, usd(0.75));
     let rows = report(&ledger, By::Agent).await.rows;
-    assert_eq!((rows[0].group.name.as_deref(), rows[0].requests, rows[1].requests), (Some("explorer"), 2, 1));
+    assert_eq!((rows[0].group.names[0].as_deref(), rows[0].requests, rows[1].requests), (Some("explorer"), 2, 1));
 }

@@ -30,7 +30,7 @@ fn call(agent: &str, cost: f64) -> Entry<'_> {
 }
 
 async fn report(ledger: &Ledger, by: By) -> Report {
-    ledger.report(&Query { by, from: None, to: None }).await.unwrap()
+    ledger.report(&Query { by: by.into(), from: None, to: None }).await.unwrap()
 }
 
 /// India's, which is offset by half an hour.

@@ -99,9 +99,11 @@ async fn days_and_ranges_follow_a_half_hour_zone() {
         (day(17), day(15), ""),
         (Some(Date::MAX), None, ""),
     ] {
-        let rows = ledger.report(&Query { by: By::Day, from, to }).await.unwrap().rows;
-        let days: Vec<_> =
-            rows.into_iter().map(|row| format!("{}: {}", row.group.name.unwrap(), row.cost_usd.unwrap())).collect();
+        let rows = ledger.report(&Query { by: By::Day.into(), from, to }).await.unwrap().rows;
+        let days: Vec<_> = rows
+            .into_iter()
+            .map(|row| format!("{}: {}", row.group.names[0].clone().unwrap(), row.cost_usd.unwrap()))
+            .collect();
         assert_eq!(days.join(", "), expected);
     }
 }

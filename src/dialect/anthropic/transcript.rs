@@ -43,8 +43,8 @@ fn read_block<'a>(reader: &mut Reader<'a>, block: Node<'a>) {
     match &*kind.text().unwrap_or_default() {
         "tool_use" | "server_tool_use" | "mcp_tool_use" => reader.call(id, name, input),
         "tool_result" => {
-            reader.content(content, true);
             reader.result(call_id);
+            reader.content(content, true);
         }
         "thinking" | "redacted_thinking" => reader.thinking(block, thinking),
         _ => {

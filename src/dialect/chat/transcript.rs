@@ -30,6 +30,9 @@ pub fn read(request: &[u8]) -> Option<Transcript<'_>> {
             }
         };
         reader.begin(message, role);
+        if role == Role::Tool {
+            reader.result(call_id);
+        }
         reader.content(content, role == Role::Tool);
         reader.opaque(name);
         reader.opaque(reasoning);
@@ -47,9 +50,6 @@ pub fn read(request: &[u8]) -> Option<Transcript<'_>> {
         }
         if function.is_object() {
             reader.call(Node::default(), function.get("name"), function.get("arguments"));
-        }
-        if role == Role::Tool {
-            reader.result(call_id);
         }
     }
     reader.finish()

@@ -20,6 +20,26 @@ pub struct Quirks {
     pub demands_reasoning: bool,
 }
 
+impl std::fmt::Display for Quirks {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let flags = [
+            (self.swaps_thinking_style, "other thinking style"),
+            (self.refuses_effort, "no effort"),
+            (self.refuses_sampling, "no sampling parameters"),
+            (self.refuses_parallel_flag, "no parallel_tool_calls"),
+            (self.refuses_cache_marks, "no cache marks"),
+            (self.refuses_images, "no images"),
+            (self.refuses_documents, "no files"),
+            (self.refuses_output_schema, "no output schema"),
+            (self.refuses_old_reasoning, "no earlier reasoning"),
+            (self.demands_reasoning, "reasoning with every call"),
+        ];
+        let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, name)| name.to_owned());
+        let limit = self.max_tokens.map(|most| format!("max_tokens ≤ {most}"));
+        formatter.write_str(&Vec::from_iter(limit.into_iter().chain(flags)).join(", "))
+    }
+}
+
 /// One change that may cure a refusal.
 #[derive(Clone, Copy)]
 pub struct Remedy {

@@ -52,6 +52,9 @@ pub fn read(request: &[u8]) -> Option<Transcript<'_>> {
             _ => Role::Assistant,
         };
         reader.begin(item, role);
+        if role == Role::Tool {
+            reader.result(call_id);
+        }
         if std::mem::replace(&mut in_model_step, role == Role::Assistant) && role == Role::Assistant {
             reader.attach();
         }
@@ -72,9 +75,6 @@ pub fn read(request: &[u8]) -> Option<Transcript<'_>> {
                 }
                 reader.link(call_id);
             }
-        }
-        if role == Role::Tool {
-            reader.result(call_id);
         }
     }
     reader.finish()

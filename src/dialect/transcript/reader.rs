@@ -44,6 +44,10 @@ pub struct Reader<'a> {
     transcript: Transcript<'a>,
     /// By call id: the turn that made the call.
     callers: HashMap<&'a [u8], usize>,
+    /// By call id: the call's turn and index.
+    calls: HashMap<&'a [u8], (usize, usize)>,
+    /// The call whose result is being read.
+    answered: Option<(usize, usize)>,
     /// For each turn: the last turn that has to stay with it.
     reach: Vec<usize>,
 }
@@ -58,11 +62,12 @@ impl<'a> Reader<'a> {
         let conversation = Conversation { turns: Vec::new(), fixed_tokens };
         let transcript =
             Transcript { conversation, has_uncountable, guessed_tokens: 0, request, list, sources: Vec::new() };
-        Self { transcript, callers: HashMap::new(), reach: Vec::new() }
+        Self { transcript, callers: HashMap::new(), calls: HashMap::new(), answered: None, reach: Vec::new() }
     }
 
     pub fn begin(&mut self, message: Node<'a>, role: Role) {
         self.reach.push(0);
+        self.answered = None;
         self.transcript.sources.push(Source { message, ..Source::default() });
         self.transcript.conversation.turns.push(Turn {
             role,
@@ -138,7 +143,8 @@ impl<'a> Reader<'a> {
 
     fn text(&mut self, node: Node<'a>, from_tool: bool) {
         let Some(text) = node.text() else { return self.opaque(node) };
-        self.turn().texts.push(Text { text, from_tool });
+        let call = self.answered.filter(|_| from_tool);
+        self.turn().texts.push(Text { text, from_tool, call });
         self.source().texts.push(node);
     }
 
@@ -162,13 +168,16 @@ impl<'a> Reader<'a> {
 
     pub fn call(&mut self, id: Node<'a>, name: Node, arguments: Node) {
         let arguments = arguments.text().unwrap_or_else(|| String::from_utf8_lossy(arguments.raw()));
+        let place = (self.reach.len() - 1, self.turn().calls.len());
+        self.calls.insert(id.raw(), place);
         self.turn().calls.push(format!("{} {arguments}", name.text().unwrap_or_default()).into());
         // Ids are reused within a conversation, and then a result belongs to the latest call.
         self.callers.insert(id.raw(), self.reach.len() - 1);
     }
 
-    /// This turn answers a call, which may have no id or not be there at all.
+    /// This turn answers a call, which may have no id or not be there at all. The result's content comes next.
     pub fn result(&mut self, call_id: Node<'a>) {
+        self.answered = self.calls.get(call_id.raw()).copied();
         self.turn().role = Role::Tool;
         self.attach();
         self.link(call_id);

@@ -18,15 +18,16 @@ pub use origin::Origins;
 use own_keys::OwnKeys;
 use ownership::Recorder;
 
-use crate::call::{Buffers, Call, Code, Failure, Outcome, Request, Target};
+use crate::call::{Buffers, Call, Caller, Code, Failure, Outcome, Request, Target};
 use crate::config::Config;
 use crate::dialect::Endpoint;
+use crate::documents::{Document, Library, Named};
 use crate::headers::{InvalidHeader, VIA, remove_hop_by_hop};
 use crate::layers::adapter::Next;
 use crate::layers::route::Routes;
 use crate::store::Owners;
 use crate::telemetry::spans::Span;
-use crate::telemetry::{Telemetry, Trace};
+use crate::telemetry::{Finished, Telemetry, Trace};
 
 /// A request for a provider, as it arrived.
 pub struct Inbound {
@@ -40,16 +41,33 @@ pub struct Policy {
     pub keys: Authenticator,
     pub bodies: BodyReader,
     own_keys: OwnKeys,
+    library: Arc<Library>,
+    /// Those of the configuration.
+    pub documents: Vec<Document>,
 }
 
 impl Policy {
-    pub fn new(config: &Config, buffers: Buffers) -> Self {
+    pub fn new(config: &Config, buffers: Buffers, library: &Arc<Library>) -> Self {
         Self {
             origins: Origins { server: config.server.clone() },
             keys: Authenticator::new(config),
             bodies: BodyReader { server: config.server.clone(), buffers },
             own_keys: OwnKeys::new(config),
+            library: library.clone(),
+            documents: config.documents.iter().map(|document| library.configured(document)).collect(),
         }
+    }
+
+    async fn find_documents(&self, names: Vec<String>, caller: &Caller) -> Vec<Named> {
+        let mut named = Vec::new();
+        for name in names {
+            let found = match self.documents.iter().find(|document| document.info.name == name) {
+                Some(configured) => Ok(Some(configured.clone())),
+                None => self.library.uploaded(caller.scope, &name).await,
+            };
+            named.push(Named { name, found });
+        }
+        named
     }
 }
 
@@ -86,12 +104,16 @@ impl Access {
 
     pub async fn call(&self, Inbound { endpoint, request }: Inbound) -> Outcome {
         let (id, route) = (fastrand::u64(..), endpoint.kind.label());
-        match self.admit(id, endpoint, request).await {
+        let mut known = None;
+        match self.admit(id, endpoint, request, &mut known).await {
             Ok(call) if Recorder::is_for(&call) => Box::pin(self.call_and_record(call)).await,
             Ok(call) => self.next.run(call).await,
             Err(mut refusal) => {
-                let cause = refusal.own.as_ref().map(|(_, message)| message.as_str());
-                self.telemetry.refused(id, route, refusal.status.as_u16(), refusal.label(), cause);
+                let cause = refusal.own.as_ref().map(|(_, message)| message.clone());
+                let is_stranger = known.is_none();
+                let (agent, client) = known.unwrap_or_default();
+                let refused = Finished::refusal(id, route, refusal.status.as_u16(), refusal.label());
+                self.telemetry.refused(Finished { agent, client, cause, ..refused }, is_stranger);
                 super::observe::stamp(&mut refusal.headers, id, &Default::default());
                 Err(refusal)
             }
@@ -107,12 +129,20 @@ impl Access {
         Ok(reply)
     }
 
-    async fn admit(&self, id: u64, mut endpoint: Endpoint, request: axum::extract::Request) -> Result<Call, Failure> {
+    /// `known` gets the agent and the client of a caller who is no stranger.
+    async fn admit(
+        &self,
+        id: u64,
+        mut endpoint: Endpoint,
+        request: axum::extract::Request,
+        known: &mut Option<(Arc<str>, Option<Arc<str>>)>,
+    ) -> Result<Call, Failure> {
         let (parts, body) = request.into_parts();
         let (mut headers, upload) = (parts.headers, Upload::new(body));
         origin::check_loop(&headers)?;
         self.policy.origins.check(&headers)?;
         let (mut caller, may_use_account) = self.policy.keys.identify(&headers, endpoint.query())?;
+        *known = Some((caller.agent.clone(), caller.client.clone()));
         if !(may_use_account || endpoint.kind.is_open_to_clients() || endpoint.stored_response().is_some()) {
             return Err(ownership::closed_route());
         }
@@ -133,6 +163,10 @@ impl Access {
         let target = Target::new(self.routes.default_upstream(&endpoint).clone(), endpoint.clone());
         let trace = Trace::new();
         let span = Span::request(endpoint.method.as_str(), endpoint.kind.label(), &headers);
+        let documents = match options.documents.is_empty() {
+            true => Vec::new(),
+            false => Box::pin(self.policy.find_documents(options.documents, &caller)).await,
+        };
         let holds_stream = options.holds_stream && payload.stream;
         let timeout = options.timeout.or(options.sdk_timeout.filter(|_| !holds_stream));
         let request = Request {
@@ -143,6 +177,7 @@ impl Access {
             priority: options.priority,
             context_mode: options.context_mode,
             holds_stream,
+            documents,
             idempotency_key: options.idempotency_key,
             gives_up_at: timeout.map(|timeout| trace.started + timeout),
             longest_silence: options.sdk_timeout.filter(|_| timeout.is_none()),

@@ -6,12 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::config::ContextMode;
+use crate::config::{ContextMode, named_documents};
 use crate::dialect::clients;
 use crate::headers::{CREDENTIALS, InvalidHeader, idempotency_key};
 use crate::pacing::Priority;
 
 const MAX_AGENT_BYTES: usize = 256;
+const MAX_DOCUMENTS: usize = 8;
 const LONGEST_TIMEOUT: f64 = 366.0 * 24.0 * 3600.0;
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub struct Options {
     pub priority: Priority,
     pub context_mode: Option<ContextMode>,
     pub holds_stream: bool,
+    pub documents: Vec<String>,
     pub idempotency_key: Option<(HeaderName, Bytes)>,
     pub timeout: Option<Duration>,
     pub sdk_timeout: Option<Duration>,
@@ -41,6 +43,7 @@ pub fn take_options(headers: &mut HeaderMap) -> Result<Options, InvalidHeader> {
                 options.context_mode = Some(choice(name, value, &choices)?);
             }
             "x-outrigger-stream" => options.holds_stream = choice(name, value, &[("whole", true), ("live", false)])?,
+            "x-outrigger-documents" => add_documents(&mut options.documents, name, value)?,
             "x-outrigger-timeout" => {
                 options.timeout = Some(
                     seconds(value)
@@ -93,6 +96,20 @@ pub fn agent(headers: &HeaderMap, wanted: &str) -> Result<Option<Arc<str>>, Inva
 /// The name of a client program that stands for its main agent.
 pub fn program(headers: &HeaderMap) -> Option<Arc<str>> {
     clients::is_claude_code(headers).then(|| "claude-code".into())
+}
+
+fn add_documents(names: &mut Vec<String>, header: &HeaderName, value: &HeaderValue) -> Result<(), InvalidHeader> {
+    let list = percent_encoding::percent_decode(value.as_bytes()).decode_utf8_lossy();
+    for written in list.split(',').filter(|name| !name.trim().is_empty()) {
+        let name = named_documents::name(written).map_err(|problem| InvalidHeader::new(header, problem))?;
+        if !names.contains(&name) {
+            names.push(name);
+        }
+        if names.len() > MAX_DOCUMENTS {
+            return Err(InvalidHeader::new(header, "may name 8 documents at most"));
+        }
+    }
+    Ok(())
 }
 
 fn seconds(value: &HeaderValue) -> Option<Duration> {

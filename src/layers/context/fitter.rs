@@ -2,7 +2,7 @@
 
 use super::cutter::Compressor;
 use super::window::Bounds;
-use crate::compress::{self, Fit, Indexes, Options, Piece, SummaryOf};
+use crate::compress::{self, Fit, Indexes, Options, Piece, Similarity, SummaryOf};
 use crate::conversation::Conversation;
 use crate::dialect::{Dialect, Payload};
 use crate::json;
@@ -15,6 +15,7 @@ pub struct Fitter<'a> {
     pub may_excerpt: bool,
     pub indexes: &'a Indexes,
     pub summaries: Option<SummaryOf<'a>>,
+    pub similarity: Option<Similarity<'a>>,
 }
 
 #[derive(Default)]
@@ -81,8 +82,13 @@ impl Fitter<'_> {
     }
 
     fn cut(&self, conversation: &Conversation, budget: usize) -> Result<Option<compress::Fitted>, Unfit> {
-        let options =
-            Options { budget, keep_recent: self.keep_recent, indexes: self.indexes, summaries: self.summaries };
+        let options = Options {
+            budget,
+            keep_recent: self.keep_recent,
+            indexes: self.indexes,
+            summaries: self.summaries,
+            similarity: self.similarity,
+        };
         let fit = match self.may_excerpt {
             true => compress::fit(conversation, &options),
             false => compress::fit_safely(conversation, &options).ok_or(Unfit::WholeDocument)?,

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::scope::{self, Key};
 use crate::call::Call;
 use crate::dialect::Thinking;
+use crate::layers::learned::Lesson;
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_ROUTES: u64 = 10_000;
@@ -108,13 +109,14 @@ impl LearnedLimits {
 /// A learned limit since it was last proved.
 pub struct Kept {
     pub learned: LearnedLimits,
+    about: Arc<Lesson>,
     proved: Instant,
     uses: AtomicUsize,
 }
 
 impl Kept {
-    fn new(learned: LearnedLimits) -> Self {
-        Self { learned, proved: Instant::now(), uses: AtomicUsize::new(0) }
+    fn new(learned: LearnedLimits, call: &Call) -> Self {
+        Self { learned, about: Lesson::about(call), proved: Instant::now(), uses: AtomicUsize::new(0) }
     }
 
     /// Whether one more call may be fitted by it before it is sent.
@@ -153,11 +155,25 @@ impl LimitCache {
 
     /// Only for a learned limit that a call has just succeeded by.
     pub fn keep(&self, call: &Call, route: Key, learned: LearnedLimits) {
-        self.by_route.insert(route, Arc::new(Kept::new(learned)));
+        self.by_route.insert(route, Arc::new(Kept::new(learned, call)));
         let lowest =
             |old: Option<moka::Entry<Key, usize>>| old.map_or(usize::MAX, |old| *old.value()).min(learned.floor());
         self.floors.entry(scope::of_model(call)).and_upsert_with(lowest);
         self.has_any.store(true, Relaxed);
+    }
+
+    pub fn lessons(&self) -> Vec<Lesson> {
+        let of_route = |(_, kept): (_, Arc<Kept>)| {
+            let LearnedLimits { window, guess, message_limit, .. } = kept.learned;
+            let window = window.map(|window| window.tokens).or(guess.map(|guess| guess.budget));
+            let limits = [("context_window", window), ("message_limit", message_limit.map(|limit| limit.chunk))];
+            limits.into_iter().filter_map(move |(kind, tokens)| Some(kept.about.saying(kind, tokens?)))
+        };
+        self.by_route.iter().flat_map(of_route).collect()
+    }
+
+    pub fn forget_all(&self) {
+        self.by_route.invalidate_all();
     }
 
     pub fn forget(&self, route: &Key) {
@@ -171,7 +187,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_learned_limit_is_trusted_for_a_few_calls_and_a_few_minutes() {
-        let (busy, idle) = (Kept::new(LearnedLimits::default()), Kept::new(LearnedLimits::default()));
+        let (busy, idle) = (
+            Kept::new(LearnedLimits::default(), &crate::layers::testing::call("{}", None)),
+            Kept::new(LearnedLimits::default(), &crate::layers::testing::call("{}", None)),
+        );
         assert_eq!((0..20).filter(|_| busy.take_use()).count(), TRUSTED_CALLS);
         assert!(idle.take_use());
         tokio::time::advance(TRUSTED_TIME).await;

@@ -32,6 +32,8 @@ use crate::cost::{Entry, Event};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Thinking, clients};
 use crate::layers::adapter::Next;
+use crate::layers::embeddings::Embeddings;
+use crate::layers::learned::Lesson;
 use crate::layers::meter::Accounting;
 use crate::telemetry::Step;
 use crate::units::Usage;
@@ -49,6 +51,7 @@ pub struct Memory {
     truncations: Arc<Truncations>,
     indexes: Indexes,
     summaries: Summaries,
+    pub embeddings: Arc<Embeddings>,
 }
 
 impl Default for Memory {
@@ -58,7 +61,19 @@ impl Default for Memory {
             truncations: Arc::default(),
             indexes: Indexes::new(INDEX_BYTES),
             summaries: Summaries::default(),
+            embeddings: Arc::default(),
         }
+    }
+}
+
+impl Memory {
+    pub fn lessons(&self) -> Vec<Lesson> {
+        self.limit_cache.lessons()
+    }
+
+    pub fn forget_all(&self) {
+        self.limit_cache.forget_all();
+        self.truncations.forget_all();
     }
 }
 

@@ -1,5 +1,7 @@
 //! Makes the call that is sent in place of one that is too long, with any calls to a model that this takes.
 
+use std::sync::Arc;
+
 use http::HeaderName;
 
 use super::Context;
@@ -7,8 +9,9 @@ use super::fitter::{Fitted, Fitter, Unfit};
 use super::learned::Size;
 use super::window::Bounds;
 use crate::call::{Call, Failure};
-use crate::compress::{PieceId, SummaryOf};
+use crate::compress::{Chunked, PieceId, Similarity, SummaryOf};
 use crate::config::ContextMode;
+use crate::layers::embeddings::Lookup;
 use crate::runtime::cpu;
 use crate::units::Usage;
 
@@ -56,12 +59,20 @@ impl Context {
             (prepared.call, prepared.extra_usage) = (call.with_payload(payload), Some(usage));
             prepared.tokens = measure(&prepared.call, usize::MAX).await.map(|after| (before, after.tokens));
         }
-        // The first fit tells which pieces of history want a summary.
-        let mut fitted = self.fit(&prepared.call, bounds).await?;
+        // The first fit tells which documents want embeddings, and which pieces of history want a summary.
+        let lookup =
+            self.settings.embedding_model.as_ref().map(|model| Lookup::new(&self.memory.embeddings, call, model));
+        let mut fitted = self.fit(&prepared.call, bounds, lookup.clone()).await;
+        if let Some(lookup) = &lookup
+            && lookup.fetch(&self.subrequests, call).await
+        {
+            fitted = self.fit(&prepared.call, bounds, Some(lookup.clone())).await;
+        }
+        let mut fitted = fitted?;
         if let Some(model) = &self.settings.summary_model
             && self.memory.summaries.make(&self.subrequests, call, model, &fitted.unsummarised).await
         {
-            fitted = self.fit(&prepared.call, bounds).await?;
+            fitted = self.fit(&prepared.call, bounds, lookup).await?;
         }
         if let Some((before, after)) = fitted.tokens {
             prepared.tokens = Some((prepared.tokens.map_or(before, |(first, _)| first), after));
@@ -72,15 +83,25 @@ impl Context {
         Ok(Prepared { lowered_max_tokens: fitted.lowered_max_tokens, ..prepared })
     }
 
-    async fn fit(&self, call: &Call, bounds: Bounds) -> Result<Fitted, Unprepared> {
+    async fn fit(&self, call: &Call, bounds: Bounds, lookup: Option<Arc<Lookup>>) -> Result<Fitted, Unprepared> {
         let (call, memory) = (call.clone(), self.memory.clone());
         let (keep_recent, model) = (self.settings.keep_recent, self.settings.summary_model.clone());
         let fitted = cpu::run_for(call.payload.bytes.len(), move || {
             let summary_of = |piece: &PieceId| memory.summaries.get(&call.request.caller, model.as_deref()?, piece);
             let summaries = model.as_ref().map(|_| &summary_of as SummaryOf);
+            let similarity = |document: &Chunked, question: &str| lookup.as_ref()?.similarity(document, question);
+            let similarity = lookup.as_ref().map(|_| &similarity as Similarity);
             let may_excerpt = matches!(call.request.context_mode, Some(ContextMode::Fit | ContextMode::MapReduce));
-            Fitter { dialect: call.dialect(), bounds, keep_recent, may_excerpt, indexes: &memory.indexes, summaries }
-                .fit(&call.payload)
+            Fitter {
+                dialect: call.dialect(),
+                bounds,
+                keep_recent,
+                may_excerpt,
+                indexes: &memory.indexes,
+                summaries,
+                similarity,
+            }
+            .fit(&call.payload)
         });
         fitted.await.map_err(Unprepared::Unfit)
     }

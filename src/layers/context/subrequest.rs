@@ -5,10 +5,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use tower::{Service, service_fn};
 
 use crate::call::{Body, Call, Code, Failure, Reply, Target};
-use crate::dialect::{Endpoint, Payload};
+use crate::dialect::fault::Fault;
+use crate::dialect::{Endpoint, Payload, embeddings};
 use crate::json::Node;
 use crate::layers::adapter::{Next, OutcomeFuture};
 use crate::layers::route::Routes;
+use crate::runtime::cpu;
 use crate::units::Usage;
 
 /// Where a dialect needs an output limit, it leaves this much room for reasoning too.
@@ -66,5 +68,19 @@ impl Subrequests {
             }
             Body::Flow(_) => Err(bad("got a stream that it had not asked for")),
         }
+    }
+
+    /// One vector for each text, on behalf of the caller of `call`.
+    pub async fn embed(&self, call: &Call, model: &str, texts: &[String]) -> Result<Vec<Vec<f32>>, Fault> {
+        let endpoint = Endpoint::embeddings();
+        let upstream = self.routes.upstream(self.routes.model(model).map(Arc::as_ref), &endpoint);
+        let subrequest =
+            call.subrequest(Target::new(upstream.clone(), Arc::new(endpoint)), embeddings::request(model, texts));
+        let entrance = self.entrance.get().and_then(Weak::upgrade).ok_or(Fault::Unavailable)?;
+        let Body::Whole { bytes, .. } = entrance.run(subrequest).await.map_err(|failure| failure.fault)?.body else {
+            return Err(Fault::BadResponse);
+        };
+        let count = texts.len();
+        cpu::run_for(bytes.len(), move || embeddings::vectors(&bytes, count)).await.ok_or(Fault::BadResponse)
     }
 }

@@ -108,6 +108,11 @@ impl Default for Truncations {
 }
 
 impl Truncations {
+    pub fn forget_all(&self) {
+        self.by_route.invalidate_all();
+        self.suspects.invalidate_all();
+    }
+
     pub fn suspects(&self, call: &Call) -> bool {
         call.payload.bytes.len() >= SMALLEST_BODY
             && self.has_suspects.load(Relaxed)

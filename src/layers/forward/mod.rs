@@ -3,6 +3,7 @@
 mod download;
 mod events;
 mod reading;
+mod report;
 mod request;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,8 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::call::{Buffers, Call, Code, Failure, Outcome};
 use crate::dialect::fault::Fault;
-use crate::telemetry::Step;
 use crate::telemetry::spans::Span;
+use crate::telemetry::{Step, UpstreamError};
 use crate::upstream::{SendError, Upstream, lacks_descriptors};
 
 /// One sending of a call.
@@ -30,18 +31,25 @@ pub struct Attempt {
 
 pub struct Forward {
     pub buffers: Buffers,
+    pub captures: bool,
 }
 
 impl Forward {
     pub async fn call(&self, sending: Attempt) -> Outcome {
         let call = &sending.call;
         let mut attempt = UnderWay::begin(call);
+        if self.captures && !call.is_subrequest() && call.payload.readable {
+            call.trace().record().sent = Some(call.payload.bytes.clone());
+        }
         let span = call.request.span.as_ref().and_then(|parent| begin_span(parent, call));
         let mut outcome = self.exchange(&sending, attempt.began, span.as_ref()).await;
         (attempt.status, attempt.error) = match &outcome {
             Ok(reply) => (Some(reply.status.as_u16()), None),
             Err(failure) => (failure.own.is_none().then_some(failure.status.as_u16()), Some(failure.label())),
         };
+        attempt.request_id =
+            report::request_id(outcome.as_ref().map_or_else(|failure| &failure.headers, |reply| &reply.headers));
+        attempt.upstream_error = outcome.as_ref().err().and_then(|failure| report::upstream_error(call, failure));
         match (span, &mut outcome) {
             (Some(span), Ok(reply)) => {
                 let status = attempt.status;
@@ -95,6 +103,8 @@ struct UnderWay<'a> {
     began: Instant,
     status: Option<u16>,
     error: Option<&'static str>,
+    request_id: Option<Arc<str>>,
+    upstream_error: Option<Box<UpstreamError>>,
 }
 
 impl<'a> UnderWay<'a> {
@@ -102,7 +112,14 @@ impl<'a> UnderWay<'a> {
         let mut record = call.trace().record();
         record.attempts += 1;
         record.under_way += 1;
-        Self { call, began: Instant::now(), status: None, error: Some("cancelled") }
+        Self {
+            call,
+            began: Instant::now(),
+            status: None,
+            error: Some("cancelled"),
+            request_id: None,
+            upstream_error: None,
+        }
     }
 }
 
@@ -117,6 +134,8 @@ impl Drop for UnderWay<'_> {
             error: self.error,
             duration_ms: self.began.elapsed().as_millis() as u64,
             is_subrequest: call.is_subrequest(),
+            upstream_request_id: self.request_id.take(),
+            upstream_error: self.upstream_error.take(),
         });
     }
 }

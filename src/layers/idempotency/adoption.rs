@@ -100,7 +100,7 @@ fn identity(call: &Call) -> BoxFuture<'static, Digest> {
     let request = call.request.clone();
     call.on_payload(move |payload| {
         let (path, query) = (request.endpoint.path(), request.endpoint.query().unwrap_or_default());
-        let fitting = format!("{:?} {}", request.context_mode, request.caller.agent);
+        let fitting = format!("{:?}{} {}", request.context_mode, request.document_names(), request.caller.agent);
         digest(&[&request.caller.scope, path.as_bytes(), query.as_bytes(), fitting.as_bytes(), &payload.bytes])
     })
 }

@@ -173,7 +173,10 @@ impl Idempotency {
             ContextMode::MapReduce => " map-reduce",
         };
         let cap = self.context.max_input_tokens_by_agent.get(&*request.caller.agent);
-        format!("content{mode}{}", cap.map(|cap| format!(" {cap}")).unwrap_or_default())
+        // Without a key, a question asked again after a document has changed wants the new answer.
+        let documents = request.documents.iter().flat_map(|named| named.found.iter().flatten());
+        let versions: String = documents.map(|it| format!(" {}/{}", it.info.version, it.info.max_tokens)).collect();
+        format!("content{mode}{}{versions}", cap.map(|cap| format!(" {cap}")).unwrap_or_default())
     }
 }
 
@@ -226,7 +229,7 @@ async fn run_once(
     }
 }
 
-/// Covers the method, the path and the whole body. It is stored, so it must never change.
+/// Covers the method, the path, the whole body and the names of any documents. It is stored, so it must never change.
 async fn fingerprint(call: &Call) -> Digest {
     let (request, bytes) = (call.request.clone(), call.payload.bytes.clone());
     crate::runtime::cpu::pass(bytes.len() * 4, move || {
@@ -246,13 +249,10 @@ async fn fingerprint(call: &Call) -> Digest {
                 }
                 None => crate::json::fingerprint(&bytes),
             };
-        let endpoint = &request.endpoint;
-        digest(&[
-            endpoint.method.as_str().as_bytes(),
-            endpoint.path().as_bytes(),
-            endpoint.query().unwrap_or_default().as_bytes(),
-            &body,
-        ])
+        let (endpoint, documents) = (&request.endpoint, request.document_names());
+        let (method, query) = (endpoint.method.as_str(), endpoint.query().unwrap_or_default());
+        let parts = [method.as_bytes(), endpoint.path().as_bytes(), query.as_bytes(), &body, documents.as_bytes()];
+        digest(&parts[..parts.len() - usize::from(documents.is_empty())])
     })
     .await
 }

@@ -145,6 +145,8 @@ async fn an_outage_is_not_doubled_but_its_fourth_attempt_goes_as_it_came() {
             error: None,
             duration_ms: 0,
             is_subrequest: false,
+            upstream_request_id: None,
+            upstream_error: None,
         });
     }
     assert_eq!(asked(&meter, call).await, [true, true, true, false]);

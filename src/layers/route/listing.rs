@@ -44,6 +44,11 @@ impl Default for Spellings {
 }
 
 impl Spellings {
+    pub fn forget_all(&self) {
+        self.corrections.invalidate_all();
+        self.lists.invalidate_all();
+    }
+
     pub(super) fn recall(&self, call: &Call, name: &str) -> Option<Arc<str>> {
         self.any.load(Ordering::Relaxed).then(|| self.corrections.get(&(viewer(call), name.to_owned())))?
     }

@@ -18,7 +18,7 @@ use crate::cost::Prices;
 use crate::dialect::codec::{self, Quirks};
 use crate::dialect::{Api, Operation, fault, stored_items};
 use crate::layers::adapter::Next;
-use crate::layers::learned::Learned;
+use crate::layers::learned::{Learned, Lesson};
 use crate::telemetry::Telemetry;
 
 /// What the layer remembers, across reloads too.
@@ -27,6 +27,18 @@ pub struct Memory {
     apis: Learned<Api>,
     quirks: Learned<Quirks>,
     conversations: memory::Conversations,
+}
+
+impl Memory {
+    pub fn lessons(&self) -> Vec<Lesson> {
+        [self.apis.lessons("api", |api| api.name().into()), self.quirks.lessons("translation", Quirks::to_string)]
+            .concat()
+    }
+
+    pub fn forget_all(&self) {
+        self.apis.forget_all();
+        self.quirks.forget_all();
+    }
 }
 
 pub struct Translate {

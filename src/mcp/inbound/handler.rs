@@ -18,11 +18,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::questions;
 use super::route::{Route, no_such_resource, pass};
+use crate::config::mcp::DEFAULT_RESULT_TOKENS;
 use crate::mcp::client::{Client, ClientName};
 use crate::mcp::hub::Hub;
 use crate::mcp::notices::{Updates, Watched};
 use crate::mcp::outbound::link::decode;
-use crate::mcp::tool_call;
+use crate::mcp::tool_call::{self, originals};
 
 const MAX_WATCHED: usize = 1000;
 const MAX_URI_BYTES: usize = 8192;
@@ -177,7 +178,16 @@ impl ServerHandler for Handler {
 
     async fn list_tools(&self, page: Option<PaginatedRequestParams>, _: Context) -> McpResult<ListToolsResult> {
         first_page(page)?;
-        self.route()?.tools().await.map(ListToolsResult::with_all_items)
+        let route = self.route()?;
+        let mut tools = route.tools().await?;
+        // Most servers never give a result that is shrunk, and their clients' models are spared the extra tool.
+        let has_own_limit =
+            route.servers().iter().any(|server| server.settings.max_result_tokens != DEFAULT_RESULT_TOKENS);
+        if has_own_limit || self.hub.originals.has_been_used() {
+            tools.retain(|tool| tool.name != originals::TOOL_NAME);
+            tools.push(originals::tool());
+        }
+        Ok(ListToolsResult::with_all_items(tools))
     }
 
     async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> McpResult<CallToolResponse> {

@@ -1,4 +1,4 @@
-//! The record of recent tool calls. It holds no arguments and no results.
+//! The record of recent tool calls. It stays in memory, and holds no results but the start of an error.
 
 use std::collections::VecDeque;
 
@@ -20,6 +20,7 @@ pub struct Execution {
     pub outcome: &'static str,
     pub trace_id: String,
     pub shrunk: bool,
+    pub reason: Option<String>,
 }
 
 pub type Observer = Box<dyn Fn(&Execution) + Send + Sync>;

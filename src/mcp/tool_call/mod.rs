@@ -2,6 +2,7 @@
 
 pub mod idempotency;
 pub mod journal;
+pub mod originals;
 pub mod shrink;
 
 use std::sync::Arc;
@@ -30,6 +31,7 @@ const MAX_ATTEMPTS: u32 = 3;
 const RETRY_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(1) };
 /// A call waits for a free slot this long, or as long as the server's timeout if that is longer.
 const MIN_QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REASON_BYTES: usize = 400;
 const REPLAY_NOTE: &str = "[The tool was not run again: this is the stored result of an earlier call with the same \
     arguments and idempotency key, and may be out of date.]";
 
@@ -50,6 +52,19 @@ impl End {
         Self { outcome, answer: Ok(CallToolResponse::Complete(result)), is_final: false }
     }
 
+    /// What the caller was told of a failure.
+    fn reason(&self) -> Option<String> {
+        let text = match &self.answer {
+            Err(error) => &*error.message,
+            Ok(CallToolResponse::Complete(result)) if result.is_error == Some(true) => result
+                .content
+                .iter()
+                .find_map(|block| if let ContentBlock::Text(block) = block { Some(&*block.text) } else { None })?,
+            Ok(_) => return None,
+        };
+        Some(clip(text, MAX_REASON_BYTES))
+    }
+
     fn refusal(outcome: &'static str, message: String) -> Self {
         Self { outcome, answer: Err(ErrorData::invalid_params(message, None)), is_final: false }
     }
@@ -68,6 +83,10 @@ struct Call<'a> {
 }
 
 pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, client: &Client) -> ToolResponse {
+    if request.name == originals::TOOL_NAME {
+        let answer = hub.originals.read(client.caller.scope, request.arguments.unwrap_or_default()).await;
+        return Ok(CallToolResponse::Complete(answer));
+    }
     let began = Instant::now();
     let (server, tool) = route.resolve(&request.name)?;
     let record = Execution {
@@ -81,6 +100,7 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
         outcome: "",
         trace_id: client.trace_id.clone(),
         shrunk: false,
+        reason: None,
     };
     request.name = tool.to_owned().into();
     let arguments = Value::Object(request.arguments.take().unwrap_or_default());
@@ -91,7 +111,12 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
         Ok(_) => call.run().await.unwrap_or_else(|end| *end),
         Err(fault) => call.unsent(fault.clone()),
     };
-    hub.journal.record(Execution { duration_ms: millis(began.elapsed()), outcome: end.outcome, ..call.record });
+    hub.journal.record(Execution {
+        duration_ms: millis(began.elapsed()),
+        outcome: end.outcome,
+        reason: end.reason(),
+        ..call.record
+    });
     end.answer
 }
 
@@ -282,8 +307,19 @@ impl Call<'_> {
             }
         }
         let schema = tool.output_schema().filter(|_| !is_error).cloned();
-        (result, self.record.shrunk) =
-            shrink::fit(result, self.server.settings.max_result_tokens, &self.arguments, schema).await;
+        let max_tokens = self.server.settings.max_result_tokens;
+        let (mut result, original) = shrink::fit(result, max_tokens, &self.arguments, schema).await;
+        self.record.shrunk = original.is_some();
+        // A result that was only minified has lost nothing.
+        if let Some(original) =
+            original.filter(|_| shrink::texts(&mut result.content).any(|text| text.contains(" omitted")))
+        {
+            let (mark, is_first) = self.hub.originals.keep(self.client.caller.scope, original, max_tokens);
+            result.content.push(mark);
+            if is_first {
+                self.hub.announce_changed_lists();
+            }
+        }
         let outcome = if is_error { "tool_error" } else { "ok" };
         End { outcome, answer: Ok(CallToolResponse::Complete(result)), is_final: !is_error }
     }

@@ -3,6 +3,7 @@
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
+use super::originals::MARK_TOKENS;
 use crate::compress;
 use crate::conversation::tokens;
 use crate::mcp::fault::clip;
@@ -17,26 +18,31 @@ const MIN_STRING_TOKENS: usize = 64;
 const NOTE_TOKENS: usize = 40;
 const MAX_QUESTION_BYTES: usize = 2000;
 
-/// Returns the result, and whether it was shrunk. The call's arguments are the query that decides what to keep.
+/// Returns the result, and its original text if it was shrunk. The call's arguments are the query that decides what to keep.
 pub async fn fit(
     mut result: CallToolResult,
     max_tokens: usize,
     arguments: &Value,
     schema: Option<ToolSchema>,
-) -> (CallToolResult, bool) {
+) -> (CallToolResult, Option<String>) {
     let structured = result.structured_content.as_ref().map(numbers::to_json).unwrap_or_default();
     let bytes = structured.len() + texts(&mut result.content).map(|text| text.len()).sum::<usize>();
     // A token is at least a byte.
     if bytes <= max_tokens {
-        return (result, false);
+        return (result, None);
     }
     let asked = arguments.as_object().into_iter().flat_map(|fields| fields.values()).filter_map(Value::as_str);
     let asked = asked.map(|text| numbers::behind(text).unwrap_or(text));
     let question = asked.filter(|text| text.len() <= MAX_QUESTION_BYTES).collect::<Vec<_>>().join(" ");
     let question = clip(&question, MAX_QUESTION_BYTES);
     crate::runtime::cpu::run_for(bytes, move || {
+        let mut original: Vec<_> = texts(&mut result.content).map(|text| text.as_str()).collect();
+        // Most servers repeat their structured content as text.
+        original
+            .extend((original.iter().map(|text| text.len()).sum::<usize>() < structured.len()).then_some(&*structured));
+        let original = original.join("\n");
         let shrunk = shrink(&mut result, &structured, max_tokens, &question, schema.as_ref());
-        (result, shrunk)
+        (result, shrunk.then_some(original))
     })
     .await
 }
@@ -68,6 +74,7 @@ fn shrink(
     if text_tokens + structured_tokens <= max_tokens {
         return false;
     }
+    let max_tokens = max_tokens - MARK_TOKENS.min(max_tokens / 4);
     let share = largest_share(&[text_tokens, structured_tokens], max_tokens);
     let mut note = None;
     if let Some(whole) = result.structured_content.take_if(|_| structured_tokens > share) {
@@ -193,7 +200,8 @@ mod tests {
 
     async fn fitted(result: Value, schema: Option<&Value>) -> (CallToolResult, bool) {
         let schema = schema.map(|schema| ToolSchema::new(schema.as_object().unwrap().clone().into()));
-        fit(serde_json::from_value(result).unwrap(), 1000, &json!({}), schema).await
+        let (result, original) = fit(serde_json::from_value(result).unwrap(), 1000, &json!({}), schema).await;
+        (result, original.is_some())
     }
 
     #[tokio::test]

@@ -1,5 +1,7 @@
 //! The in-memory store. Its data is lost when the process exits.
 
+mod documents;
+mod history;
 mod ledger;
 mod replies;
 
@@ -16,11 +18,19 @@ pub struct Memory {
     clock: Clock,
     keys: Mutex<Keys>,
     ledger: Mutex<Ledger>,
+    documents: Mutex<documents::Documents>,
+    history: Mutex<history::Logs>,
 }
 
 impl Memory {
     pub fn new(clock: Clock) -> Self {
-        Self { clock, keys: Mutex::default(), ledger: Mutex::default() }
+        Self {
+            clock,
+            keys: Mutex::default(),
+            ledger: Mutex::default(),
+            documents: Mutex::default(),
+            history: Mutex::default(),
+        }
     }
 }
 

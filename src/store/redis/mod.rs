@@ -13,6 +13,8 @@ macro_rules! script {
     }};
 }
 
+mod documents;
+mod history;
 mod ledger;
 mod link;
 mod pace;

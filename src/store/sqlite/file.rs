@@ -17,6 +17,9 @@ const FILE_NAME: &str = "outrigger.db";
 /// "Otrg", which marks the file as this program's.
 const APPLICATION_ID: i64 = 0x4f74_7267;
 
+/// What each format adds to the one before it.
+const FORMATS: [&str; FORMAT_VERSION as usize] = [include_str!("formats/1.sql"), include_str!("formats/2.sql")];
+
 const LOG_MAGIC: [u8; 3] = [0x37, 0x7f, 0x06];
 
 /// Poll for another process's lock at short intervals, since SQLite's own backoff grows to 100 ms.
@@ -76,10 +79,10 @@ pub fn connect(path: &Path) -> Result<Connection, StoreError> {
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(explain)?;
     connection.busy_handler(Some(wait_for_lock)).map_err(explain)?;
     connection.set_prepared_statement_cache_capacity(48);
-    let is_new = is_new(&connection, path)?;
-    configure(&connection, is_new).map_err(explain)?;
-    if is_new {
-        create(&mut connection, path)?;
+    let version = version(&connection, path)?;
+    configure(&connection, version == 0).map_err(explain)?;
+    if version < FORMAT_VERSION {
+        migrate(&mut connection, path)?;
     }
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(explain)?;
     Ok(connection)
@@ -90,14 +93,15 @@ fn wait_for_lock(attempts: i32) -> bool {
     attempts < LOCK_STEPS
 }
 
-fn is_new(connection: &Connection, path: &Path) -> Result<bool, StoreError> {
+/// The file's format, or 0 if it is new.
+fn version(connection: &Connection, path: &Path) -> Result<i64, StoreError> {
     let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                FROM pragma_application_id, pragma_user_version";
     let marks: (i64, i64, i64) =
         connection.query_row(sql, [], |row| row.try_into()).map_err(|error| explain(path, &error))?;
     match marks {
-        (0, 0, 0) => Ok(true),
-        (APPLICATION_ID, version, _) if version > 0 => check_version(path, version).map(|()| false),
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, version, _) if version > 0 => check_version(path, version).map(|()| version),
         _ => Err(damaged(path, "it is not Outrigger's database".into())),
     }
 }
@@ -134,15 +138,16 @@ fn configure(connection: &Connection, is_new: bool) -> rusqlite::Result<()> {
     )
 }
 
-fn create(connection: &mut Connection, path: &Path) -> Result<(), StoreError> {
+/// Applies the formats that the file lacks, all or none of them.
+fn migrate(connection: &mut Connection, path: &Path) -> Result<(), StoreError> {
     let explain = |error| explain(path, &error);
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(explain)?;
     // Another process may have got here first.
-    if is_new(&transaction, path)? {
-        transaction.execute_batch(include_str!("schema.sql")).map_err(explain)?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID).map_err(explain)?;
-        transaction.pragma_update(None, "user_version", FORMAT_VERSION).map_err(explain)?;
+    for statements in &FORMATS[version(&transaction, path)? as usize..] {
+        transaction.execute_batch(statements).map_err(explain)?;
     }
+    transaction.pragma_update(None, "application_id", APPLICATION_ID).map_err(explain)?;
+    transaction.pragma_update(None, "user_version", FORMAT_VERSION).map_err(explain)?;
     transaction.commit().map_err(explain)
 }
 

@@ -1,6 +1,8 @@
 //! The default store: one SQLite file in the data directory, which several processes may share.
 
+mod documents;
 mod file;
+mod history;
 mod ledger;
 mod replies;
 mod wal;

@@ -52,6 +52,8 @@ contract!(
     a_posting_counts_once,
     usage_is_read_by_range_in_whole_hours,
     counts_saturate,
+    documents_are_their_owners_alone_and_bounded_in_number,
+    history_is_searched_newest_first_and_bounded_in_age_and_size,
     parallel_calls_in_two_processes_stop_at_the_budget,
     the_longest_wait_in_another_process_is_seen,
 );
@@ -79,6 +81,7 @@ impl Site {
         let mut second = Inner::open(&self.settings, first.clock().clone()).await.unwrap();
         if self.settings.location == Location::Memory {
             (second.replies, second.ledger) = (first.0.replies.clone(), first.0.ledger.clone());
+            (second.documents, second.history) = (first.0.documents.clone(), first.0.history.clone());
         }
         [first, Store::start(second)]
     }
@@ -275,4 +278,58 @@ async fn the_longest_wait_in_another_process_is_seen(site: Site) {
     let watch = Watch { writer: "own".into(), accounts: vec!["agent:a".into()], ..Watch::default() };
     let balances = store.exchange(None, Arc::new(watch)).await.unwrap();
     assert_eq!(balances, [Balance { others_wait_since: Some(2), ..Balance::default() }]);
+}
+
+async fn documents_are_their_owners_alone_and_bounded_in_number(site: Site) {
+    let [first, second] = site.two_processes().await;
+    let info = |name: &str, bytes| DocumentInfo {
+        name: name.into(),
+        client: None,
+        version: "v".into(),
+        bytes,
+        max_tokens: 500,
+        updated_ms: 1,
+    };
+    let put = async |owner, name: &str, bytes| {
+        first.put_document(key(owner), info(name, bytes), "正文\0".into()).await.unwrap()
+    };
+    for number in 0..MAX_DOCUMENTS_PER_OWNER {
+        assert_eq!(put(1, &format!("手册{number}"), 7).await, PutOutcome::Stored);
+    }
+    assert_eq!([put(1, "more", 7).await, put(1, "手册0", 9).await], [PutOutcome::TooMany, PutOutcome::Stored]);
+    assert_eq!(
+        [put(2, "huge", MAX_DOCUMENT_BYTES).await, put(2, "own", 7).await],
+        [PutOutcome::Full, PutOutcome::Stored]
+    );
+    assert_eq!(second.document(key(1), "手册0").await.unwrap(), Some((info("手册0", 9), "正文\0".into())));
+    assert_eq!(second.document(key(2), "手册0").await.unwrap(), None);
+    assert_eq!(second.documents(Some(key(2))).await.unwrap(), [info("own", 7)]);
+    assert!(
+        !second.delete_document(key(2), "手册0").await.unwrap()
+            && second.delete_document(key(1), "手册0").await.unwrap()
+    );
+    assert_eq!(first.documents(None).await.unwrap().len(), MAX_DOCUMENTS_PER_OWNER);
+}
+
+async fn history_is_searched_newest_first_and_bounded_in_age_and_size(site: Site) {
+    const START: i64 = 1_900_000_000_000_000;
+    let [first, second] = site.two_processes().await;
+    let append = async |log, numbers: std::ops::Range<i64>, oldest, max_bytes| {
+        let entries =
+            numbers.map(|number| LogEntry { at: START + number, text: format!("entry {number:04}.") }).collect();
+        first.append_history(Arc::new(Append { log, entries, oldest, max_bytes })).await.unwrap();
+    };
+    let search = async |log, before, needle: &str, limit| {
+        second.search_history(Search { log, times: 0..before, needles: vec![needle.into()], limit }).await.unwrap()
+    };
+    append(Log::Failed, 0..2500, START + 2, 1 << 20).await;
+    assert_eq!(search(Log::Failed, i64::MAX, "7.", 2).await.texts, ["entry 2497.", "entry 2487."]);
+    let page = search(Log::Failed, i64::MAX, " 000", 100).await;
+    assert_eq!((page.texts.len(), page.reached), (0, Some(START + 500)));
+    let page = search(Log::Failed, START + 500, " 000", 100).await;
+    assert_eq!((page.texts.len(), page.reached), (8, None));
+    append(Log::Refused, 0..100, 0, 880).await;
+    let kept = search(Log::Refused, i64::MAX, "entry", 100).await.texts;
+    assert!((10..=80).contains(&kept.len()) && kept[0] == "entry 0099.", "{kept:?}");
+    assert_eq!(search(Log::Failed, START + 3, "entry", 9).await.texts, ["entry 0002."]);
 }

@@ -117,7 +117,7 @@ async fn an_outage_refuses_keys_and_budgets_and_loses_no_entry() {
         }
         eventually(async || store.claim(key(round), REQUEST).await.is_ok() && ledger.flush().await.is_ok()).await;
         assert!(store.pace(unlimited()).await.is_some());
-        let report = ledger.report(&Query { by: By::Agent, from: None, to: None }).await.unwrap();
+        let report = ledger.report(&Query { by: By::Agent.into(), from: None, to: None }).await.unwrap();
         assert_eq!(report.rows[0].requests, round);
         if round == 1 { server.signal(Signal::STOP) } else { server.kill() }
     }
@@ -153,7 +153,7 @@ async fn a_server_out_of_memory_refuses_new_keys_but_keeps_what_is_paid_for() {
 async fn a_newer_format_is_refused_by_name() {
     let server = RedisServer::start(&[]);
     let [store, _] = two_replicas(&server).await;
-    assert_eq!(server.command::<String>(&["GETSET", "{outrigger}:format", "7"]), "1");
+    assert_eq!(server.command::<String>(&["GETSET", "{outrigger}:format", "7"]), "2");
     let is_newer = |error| matches!(error, Some(StoreError::NewerFormat { found: 7, .. }));
     eventually(async || is_newer(store.claim(key(0), REQUEST).await.err())).await;
     eventually(async || is_newer(Store::open(&settings(server.location())).await.err())).await;

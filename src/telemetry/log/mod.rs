@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use events::Events;
-use line::Line;
+pub use line::Line;
 use parking_lot::{Condvar, Mutex};
 use tracing_subscriber::layer::SubscriberExt;
 

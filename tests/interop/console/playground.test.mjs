@@ -142,8 +142,7 @@ test("a keyed answer that is stopped runs on, and is never called free", async (
   assert.equal(provider.calls.length, 1);
 });
 
-const todo = "the gateway closes a request's record when its caller leaves";
-test("a keyed answer that was stopped shows its cost once it is over", { todo }, async (t) => {
+test("a keyed answer that was stopped shows its cost once it is over", async (t) => {
   const { provider, page } = await stopKeyedAnswer(t);
   provider.release();
   await shows(page.locator(".turn"), /ran on to its end and was billed.* 1,000 → 500 tokens · \$0\.20/);

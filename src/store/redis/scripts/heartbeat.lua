@@ -8,6 +8,7 @@ if not found then
 elseif tonumber(found) > tonumber(our_version) then
   return { found, 0 }
 end
+-- Format 2 only adds keys. A mark of 1 is left as it is, so that older replicas run on during a rolling upgrade.
 
 -- A server that is full or read-only refuses these writes, and new leases too.
 if redis.pcall('PEXPIRE', alive, alive_millis) ~= 1 then

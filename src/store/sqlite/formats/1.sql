@@ -1,4 +1,4 @@
--- Format version 1. Times are milliseconds since 1970, and amounts are billionths of a dollar.
+-- Replies and the ledger. Times are milliseconds since 1970, and amounts are billionths of a dollar.
 
 CREATE TABLE replies (
     key BLOB NOT NULL UNIQUE,

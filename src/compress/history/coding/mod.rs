@@ -1,0 +1,95 @@
+//! Fits a coding agent's run. It can read a file or run a command again, but cannot edit text that it only half sees. So
+//! results are kept whole or omitted whole, the cheapest first, and the user's words are not touched.
+
+pub mod action;
+mod eviction;
+mod work;
+
+use super::History;
+use super::quoting::sanitised;
+use crate::compress::draft::Part;
+use crate::compress::edits::Edits;
+use crate::compress::omission::mark_with;
+use crate::compress::shrink::{self, Focus, counted};
+use eviction::{Form, Plan, Presence};
+use work::Work;
+
+const HOLES_NOTE: &str = "[Lines of this file are omitted. Read the part that you need again before editing it]\n";
+const HOLES_NOTE_TOKENS: usize = 24;
+/// With less room, excerpts of a file are of no use.
+const MIN_VIEW_TOKENS: usize = 100;
+
+/// `None` if this is no coding work, or it cannot fit in this way. `steady_room` is `room`, rounded down.
+pub fn fit(history: &History, room: usize, steady_room: usize) -> Option<Edits> {
+    let work = Work::of(history, room)?;
+    let plan = Plan::replay(history, &work, steady_room).or_else(|| Plan::replay(history, &work, room))?;
+    if history.options.summaries.is_some() && plan.presence.iter().any(|presence| *presence != Presence::Kept) {
+        return None;
+    }
+    let (draft, mut edits) = (history.draft, Edits::default());
+    for (text, form) in
+        work.texts.iter().zip(&plan.forms).filter(|(text, _)| plan.presence[text.step] == Presence::Kept)
+    {
+        let (step, part) = (&history.steps[text.step], &draft.entries[text.place.0].parts[text.place.1]);
+        let shrunk = match *form {
+            Form::Whole => continue,
+            Form::Excerpt(room) => history.shrunk(step, text.place, part, room, false),
+            Form::Blank => text.blank.clone(),
+        };
+        edits.shrunk.insert(text.place, shrunk);
+    }
+    let steps: Vec<_> = (0..history.steps.len()).collect();
+    let is_kept = |at: usize| plan.presence[at] == Presence::Kept;
+    for run in steps.chunk_by(|left, right| is_kept(*left) == is_kept(*right)).filter(|run| !is_kept(run[0])) {
+        omit(history, &work, &plan, run, &mut edits);
+    }
+    if !edits.dropped.is_empty() {
+        edits.steps.push(format!("replaced {} old messages with a list of the work done", edits.dropped.len()));
+    }
+    let instructions = draft.entries.iter().filter(|entry| entry.is_instruction).map(|entry| entry.tokens());
+    (edits.tokens(draft) <= room + instructions.sum::<usize>()).then_some(edits)
+}
+
+/// Replaces a run of steps with an account of them, in their place, so that a view never seems newer than an edit.
+fn omit(history: &History, work: &Work, plan: &Plan, run: &[usize], edits: &mut Edits) {
+    let turns = run.iter().flat_map(|at| history.steps[*at].turns.clone());
+    let mut lines: Vec<_> =
+        run.iter().filter(|at| plan.presence[**at] == Presence::Listed).map(|at| &*work.steps[*at].account.0).collect();
+    lines.dedup();
+    let note = match (turns.clone().count(), sanitised(&lines.concat())) {
+        (messages, lines) if lines.is_empty() => format!("[{messages} messages omitted here]"),
+        (messages, lines) => format!("[{messages} messages omitted here, in which you:\n{lines}]"),
+    };
+    edits.dropped.extend(turns);
+    // Some models refuse a user's message after a result, so the note joins the result.
+    let before = run[0].checked_sub(1).and_then(|at| history.steps[at].parts(history.draft).last());
+    match before.filter(|(_, part)| part.from_tool) {
+        Some((place, part)) => {
+            let text = edits.shrunk.get(&place).map_or(&*part.text, |(text, _)| text);
+            let joined = format!("{text}\n\n{note}");
+            let tokens = history.draft.indexes.count(&joined);
+            edits.shrunk.insert(place, (joined, tokens));
+        }
+        None => {
+            let (note, tokens) = counted(note);
+            edits.notes.push((history.steps[run[0]].turns.start, note, tokens));
+        }
+    }
+}
+
+/// What stands for a view of a file that is omitted.
+fn blank_view(part: &Part) -> (String, usize) {
+    counted(mark_with(part.text.lines().count(), "line", "; read it again before editing"))
+}
+
+/// An old view is omitted whole. The agent would only ask for a fresh one again, so that gets excerpts and a warning.
+pub fn shrink_view(part: &Part, room: usize, is_fresh: bool, focus: Focus) -> (String, usize) {
+    let shrunk = match is_fresh {
+        true if room >= MIN_VIEW_TOKENS => {
+            counted(HOLES_NOTE.to_owned() + &shrink::cut(&part.text, part.tokens, room - HOLES_NOTE_TOKENS, focus).0)
+        }
+        true => counted(mark_with(part.text.lines().count(), "line", "; read fewer at a time")),
+        false => blank_view(part),
+    };
+    if shrunk.1 <= room { shrunk } else { shrink::cut(&part.text, part.tokens, room, focus) }
+}

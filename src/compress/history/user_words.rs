@@ -1,0 +1,139 @@
+//! The user's own short messages. They outlast the turns around them, word for word, and never without their corrections.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::quoting::{END_OF_USER, USER_HEADING, sanitised};
+use crate::compress::draft::Draft;
+use crate::compress::lookup;
+use crate::compress::question::{MAX_PLAIN_BYTES, QUESTION_MARKS};
+use crate::compress::rank::Query;
+use crate::conversation::Role;
+use crate::conversation::tokens::count;
+
+/// What a line takes beside its words.
+const LINE_TOKENS: usize = 4;
+/// A word in more messages than this is no subject that one of them corrects.
+const MAX_SHARING: usize = 4;
+/// A correction that names no subject comes within this many messages.
+const CORRECTION_REACH: usize = 2;
+const MAX_CORRECTIONS: usize = 16;
+
+type Place = (usize, usize);
+
+/// In the order in which they are kept.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    /// A rule, a correction, or the request that began the conversation.
+    Binding,
+    Statement,
+    Question,
+}
+
+pub struct Said<'a> {
+    pub place: Place,
+    pub standing: Standing,
+    pub tokens: usize,
+    corrects: bool,
+    text: &'a str,
+    words: Vec<u32>,
+}
+
+pub struct UserWords<'a> {
+    said: Vec<Said<'a>>,
+    /// For each word, the messages that have it.
+    sharing: FxHashMap<u32, Vec<usize>>,
+}
+
+impl<'a> UserWords<'a> {
+    pub fn new(draft: &'a Draft) -> Self {
+        let (mut said, mut sharing) = (Vec::<Said>::new(), FxHashMap::<_, Vec<_>>::default());
+        for (turn, entry) in draft.entries.iter().enumerate() {
+            let is_users = !entry.is_instruction && draft.turns[turn].role != Role::Assistant;
+            for (index, part) in entry.parts.iter().enumerate().filter(|(_, part)| is_users && !part.from_tool) {
+                let text = part.text.trim();
+                if text.is_empty() || text.len() > MAX_PLAIN_BYTES {
+                    continue;
+                }
+                let (rules, corrects) = lookup::rules_and_corrects(text);
+                let standing = match () {
+                    () if said.is_empty() || rules || corrects => Standing::Binding,
+                    () if text.ends_with(QUESTION_MARKS) => Standing::Question,
+                    () => Standing::Statement,
+                };
+                let words: Vec<_> = Query::new(text).words().collect();
+                words.iter().for_each(|word| sharing.entry(*word).or_default().push(said.len()));
+                said.push(Said {
+                    place: (turn, index),
+                    standing,
+                    tokens: part.tokens + LINE_TOKENS,
+                    corrects,
+                    text,
+                    words,
+                });
+            }
+        }
+        Self { said, sharing }
+    }
+
+    pub fn at(&self, place: Place) -> Option<&Said<'a>> {
+        self.position(place).map(|at| &self.said[at])
+    }
+
+    fn position(&self, place: Place) -> Option<usize> {
+        self.said.binary_search_by_key(&place, |said| said.place).ok()
+    }
+
+    /// The later corrections that may bear on a message.
+    pub fn corrections(&self, place: Place) -> Vec<Place> {
+        let found = self.position(place).map(|at| self.with_corrections(at, self.said.len(), |said| said.corrects));
+        found.into_iter().flatten().skip(1).map(|at| self.said[at].place).collect()
+    }
+
+    /// A message, and the later ones before `end` that are near it or on its subject, and may correct it.
+    fn with_corrections(&self, first: usize, end: usize, may_correct: fn(&Said) -> bool) -> Vec<usize> {
+        let (mut found, mut next) = (vec![first], 0);
+        while let Some(at) = found.get(next).copied().filter(|_| found.len() < MAX_CORRECTIONS) {
+            let holders = self.said[at].words.iter().map(|word| &self.sharing[word]);
+            // Only messages before `end` count, so that the answer stays the same as the conversation grows.
+            let rare = holders.filter(|holders| holders.get(MAX_SHARING).is_none_or(|later| *later >= end));
+            let near = (at + 1..=at + CORRECTION_REACH).filter(|later| {
+                (at == first && *later == at + 1) || self.said.get(*later).is_some_and(|said| said.corrects)
+            });
+            for later in near.chain(rare.flat_map(|holders| holders.iter().copied().take(MAX_SHARING))) {
+                if at < later && later < end && may_correct(&self.said[later]) && !found.contains(&later) {
+                    found.push(later);
+                }
+            }
+            next += 1;
+        }
+        found
+    }
+
+    /// The note for the messages of the `dropped` turns, and the places that it quotes. Each standing is taken newest
+    /// first, up to the first message that does not fit.
+    pub fn write(&self, dropped: &FxHashSet<usize>, room: usize) -> Option<(String, FxHashSet<Place>)> {
+        let is_dropped = |at: &usize| dropped.contains(&self.said[*at].place.0);
+        let mut order: Vec<_> = (0..self.said.len()).rev().filter(is_dropped).collect();
+        let end = order.first()? + 1;
+        order.sort_by_key(|at| self.said[*at].standing);
+        let mut left = room.checked_sub(count(USER_HEADING) + count(END_OF_USER) + 2)?;
+        let (mut kept, mut texts) = (FxHashSet::default(), FxHashSet::default());
+        for at in order {
+            // Of equal messages the latest will do. One that could never fit does not hold up the others.
+            if !texts.insert(self.said[at].text) || self.said[at].tokens > room * 3 / 4 {
+                continue;
+            }
+            let mut added = self.with_corrections(at, end, |said| said.standing != Standing::Question);
+            added.retain(|at| is_dropped(at) && !kept.contains(at));
+            let Some(rest) = left.checked_sub(added.iter().map(|at| self.said[*at].tokens).sum()) else { break };
+            left = rest;
+            kept.extend(added);
+        }
+        let mut kept = Vec::from_iter(kept.into_iter().map(|at| &self.said[at]));
+        kept.sort_unstable_by_key(|said| said.place);
+        let lines: String =
+            kept.iter().map(|said| format!("{}: {}\n", said.place.0 + 1, sanitised(said.text))).collect();
+        let quoted = kept.iter().map(|said| said.place).collect();
+        (!kept.is_empty()).then(|| ([USER_HEADING, &lines, END_OF_USER].concat(), quoted))
+    }
+}

@@ -1,0 +1,94 @@
+//! States what holds for a whole table, so that the rows shown are not taken for all of it.
+
+use super::Selection;
+use super::column::{Column, is_blank};
+use super::conditions::Condition;
+use crate::compress::segments::head;
+
+const MAX_SUMS: usize = 3;
+const MAX_DECIMALS: usize = 6;
+/// Sums of whole numbers below this are exact.
+const EXACT: f64 = 9e15;
+const MAX_NAME_BYTES: usize = 48;
+const ADDING: [&str; 11] =
+    ["sum", "total", "add up", "average", "mean", "altogether", "in all", "合计", "总", "一共", "平均"];
+
+/// The rows that meet some conditions.
+pub struct Group {
+    pub conditions: usize,
+    pub rows: Vec<usize>,
+    label: String,
+    sums: String,
+}
+
+impl Group {
+    /// `None` if there is nothing to say. Each of `columns` comes with whether the question names it.
+    pub fn new(conditions: &[&Condition], rows: usize, columns: &[(&Column, bool)], question: &str) -> Option<Self> {
+        let excludes = |(at, first): (usize, &&Condition)| {
+            conditions[..at].iter().any(|other| first.is_equality && other.is_equality && first.column == other.column)
+        };
+        if conditions.iter().enumerate().any(excludes) {
+            return None;
+        }
+        let rows: Vec<_> = (0..rows).filter(|row| conditions.iter().all(|condition| condition.holds[*row])).collect();
+        let question = question.to_lowercase();
+        let is_asked = ADDING.iter().any(|word| question.contains(word)) && rows.len() > 1;
+        let amounts = || columns.iter().filter(|(column, _)| is_asked && column.is_amount());
+        let names_one = amounts().any(|(_, is_named)| *is_named);
+        let summed = amounts().filter(|(_, is_named)| *is_named || !names_one).take(MAX_SUMS);
+        let sums: String = summed.filter_map(|(column, _)| sum(column, &rows)).collect();
+        let label = Vec::from_iter(conditions.iter().map(|condition| condition.label.as_str())).join(" and ");
+        (!label.is_empty() || !sums.is_empty()).then_some(Self { conditions: conditions.len(), rows, label, sums })
+    }
+}
+
+/// `None` unless it is exact, and every cell is a plain number or blank.
+fn sum(column: &Column, rows: &[usize]) -> Option<String> {
+    let cells: Vec<_> = rows.iter().map(|row| column.cells[*row]).filter(|cell| !is_blank(cell)).collect();
+    let decimals = cells.iter().map(|cell| cell.split_once('.').map_or(0, |(_, decimals)| decimals.len())).max()?;
+    let scale = 10f64.powi(decimals.min(MAX_DECIMALS) as i32);
+    let units =
+        |cell: &&str| cell.parse::<f64>().ok().filter(|_| !cell.contains(['e', 'E'])).map(|it| (it * scale).round());
+    let units: Vec<_> = cells.iter().map(units).collect::<Option<_>>()?;
+    let is_exact = decimals <= MAX_DECIMALS && units.iter().map(|units| units.abs()).sum::<f64>() < EXACT;
+    let (total, name) = (units.iter().sum::<f64>() / scale, head(&column.name, MAX_NAME_BYTES));
+    let (mean, mean_decimals) = (total / cells.len() as f64, decimals + 2);
+    is_exact.then(|| format!(", sum of {name} {total:.decimals$} (mean {mean:.mean_decimals$})"))
+}
+
+/// A few words on each column that is left out, the constants first.
+pub fn of_omitted<'c>(columns: impl Iterator<Item = &'c Column<'c>>) -> Vec<String> {
+    let (urls, constants): (Vec<_>, Vec<_>) = columns.partition(|column| column.is_url);
+    let name = |column: &Column| head(&column.name, MAX_NAME_BYTES).to_owned();
+    let constant = |column: &Column| match column.cells[0] {
+        value if value.len() <= MAX_NAME_BYTES => {
+            format!("{} (always {})", name(column), if value.is_empty() { "empty" } else { value })
+        }
+        _ => format!("{} (constant)", name(column)),
+    };
+    constants.into_iter().map(constant).chain(urls.into_iter().map(name)).collect()
+}
+
+impl Selection {
+    /// The note for a table of which some rows are shown. It leaves out lesser facts to stay within `most` bytes.
+    pub(super) fn note(&self, is_shown: impl Fn(usize) -> bool, most: usize) -> String {
+        let shown = (0..self.rows).filter(|row| is_shown(*row)).count();
+        let mut note = format!("[Gateway: {shown} of {} rows shown, {} omitted", self.rows, self.rows - shown);
+        for Group { rows, label, sums, .. } in &self.groups {
+            let fact = match rows.iter().filter(|row| is_shown(**row)).count() {
+                _ if label.is_empty() => format!(". Over all rows{sums}"),
+                shown => format!(". {} of the {} have {label} ({shown} shown){sums}", rows.len(), self.rows),
+            };
+            note.extend((note.len() + fact.len() <= most).then_some(fact));
+        }
+        if !self.omitted.is_empty() {
+            note += &format!(". {} columns of URLs or constants omitted", self.omitted.len());
+            let mut left = most.saturating_sub(note.len()) / 2;
+            let fits = |column: &&String| left.checked_sub(column.len() + 2).map(|rest| left = rest).is_some();
+            let listed: Vec<_> = self.omitted.iter().take_while(fits).map(String::as_str).collect();
+            let more = if listed.len() < self.omitted.len() { ", …" } else { "" };
+            note.extend((!listed.is_empty()).then(|| format!(": {}{more}", listed.join(", "))));
+        }
+        note + "]"
+    }
+}

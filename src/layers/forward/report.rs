@@ -1,0 +1,40 @@
+//! What the history keeps of an upstream's reply.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+
+use crate::call::{Call, Failure};
+use crate::dialect::fault::ErrorBody;
+use crate::telemetry::UpstreamError;
+
+const ID_HEADERS: [&str; 4] = ["x-request-id", "request-id", "x-oneapi-request-id", "apim-request-id"];
+const MAX_NAME_BYTES: usize = 128;
+const MAX_MESSAGE_BYTES: usize = 600;
+/// A longer error is an echo of the request, or a web page.
+const MAX_ERROR_BYTES: usize = 1 << 20;
+
+pub fn request_id(headers: &HeaderMap) -> Option<Arc<str>> {
+    let (_, id) = headers.iter().find(|(name, _)| ID_HEADERS.contains(&name.as_str()))?;
+    id.to_str().ok().filter(|id| id.len() <= MAX_NAME_BYTES).map(Arc::from)
+}
+
+pub fn upstream_error(call: &Call, failure: &Failure) -> Option<Box<UpstreamError>> {
+    let mut body = Some(failure.body.clone()).filter(|body| (1..=MAX_ERROR_BYTES).contains(&body.len()))?;
+    call.redact(&mut body);
+    call.request.caller.redact(&mut body);
+    let error = ErrorBody::read(&body);
+    let (code, mut message) = error.quote();
+    message.iter_mut().for_each(|message| message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES)));
+    // These two reach the log and the disk, so they must be names and not sentences.
+    let is_name = |text: &String| {
+        text.len() <= MAX_NAME_BYTES
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.:[]".contains(&byte))
+    };
+    let code = code.or_else(|| error.error.get("code").u64().map(|number| number.to_string()));
+    Some(Box::new(UpstreamError {
+        code: code.filter(is_name),
+        param: error.param().map(String::from).filter(is_name),
+        message,
+    }))
+}

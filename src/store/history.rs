@@ -1,0 +1,96 @@
+//! The stored history of requests: logs of JSON texts in order of time, each bounded in age and size.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Store, StoreError};
+
+/// One search reads at most this many entries, and one append removes at most this many beyond those that it adds.
+pub(super) const BATCH_ENTRIES: usize = 2000;
+
+/// Each has a bound of its own, so that a flood of one kind pushes out no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Log {
+    Succeeded,
+    Failed,
+    /// Calls from strangers.
+    Refused,
+    Bodies,
+}
+
+impl Log {
+    /// This name is stored.
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Refused => "refused",
+            Self::Bodies => "bodies",
+        }
+    }
+
+    pub fn max_bytes(self) -> u64 {
+        match self {
+            Self::Succeeded | Self::Failed => 64 << 20,
+            Self::Refused => 1 << 20,
+            Self::Bodies => 256 << 20,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LogEntry {
+    /// Microseconds since 1970.
+    pub at: i64,
+    pub text: String,
+}
+
+pub struct Append {
+    pub log: Log,
+    pub entries: Vec<LogEntry>,
+    /// Entries from before this time are removed, and so are the oldest past this size.
+    pub oldest: i64,
+    pub max_bytes: u64,
+}
+
+pub struct Search {
+    pub log: Log,
+    pub times: Range<i64>,
+    /// An entry must hold each of these.
+    pub needles: Vec<String>,
+    pub limit: usize,
+}
+
+/// Newest first.
+#[derive(Debug, Default)]
+pub struct Page {
+    pub texts: Vec<String>,
+    /// The time of the last entry that was read, unless there are no more.
+    pub reached: Option<i64>,
+}
+
+impl Search {
+    /// Reads one page from `entries`, which are those within its times, newest first.
+    pub(super) fn page<T: AsRef<str>>(&self, entries: impl Iterator<Item = (i64, T)>) -> Page {
+        let mut texts = Vec::new();
+        for (read, (at, text)) in (1..).zip(entries) {
+            if self.needles.iter().all(|needle| text.as_ref().contains(needle)) {
+                texts.push(text.as_ref().to_owned());
+            }
+            if texts.len() >= self.limit || read == BATCH_ENTRIES {
+                return Page { texts, reached: Some(at) };
+            }
+        }
+        Page { texts, reached: None }
+    }
+}
+
+impl Store {
+    pub async fn append_history(&self, append: Arc<Append>) -> Result<(), StoreError> {
+        self.0.history.append(append).await
+    }
+
+    pub async fn search_history(&self, search: Search) -> Result<Page, StoreError> {
+        self.0.history.search(search).await
+    }
+}

@@ -1,0 +1,81 @@
+//! The captured bodies of a request, without any key that they hold.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::json::{Node, Splice};
+use crate::store::{Log, LogEntry, Search, Store, StoreError};
+use crate::telemetry::RequestId;
+
+/// A larger body is left out.
+const MAX_BODY_BYTES: usize = 16 << 20;
+/// Members that hold the keys to a provider's hosted tools and MCP servers.
+const SECRET_MEMBERS: [&[u8]; 6] =
+    [b"authorization", b"authorization_token", b"headers", b"api_key", b"key", b"access_token"];
+/// These hold the user's own text and schemas, which may use the same names.
+const CONTENT_MEMBERS: [&[u8]; 6] = [b"messages", b"input", b"parameters", b"input_schema", b"schema", b"metadata"];
+const MAX_DEPTH: usize = 6;
+
+/// Hides the keys that the gateway knows a call to have.
+pub type Redact = Box<dyn Fn(&mut Bytes) + Send>;
+
+pub(super) struct Captured {
+    pub id: RequestId,
+    pub at: i64,
+    pub received: Bytes,
+    pub sent: Option<Bytes>,
+    pub redact: Redact,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Bodies {
+    id: String,
+    pub received: Option<String>,
+    /// In the last attempt. `None` if there was none.
+    pub sent: Option<String>,
+}
+
+impl Captured {
+    pub fn bytes(&self) -> usize {
+        self.received.len() + self.sent.as_ref().map_or(0, Bytes::len)
+    }
+
+    pub fn into_entry(self) -> LogEntry {
+        let text = |body: &Bytes| {
+            let mut splice = (body.len() <= MAX_BODY_BYTES).then(|| Splice::new(body))?;
+            hide_secrets(&mut splice, Node::new(body), 0);
+            let mut body = splice.finish().into();
+            (self.redact)(&mut body);
+            Some(String::from_utf8_lossy(&body).into_owned())
+        };
+        let bodies =
+            Bodies { id: self.id.to_string(), received: text(&self.received), sent: self.sent.as_ref().and_then(text) };
+        LogEntry { at: self.at, text: serde_json::to_string(&bodies).unwrap_or_default() }
+    }
+}
+
+fn hide_secrets(splice: &mut Splice, node: Node, depth: usize) {
+    if depth == MAX_DEPTH {
+        return;
+    }
+    node.items().for_each(|item| hide_secrets(splice, item, depth + 1));
+    for (name, value) in node.members().filter(|(name, _)| !CONTENT_MEMBERS.contains(&&**name)) {
+        if SECRET_MEMBERS.contains(&&*name) {
+            splice.replace(value, r#""[redacted]""#);
+        } else {
+            hide_secrets(splice, value, depth + 1);
+        }
+    }
+}
+
+impl Bodies {
+    /// Those of a request that a search has found.
+    pub async fn of(store: &Store, request: &serde_json::Value) -> Result<Option<Self>, StoreError> {
+        let start = request["ended_ms"].as_i64().unwrap_or(0).saturating_mul(1000);
+        let needles = vec![format!("{{\"id\":{}", request["id"])];
+        let page = store
+            .search_history(Search { log: Log::Bodies, times: start..start.saturating_add(1000), needles, limit: 1 })
+            .await?;
+        Ok(page.texts.first().and_then(|text| serde_json::from_str(text).ok()))
+    }
+}

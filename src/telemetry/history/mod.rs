@@ -1,0 +1,175 @@
+//! The history of requests. A request only joins a list in memory, and a task saves the lists to the store.
+
+mod bodies;
+mod search;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+pub use bodies::{Bodies, Redact};
+pub use search::{Filter, search};
+
+use super::{Finished, Record, Step, Telemetry};
+use crate::config::{self, Capture};
+use crate::runtime::cpu;
+use crate::store::{Append, Log, LogEntry, Store, StoreError};
+use bodies::Captured;
+
+const SAVE_EVERY: Duration = Duration::from_millis(500);
+/// An idle log is pruned once in this many saves.
+const PRUNE_EVERY: usize = 120;
+/// Of the bodies that wait to be saved. Those of successes may take half.
+const MAX_WAITING_BYTES: usize = 128 << 20;
+
+/// The latest requests of one log.
+struct Recent {
+    capacity: usize,
+    /// How many more may be saved each time. Unused allowance adds up, to the capacity.
+    refill: usize,
+    allowance: usize,
+    /// Newest first.
+    requests: VecDeque<Finished>,
+    unsaved: usize,
+}
+
+impl Recent {
+    fn new(capacity: usize, refill: usize) -> Mutex<Self> {
+        Mutex::new(Self { capacity, refill, allowance: capacity, requests: VecDeque::new(), unsaved: 0 })
+    }
+
+    /// Those past the allowance are shed.
+    fn take_unsaved(&mut self) -> Vec<Finished> {
+        self.allowance = (self.allowance + self.refill).min(self.capacity);
+        let count = std::mem::take(&mut self.unsaved).min(self.allowance);
+        self.allowance -= count;
+        self.requests.iter().take(count).rev().cloned().collect()
+    }
+}
+
+pub struct History {
+    settings: Mutex<config::History>,
+    /// In the order of [`Log`].
+    recent: [Mutex<Recent>; 3],
+    /// With their bytes.
+    captured: Mutex<(Vec<Captured>, usize)>,
+    /// Held while saving. It counts the saves.
+    saving: tokio::sync::Mutex<usize>,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            settings: Mutex::new(config::History { keep: Duration::ZERO, capture: Capture::Off }),
+            recent: [Recent::new(1000, 50), Recent::new(10_000, 10_000), Recent::new(100, 5)],
+            captured: Mutex::default(),
+            saving: Default::default(),
+        }
+    }
+}
+
+impl History {
+    pub fn configure(&self, settings: config::History) {
+        *self.settings.lock() = settings;
+    }
+
+    pub(super) fn add(&self, log: Log, request: Finished) {
+        let mut recent = self.recent[log as usize].lock();
+        recent.requests.push_front(request);
+        recent.unsaved += 1;
+        let oldest = if recent.requests.len() > recent.capacity { recent.requests.pop_back() } else { None };
+        drop((recent, oldest));
+    }
+
+    /// Adds what a call did after its caller had left. A search gives only the later record.
+    pub fn amend(&self, mut request: Finished, record: &mut Record) {
+        if record.usage != request.usage {
+            (request.usage, request.cost_usd) = (record.usage, record.known_cost());
+            request.steps.append(&mut record.steps);
+            request.ended += Duration::from_micros(1);
+            self.add(Log::Failed, request);
+        }
+    }
+
+    pub fn capture(&self, request: &Finished, received: Bytes, sent: Option<Bytes>, redact: Redact) {
+        let room = match (self.settings.lock().capture, request.error) {
+            (Capture::Off, _) | (Capture::Failed, None) => return,
+            (Capture::All, None) => MAX_WAITING_BYTES / 2,
+            (_, Some(_)) => MAX_WAITING_BYTES,
+        };
+        let captured = Captured { id: request.id, at: micros(request.ended), received, sent, redact };
+        let (waiting, bytes) = &mut *self.captured.lock();
+        if *bytes + captured.bytes() <= room {
+            *bytes += captured.bytes();
+            waiting.push(captured);
+        }
+    }
+
+    /// Those of one log that are still in memory and pass the test, newest first.
+    pub fn recent(&self, log: Log, limit: usize, is_wanted: impl Fn(&Finished) -> bool) -> Vec<Finished> {
+        self.recent[log as usize]
+            .lock()
+            .requests
+            .iter()
+            .filter(|request| is_wanted(request))
+            .take(limit)
+            .cloned()
+            .collect()
+    }
+
+    /// Writes what is new, failures first. After an error, the requests that are still in memory are tried again.
+    pub async fn save(&self, store: &Store) -> Result<(), StoreError> {
+        let mut saves = self.saving.lock().await;
+        let (config::History { keep, capture }, prunes) = (*self.settings.lock(), saves.is_multiple_of(PRUNE_EVERY));
+        *saves += 1;
+        let append = async |log: Log, entries: Vec<LogEntry>| {
+            if entries.is_empty() && !prunes {
+                return Ok(());
+            }
+            let oldest = micros(SystemTime::now()) - keep.as_micros() as i64;
+            store.append_history(Arc::new(Append { log, entries, oldest, max_bytes: log.max_bytes() })).await
+        };
+        let captured = std::mem::take(&mut *self.captured.lock());
+        for log in [Log::Failed, Log::Succeeded, Log::Refused] {
+            let recent = &self.recent[log as usize];
+            let mut requests = recent.lock().take_unsaved();
+            requests.retain(|_| !keep.is_zero());
+            let count = requests.len();
+            let write = move || requests.into_iter().map(|request| entry(request, capture)).collect();
+            let entries = if count == 0 { Vec::new() } else { cpu::run(write).await };
+            append(log, entries).await.inspect_err(|_| recent.lock().unsaved += count)?;
+        }
+        let (captured, bytes) = if keep.is_zero() { Default::default() } else { captured };
+        append(Log::Bodies, cpu::pass(bytes * 8, || captured.into_iter().map(Captured::into_entry).collect()).await)
+            .await
+    }
+}
+
+fn entry(mut request: Finished, capture: Capture) -> LogEntry {
+    let keeps_messages = capture == Capture::All || (capture == Capture::Failed && request.error.is_some());
+    for (_, step) in &mut request.steps {
+        if let Step::Attempt { upstream_error: Some(error), .. } = step {
+            error.message.take_if(|_| !keeps_messages);
+        }
+    }
+    LogEntry { at: micros(request.ended), text: serde_json::to_string(&request).unwrap_or_default() }
+}
+
+fn micros(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
+}
+
+pub async fn keep_saving(telemetry: Weak<Telemetry>, store: Store) {
+    let mut was_failing = false;
+    loop {
+        tokio::time::sleep(SAVE_EVERY).await;
+        let Some(telemetry) = telemetry.upgrade() else { return };
+        let saved = telemetry.history.save(&store).await;
+        if let (Err(error), false) = (&saved, std::mem::replace(&mut was_failing, saved.is_err())) {
+            tracing::warn!(%error, "the history of requests is not being stored");
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Finding out later what went wrong.
+
+use crate::harness::*;
+
+const PROMPT: &str = "a private question";
+
+fn quoting_refusal() -> Reply {
+    let error = json!({"error": {"message": format!("Cannot take '{PROMPT}' from {CALLER_KEY}"), "code": "unsupported_value", "param": "verbosity"}});
+    plain(400, "application/json", error.to_string())
+}
+
+async fn found(gateway: &Gateway, query: &str) -> Vec<Value> {
+    gateway.get(&format!("/admin/requests?{query}")).await.ok().json()["requests"].as_array().unwrap().clone()
+}
+
+fn on_disk(gateway: &Gateway) -> String {
+    let files = std::fs::read_dir(gateway.home.path("data")).unwrap();
+    files.map(|file| String::from_utf8_lossy(&std::fs::read(file.unwrap().path()).unwrap()).into_owned()).collect()
+}
+
+#[tokio::test]
+async fn a_failure_is_found_after_a_restart_by_each_filter_and_its_message_was_never_stored() {
+    let (mut gateway, provider) = start("").await;
+    gateway.chat().await.ok();
+    provider.then(quoting_refusal());
+    let id = gateway
+        .chat()
+        .turns([user(PROMPT)])
+        .model("other")
+        .agent("审阅")
+        .await
+        .header("x-outrigger-request-id")
+        .to_owned();
+    let said = |request: &Value| request["steps"][0]["upstream_error"].clone();
+    assert_has(said(&found(&gateway, "failed=true").await[0])["message"].as_str().unwrap(), &[PROMPT, "[redacted]"]);
+    gateway.stop().await;
+    assert_has(&gateway.log(), &["unsupported_value"]);
+    assert_lacks(&(on_disk(&gateway) + &gateway.log()), &[PROMPT, CALLER_KEY]);
+
+    let gateway = gateway.home.serve(&[]).await;
+    for query in [&format!("id={id}"), "status=400", "agent=%E5%AE%A1%E9%98%85", "model=other&since=1h", "failed=true"]
+    {
+        let [request] = &found(&gateway, query).await[..] else { panic!("not one for {query}") };
+        assert_eq!(said(request), json!({"code": "unsupported_value", "param": "verbosity", "message": null}));
+    }
+    assert_eq!(
+        [
+            found(&gateway, "").await.len(),
+            found(&gateway, "until=1h").await.len(),
+            found(&gateway, "upstream=x").await.len()
+        ],
+        [2, 0, 0]
+    );
+    assert_eq!(gateway.get("/admin/requests?stattus=400").await.status, 400);
+    assert_has(&gateway.home.run(&["requests", "--failed"]).await.exits(0).out, &[&id, "unsupported_value verbosity"]);
+    assert_has(&gateway.home.run(&["requests", &id]).await.exits(0).out, &["attempt", "status=400"]);
+    assert_has(&gateway.home.run(&["requests", &id, "--body"]).await.exits(1).err, &["history.capture"]);
+}
+
+#[tokio::test]
+async fn capture_keeps_a_failures_bodies_and_no_key() {
+    let (mut gateway, provider) = start("[history]\ncapture = \"failed\"\n[models.real]\naliases = [\"m\"]").await;
+    gateway.chat().turns([user("this one succeeds")]).await.ok();
+    provider.then(quoting_refusal());
+    let servers = json!({"mcp_servers": [{"authorization_token": "a-servers-token"}], "user": CALLER_KEY});
+    let id = gateway.chat().turns([user(PROMPT)]).with(servers).await.header("x-outrigger-request-id").to_owned();
+    gateway.stop().await;
+    let body = async |which| gateway.home.run(&["requests", &id, which]).await.exits(0).json();
+    let (received, sent) = (body("--body").await, body("--sent").await);
+    assert_eq!([&received["model"], &sent["model"], &received["messages"][0]["content"]], ["m", "real", PROMPT]);
+    assert_lacks(&on_disk(&gateway), &[CALLER_KEY, "a-servers-token", "this one succeeds"]);
+}
+
+#[tokio::test]
+async fn strangers_do_not_push_out_a_clients_refused_call() {
+    let (gateway, _) = start(&format!("[clients.bot]\nkey = \"{CALLER_KEY}\"")).await;
+    assert_eq!(gateway.chat().header("x-outrigger-priority", "urgent").await.status, 400);
+    for _ in 0..150 {
+        assert_eq!(gateway.chat().bearer("sk-a-strangers-key").await.status, 401);
+    }
+    assert_eq!(found(&gateway, "limit=20").await.last().unwrap()["error"], "invalid_header");
+    assert_eq!(found(&gateway, "status=401&limit=20").await.len(), 20);
+}
+
+#[tokio::test]
+async fn usage_groups_by_two_things() {
+    let (gateway, _) = start("").await;
+    for (agent, model) in [("a", "x"), ("a", "y"), ("b", "x"), ("a", "x")] {
+        gateway.chat().agent(agent).model(model).await.ok();
+    }
+    let csv = async || gateway.get("/admin/usage?by=agent,model&format=csv").await.text().to_owned();
+    eventually("the ledger", async || csv().await.contains("\na,x,2,")).await;
+    assert_has(&csv().await, &["agent,model,requests", "\na,y,1,", "\nb,x,1,"]);
+    assert_eq!(gateway.get("/admin/usage?by=agent,agent").await.status, 400);
+}
+
+#[tokio::test]
+async fn what_was_learned_is_listed_and_can_be_forgotten() {
+    let (gateway, provider) = start("").await;
+    provider.then(plain(400, "application/json", r#"{"error":{"message":"max_tokens must be at most 4096"}}"#));
+    let call = async || gateway.chat().with(json!({"max_tokens": 9000})).await.ok();
+    call().await;
+    assert_eq!(gateway.get("/admin/learned").await.json()["learned"][0]["value"], "max_tokens ≤ 4096");
+    assert_eq!(gateway.request("DELETE", "/admin/learned").await.status, 204);
+    call().await;
+    assert_eq!(provider.last().json["max_tokens"], 9000);
+}
+
+#[tokio::test]
+async fn a_dotenv_file_is_read_below_the_environment_and_an_unpriced_model_is_named() {
+    let provider = Provider::start().await;
+    let home = Home::new(
+        &provider.url(),
+        "[models.homemade]\nheaders = { a = \"${A}\", b = \"${B}\" }\n[agents.x]\ndaily_budget_usd = 1",
+    );
+    home.write(".env", "\u{feff}# keys\r\nnot a line\r\nexport A='from file'\r\n\r\nB=from-file\r\n");
+    assert_has(&home.run(&["check", "--offline"]).await.exits(0).out, &["`homemade` has no price"]);
+    home.serve(&[("B", "from-environment")]).await.chat().model("homemade").await.ok();
+    assert_eq!([provider.last().header("a"), provider.last().header("b")], ["from file", "from-environment"]);
+}
