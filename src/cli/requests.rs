@@ -49,6 +49,9 @@ pub async fn run(Arguments { mut filter, body, sent, json }: Arguments, sources:
             let hint = "hint: it may be older than `history.keep`, or a success that was shed under load";
             return Err(Stop::Failed(format!("the history has no request with that id\n{hint}")));
         }
+        (_, Some(request)) if sent && request["attempts"] == 0 => {
+            return Err(Stop::failed("nothing was sent upstream for that request"));
+        }
         (_, Some(request)) if body || sent => {
             let bodies = Bodies::of(&store, request).await.map_err(Stop::failed)?;
             let missing = "no such body was kept\nhint: set `history.capture = \"failed\"`, and make the call again";

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::action::{Action, Call};
 use super::lossless;
 use super::reading::MIN_DOCUMENT_BYTES;
 use super::shrink::Indexes;
@@ -10,6 +11,8 @@ use crate::conversation::{Conversation, Role, Turn};
 
 /// Shorter texts are counted exactly, never sampled.
 const MIN_SAMPLED_BYTES: usize = 32 << 10;
+/// A larger file of data or prose is only read.
+const MAX_EDITED_BYTES: usize = 32 << 10;
 
 pub struct Draft<'a> {
     pub turns: &'a [Turn<'a>],
@@ -71,7 +74,15 @@ impl<'a> Draft<'a> {
         }
         for (at, index, is_deferred) in uncounted {
             let (original, part) = (&*turns[at].texts[index].text, &mut entries[at].parts[index]);
-            part.text = lossless::tidy(original);
+            // An edit must quote a file as it is on the disk.
+            let may_be_edited = Call::at(turns, part.call).is_some_and(|call| match call.action {
+                Action::View(_) => true,
+                Action::Read => original.len() <= MAX_EDITED_BYTES,
+                _ => false,
+            });
+            if !may_be_edited {
+                part.text = lossless::tidy(original);
+            }
             if is_deferred || part.is_tidied() {
                 part.tokens = measure(&part.text);
             }

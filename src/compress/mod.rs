@@ -2,6 +2,7 @@
 //!
 //! `docs/context.md` describes the pipeline and its limits.
 
+mod action;
 mod budget;
 mod documents;
 mod draft;

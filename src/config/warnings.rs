@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::sources::DEFAULT_FILE;
-use super::{Config, Sources};
+use super::{Config, Model, Sources};
 use crate::cost::Prices;
 
 pub fn of(config: &Config, sources: &Sources) -> Vec<String> {
@@ -23,9 +23,13 @@ fn unpriced_models(config: &Config) -> Vec<String> {
         return Vec::new();
     }
     let prices = Prices::new(config.prices.clone());
-    let unpriced =
-        config.models.iter().filter(|model| prices.of(&model.name).or(prices.of(model.upstream_name())).is_none());
+    let is_unpriced = |model: &&Model| prices.of(&model.name).or(prices.of(model.upstream_name())).is_none();
+    let is_configured =
+        |name: &String| config.models.iter().any(|model| model.name == *name || model.aliases.contains(name));
+    let helpers = config.context.embedding_model.iter().chain(&config.context.summary_model);
+    let helpers = helpers.filter(|name| !is_configured(name) && prices.of(name).is_none());
+    let unpriced = config.models.iter().filter(is_unpriced).map(|model| &model.name).chain(helpers);
     let warning =
         |name| format!("model `{name}` has no price, so calls to it under a budget are refused; set its `price`");
-    unpriced.map(|model| warning(&model.name)).collect()
+    unpriced.map(warning).collect()
 }

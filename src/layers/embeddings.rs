@@ -15,7 +15,6 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::call::Call;
 use crate::compress::Chunked;
-use crate::dialect::fault::Fault;
 use crate::layers::context::Subrequests;
 
 /// A document with more chunks, which is about 8 MB of text, is ranked by its words alone.
@@ -124,8 +123,8 @@ impl Lookup {
                 |start: usize| subrequests.embed(&call, &self.model, &texts[start..texts.len().min(start + BATCH)]);
             let batches = stream::iter((0..texts.len()).step_by(BATCH)).map(batch).buffered(AT_ONCE);
             let all = batches.map_ok(|batch| Vec::from_iter(batch.iter().map(|vector| quantised(vector)))).try_concat();
-            all.await.map_err(|fault: Fault| {
-                let (model, reason) = (&self.model, fault.label());
+            all.await.map_err(|reason: &str| {
+                let model = &self.model;
                 tracing::warn!(model, reason, "`context.embedding_model` gave no embeddings, so words alone rank");
                 resting.insert(self.owner, ());
             })

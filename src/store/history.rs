@@ -15,7 +15,8 @@ pub enum Log {
     Failed,
     /// Calls from strangers.
     Refused,
-    Bodies,
+    FailedBodies,
+    OtherBodies,
 }
 
 impl Log {
@@ -25,7 +26,8 @@ impl Log {
             Self::Succeeded => "succeeded",
             Self::Failed => "failed",
             Self::Refused => "refused",
-            Self::Bodies => "bodies",
+            Self::FailedBodies => "bodies",
+            Self::OtherBodies => "other bodies",
         }
     }
 
@@ -33,7 +35,7 @@ impl Log {
         match self {
             Self::Succeeded | Self::Failed => 64 << 20,
             Self::Refused => 1 << 20,
-            Self::Bodies => 256 << 20,
+            Self::FailedBodies | Self::OtherBodies => 128 << 20,
         }
     }
 }

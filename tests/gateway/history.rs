@@ -62,7 +62,7 @@ async fn capture_keeps_a_failures_bodies_and_no_key() {
     let (mut gateway, provider) = start("[history]\ncapture = \"failed\"\n[models.real]\naliases = [\"m\"]").await;
     gateway.chat().turns([user("this one succeeds")]).await.ok();
     provider.then(quoting_refusal());
-    let servers = json!({"mcp_servers": [{"authorization_token": "a-servers-token"}], "user": CALLER_KEY});
+    let servers = json!({"mcp_servers": [{"authorization_token": "a-servers-token", "url": "https://mcp.example/?k=a-servers-token"}], "user": CALLER_KEY});
     let id = gateway.chat().turns([user(PROMPT)]).with(servers).await.header("x-outrigger-request-id").to_owned();
     gateway.stop().await;
     let body = async |which| gateway.home.run(&["requests", &id, which]).await.exits(0).json();

@@ -3,11 +3,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::History;
-use super::coding::action::{Action, Call};
 use super::facts::{self, Fact, FactKind};
 use super::quoting::{sanitised, speaker};
 use super::steps::Step;
 use super::summaries::Summary;
+use crate::compress::action::{Action, Call};
 use crate::compress::budget;
 use crate::compress::shrink::counted;
 
@@ -93,7 +93,7 @@ fn read<'a>(history: &'a History, dropped: &[&Step], quoted: &FxHashSet<(usize, 
         // Source code is full of words that look like ids, and can be read again.
         let parts = draft.entries[turn].parts.iter().enumerate();
         let texts = parts.filter(|(_, part)| {
-            !Call::answered_by(draft, part).is_some_and(|call| matches!(call.action, Action::View(_)))
+            !Call::at(draft.turns, part.call).is_some_and(|call| matches!(call.action, Action::View(_)))
         });
         let texts = texts.map(|(index, part)| {
             let label = speaker(draft.turns[turn].role, part.from_tool);

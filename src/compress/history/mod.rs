@@ -20,9 +20,9 @@ use super::question::{self, MAX_PLAIN_BYTES};
 use super::rank::Query;
 use super::shrink::{self, Focus};
 use super::{budget, literal};
+use crate::compress::action::{Action, Call};
 use crate::conversation::Role;
 use crate::conversation::tokens::count;
-use coding::action::{Action, Call};
 use digest::Digest;
 use layout::Layout;
 use recall::Recall;
@@ -220,7 +220,7 @@ impl<'a> History<'a> {
         }
         let similarity = self.options.similarity.filter(|_| is_live && !part.from_tool);
         let focus = Focus { query: &query, indexes: self.draft.indexes, similarity };
-        if Call::answered_by(self.draft, part).is_some_and(|call| matches!(call.action, Action::View(_))) {
+        if Call::at(self.draft.turns, part.call).is_some_and(|call| matches!(call.action, Action::View(_))) {
             return coding::shrink_view(
                 part,
                 room,

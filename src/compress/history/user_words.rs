@@ -4,9 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::quoting::{END_OF_USER, USER_HEADING, sanitised};
 use crate::compress::draft::Draft;
-use crate::compress::lookup;
 use crate::compress::question::{MAX_PLAIN_BYTES, QUESTION_MARKS};
 use crate::compress::rank::Query;
+use crate::compress::{lookup, segments};
 use crate::conversation::Role;
 use crate::conversation::tokens::count;
 
@@ -16,6 +16,10 @@ const LINE_TOKENS: usize = 4;
 const MAX_SHARING: usize = 4;
 /// A correction that names no subject comes within this many messages.
 const CORRECTION_REACH: usize = 2;
+/// A question this short, such as "Can we do five?", may be a correction.
+const MAX_BRIEF_BYTES: usize = 60;
+/// A long message is searched for a correction this far from either end.
+const END_BYTES: usize = 400;
 const MAX_CORRECTIONS: usize = 16;
 
 type Place = (usize, usize);
@@ -33,6 +37,8 @@ pub struct Said<'a> {
     pub place: Place,
     pub standing: Standing,
     pub tokens: usize,
+    /// It is only the correction in a long message.
+    is_part: bool,
     corrects: bool,
     text: &'a str,
     words: Vec<u32>,
@@ -50,8 +56,9 @@ impl<'a> UserWords<'a> {
         for (turn, entry) in draft.entries.iter().enumerate() {
             let is_users = !entry.is_instruction && draft.turns[turn].role != Role::Assistant;
             for (index, part) in entry.parts.iter().enumerate().filter(|(_, part)| is_users && !part.from_tool) {
-                let text = part.text.trim();
-                if text.is_empty() || text.len() > MAX_PLAIN_BYTES {
+                let is_part = part.text.trim().len() > MAX_PLAIN_BYTES;
+                let text = if is_part { correction_in(&part.text) } else { part.text.trim() };
+                if text.is_empty() {
                     continue;
                 }
                 let (rules, corrects) = lookup::rules_and_corrects(text);
@@ -62,21 +69,15 @@ impl<'a> UserWords<'a> {
                 };
                 let words: Vec<_> = Query::new(text).words().collect();
                 words.iter().for_each(|word| sharing.entry(*word).or_default().push(said.len()));
-                said.push(Said {
-                    place: (turn, index),
-                    standing,
-                    tokens: part.tokens + LINE_TOKENS,
-                    corrects,
-                    text,
-                    words,
-                });
+                let tokens = LINE_TOKENS + if is_part { count(text) + 2 } else { part.tokens };
+                said.push(Said { place: (turn, index), standing, tokens, is_part, corrects, text, words });
             }
         }
         Self { said, sharing }
     }
 
     pub fn at(&self, place: Place) -> Option<&Said<'a>> {
-        self.position(place).map(|at| &self.said[at])
+        self.position(place).map(|at| &self.said[at]).filter(|said| !said.is_part)
     }
 
     fn position(&self, place: Place) -> Option<usize> {
@@ -123,7 +124,9 @@ impl<'a> UserWords<'a> {
             if !texts.insert(self.said[at].text) || self.said[at].tokens > room * 3 / 4 {
                 continue;
             }
-            let mut added = self.with_corrections(at, end, |said| said.standing != Standing::Question);
+            let mut added = self.with_corrections(at, end, |said| {
+                said.standing != Standing::Question || said.text.len() <= MAX_BRIEF_BYTES
+            });
             added.retain(|at| is_dropped(at) && !kept.contains(at));
             let Some(rest) = left.checked_sub(added.iter().map(|at| self.said[*at].tokens).sum()) else { break };
             left = rest;
@@ -131,9 +134,21 @@ impl<'a> UserWords<'a> {
         }
         let mut kept = Vec::from_iter(kept.into_iter().map(|at| &self.said[at]));
         kept.sort_unstable_by_key(|said| said.place);
-        let lines: String =
-            kept.iter().map(|said| format!("{}: {}\n", said.place.0 + 1, sanitised(said.text))).collect();
-        let quoted = kept.iter().map(|said| said.place).collect();
+        let lines: String = kept
+            .iter()
+            .map(|said| {
+                format!("{}: {}{}\n", said.place.0 + 1, sanitised(said.text), if said.is_part { " …" } else { "" })
+            })
+            .collect();
+        let quoted = kept.iter().filter(|said| !said.is_part).map(|said| said.place).collect();
         (!kept.is_empty()).then(|| ([USER_HEADING, &lines, END_OF_USER].concat(), quoted))
     }
+}
+
+/// The sentence at either end of a long message that corrects something, if there is one.
+fn correction_in(text: &str) -> &str {
+    let ends = [0..text.floor_char_boundary(END_BYTES), text.ceil_char_boundary(text.len() - END_BYTES)..text.len()];
+    let sentences =
+        ends.into_iter().flat_map(|end| segments::sentences(text, end, 0)).flat_map(|span| text[span].lines());
+    sentences.map(str::trim).find(|sentence| lookup::rules_and_corrects(sentence).1).unwrap_or_default()
 }

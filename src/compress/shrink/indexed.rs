@@ -58,6 +58,10 @@ impl Indexed {
         }
     }
 
+    pub fn has_a_word_of(&self, asks: &[String]) -> bool {
+        self.impacts.has_a_word_of(&question::of_texts(asks))
+    }
+
     /// The text itself if it fits, else what bears on `asks`, which are the user's messages, latest first.
     pub fn passages(&self, asks: &[String], max_tokens: usize, similarity: Option<Similarity>) -> String {
         if self.all_tokens <= max_tokens {

@@ -85,8 +85,14 @@ fn excerpt(
 /// Whether the text is a log, a table of records or JSON data, rather than something that a person wrote.
 pub fn is_records(text: &str) -> bool {
     kind::detect(text) == kind::Kind::Log
-        || is_table(text)
+        || is_table_of_figures(text)
         || (text.trim_start().starts_with('[') && literal::is_literal(text))
+}
+
+/// Not a table of sentences, which a job such as translating needs whole.
+fn is_table_of_figures(text: &str) -> bool {
+    let sample = &text.as_bytes()[..text.len().min(4096)];
+    sample.iter().filter(|byte| byte.is_ascii_digit()).count() * 5 >= sample.len() && is_table(text)
 }
 
 pub fn is_table(text: &str) -> bool {

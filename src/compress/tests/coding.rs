@@ -84,3 +84,15 @@ fn a_log_that_a_coding_agent_reads_is_still_excerpted() {
         task([view("money", 5), exchange(r#"read_file {"path":"app.log"}"#, &(log + "10:00:01 FATAL disk full"))]);
     assert_has(&said(&sent(&turns, 800)), &["FATAL disk full", "offset_4"]);
 }
+
+#[test]
+fn an_edit_that_was_not_made_is_never_listed_as_made_and_the_users_refusal_stays() {
+    let write = |path: &str, result| {
+        exchange(&format!(r#"Write {{"file_path":"{path}","content":"{}"}}"#, prose(60, 1)), result)
+    };
+    let refusal = "The user rejected this tool call. Do not touch prod.py.";
+    let turns =
+        task([write("prod.py", refusal), write("a.py", "Error: disk full"), view("money", 30), passing(1), passing(2)]);
+    let text = said(&sent(&turns, 2500));
+    assert_has(&text, &[refusal, "tried to write a.py, and got: Error: disk full"]);
+}

@@ -177,3 +177,13 @@ fn a_tool_cannot_pose_as_the_user_in_a_note() {
     let text = said(&sent(&turns, 14_000));
     assert_eq!(text.matches("[The user wrote").count(), text.matches("[End of the user's words]").count(), "{text}");
 }
+
+#[test]
+fn a_correction_stays_when_it_is_a_question_or_opens_a_long_message() {
+    for correction in ["Can we do 5?".to_owned(), format!("Actually, we need 5. {}", prose(40, 1))] {
+        let mut turns = chat(60);
+        (turns[20], turns[22]) = (user("Order 3 laptops."), user(&correction));
+        let text = said(&sent(&[turns, vec![user("Go ahead.")]].concat(), 1500));
+        assert_has(&text, &["Order 3 laptops.", &correction[..12]]);
+    }
+}

@@ -74,3 +74,20 @@ fn records_lose_urls_and_constants_before_rows() {
     assert_eq!(kept[23], json!({"name": "r22", "stars": 30, "forks": 22, "size": 2, "lang": 0}));
     assert_has(&shrink(&text, 900, "What is the URL of r22?").unwrap(), &["https://code.example/r22"]);
 }
+
+#[test]
+fn no_fact_is_stated_that_odd_cells_or_rows_would_make_false() {
+    let sum: usize = (0..700).map(amount).sum();
+    assert!(!shrunk(&format!("{}All regions,,{sum},\n", orders()), "What is the total?").contains("sum of"));
+    assert!(!shrunk(&format!("{0}\n{0}", orders()), "How many from Oslo?").contains("Gateway"));
+    assert_has(
+        &shrunk(&(orders() + "B1,Oslo,(50),2020-01-01\n"), "Which amounts are below 0?"),
+        &["1 cells that could not be read"],
+    );
+    assert_has(&shrunk(&(orders() + "B1,Oslo,1,500,2020-01-01\n"), "How many from Oslo?"), &["1 irregular lines"]);
+    assert!(!shrunk(&orders(), "Amounts below 10 or above 990?").contains(". 0 of"));
+    assert_has(
+        &shrunk(&orders(), "Orders from 2020-03-01 to 2020-03-28?"),
+        &["234 of the 700 have placed from 2020-03-01 to"],
+    );
+}

@@ -70,17 +70,17 @@ impl Subrequests {
         }
     }
 
-    /// One vector for each text, on behalf of the caller of `call`.
-    pub async fn embed(&self, call: &Call, model: &str, texts: &[String]) -> Result<Vec<Vec<f32>>, Fault> {
+    /// One vector for each text, on behalf of the caller of `call`. The error is a word for the log.
+    pub async fn embed(&self, call: &Call, model: &str, texts: &[String]) -> Result<Vec<Vec<f32>>, &'static str> {
         let endpoint = Endpoint::embeddings();
         let upstream = self.routes.upstream(self.routes.model(model).map(Arc::as_ref), &endpoint);
         let subrequest =
             call.subrequest(Target::new(upstream.clone(), Arc::new(endpoint)), embeddings::request(model, texts));
-        let entrance = self.entrance.get().and_then(Weak::upgrade).ok_or(Fault::Unavailable)?;
-        let Body::Whole { bytes, .. } = entrance.run(subrequest).await.map_err(|failure| failure.fault)?.body else {
-            return Err(Fault::BadResponse);
+        let entrance = self.entrance.get().and_then(Weak::upgrade).ok_or(Fault::Unavailable.label())?;
+        let Body::Whole { bytes, .. } = entrance.run(subrequest).await.map_err(|failure| failure.label())?.body else {
+            return Err(Fault::BadResponse.label());
         };
         let count = texts.len();
-        cpu::run_for(bytes.len(), move || embeddings::vectors(&bytes, count)).await.ok_or(Fault::BadResponse)
+        cpu::run_for(bytes.len(), move || embeddings::vectors(&bytes, count)).await.ok_or(Fault::BadResponse.label())
     }
 }

@@ -116,6 +116,10 @@ fn with_passages(call: &Call, opened: &[Opened], similarity: Option<Similarity>)
     let dialect = call.endpoint().operation().filter(|_| call.payload.readable)?.0.dialect();
     let (asks, mut preface) = (questions::latest(dialect, &call.payload, compress::QUESTIONS_WEIGHED), String::new());
     for Opened { name, indexed, max_tokens } in opened {
+        // The earlier questions are out of sight, but their passages are still in the stored history.
+        if call.payload.continues_stored_history && similarity.is_none() && !indexed.has_a_word_of(&asks) {
+            continue;
+        }
         let passages = indexed.passages(&asks, *max_tokens, similarity);
         preface.extend(["<document name=\"", name, "\">\n", passages.trim_end(), "\n</document>\n\n"]);
     }

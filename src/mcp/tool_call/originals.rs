@@ -135,6 +135,10 @@ impl Original {
         if !answer.is_empty() {
             return answer;
         }
+        let mut words = pattern.split(|sign: char| !sign.is_alphanumeric()).filter(|word| word.len() > 2);
+        if !words.any(|word| lower.contains(word)) {
+            return "[Nothing in the result matches. Try a shorter text, or read it by offset.]".into();
+        }
         let nearest = compress::shrink(&text[start..], left.min(4 * MIN_ANSWER_TOKENS), wanted);
         format!(
             "[That exact text is not there. The nearest passages:]\n{}",

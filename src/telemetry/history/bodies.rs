@@ -9,9 +9,8 @@ use crate::telemetry::RequestId;
 
 /// A larger body is left out.
 const MAX_BODY_BYTES: usize = 16 << 20;
-/// Members that hold the keys to a provider's hosted tools and MCP servers.
-const SECRET_MEMBERS: [&[u8]; 6] =
-    [b"authorization", b"authorization_token", b"headers", b"api_key", b"key", b"access_token"];
+/// How the names end of members that hold the keys to a provider's hosted tools and MCP servers.
+const SECRET_ENDINGS: [&[u8]; 6] = [b"authorization", b"token", b"headers", b"key", b"secret", b"password"];
 /// These hold the user's own text and schemas, which may use the same names.
 const CONTENT_MEMBERS: [&[u8]; 6] = [b"messages", b"input", b"parameters", b"input_schema", b"schema", b"metadata"];
 const MAX_DEPTH: usize = 6;
@@ -22,6 +21,7 @@ pub type Redact = Box<dyn Fn(&mut Bytes) + Send>;
 pub(super) struct Captured {
     pub id: RequestId,
     pub at: i64,
+    pub has_failed: bool,
     pub received: Bytes,
     pub sent: Option<Bytes>,
     pub redact: Redact,
@@ -60,8 +60,13 @@ fn hide_secrets(splice: &mut Splice, node: Node, depth: usize) {
     }
     node.items().for_each(|item| hide_secrets(splice, item, depth + 1));
     for (name, value) in node.members().filter(|(name, _)| !CONTENT_MEMBERS.contains(&&**name)) {
-        if SECRET_MEMBERS.contains(&&*name) {
+        let name = name.to_ascii_lowercase();
+        if SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) && (value.is_string() || value.is_object()) {
             splice.replace(value, r#""[redacted]""#);
+        } else if let Some(url) = value.text().filter(|_| name.ends_with(b"url")) {
+            // A key may be anywhere in a server's URL but its host.
+            let host = url.parse::<http::Uri>().ok().and_then(|url| url.host().map(String::from)).unwrap_or_default();
+            splice.replace(value, crate::json::quote(&format!("https://{host}/[redacted]")));
         } else {
             hide_secrets(splice, value, depth + 1);
         }
@@ -72,10 +77,10 @@ impl Bodies {
     /// Those of a request that a search has found.
     pub async fn of(store: &Store, request: &serde_json::Value) -> Result<Option<Self>, StoreError> {
         let start = request["ended_ms"].as_i64().unwrap_or(0).saturating_mul(1000);
+        let log = if request["error"].is_null() { Log::OtherBodies } else { Log::FailedBodies };
         let needles = vec![format!("{{\"id\":{}", request["id"])];
-        let page = store
-            .search_history(Search { log: Log::Bodies, times: start..start.saturating_add(1000), needles, limit: 1 })
-            .await?;
+        let page =
+            store.search_history(Search { log, times: start..start.saturating_add(1000), needles, limit: 1 }).await?;
         Ok(page.texts.first().and_then(|text| serde_json::from_str(text).ok()))
     }
 }

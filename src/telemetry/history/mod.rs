@@ -100,7 +100,14 @@ impl History {
             (Capture::All, None) => MAX_WAITING_BYTES / 2,
             (_, Some(_)) => MAX_WAITING_BYTES,
         };
-        let captured = Captured { id: request.id, at: micros(request.ended), received, sent, redact };
+        let captured = Captured {
+            id: request.id,
+            at: micros(request.ended),
+            has_failed: request.error.is_some(),
+            received,
+            sent,
+            redact,
+        };
         let (waiting, bytes) = &mut *self.captured.lock();
         if *bytes + captured.bytes() <= room {
             *bytes += captured.bytes();
@@ -132,7 +139,6 @@ impl History {
             let oldest = micros(SystemTime::now()) - keep.as_micros() as i64;
             store.append_history(Arc::new(Append { log, entries, oldest, max_bytes: log.max_bytes() })).await
         };
-        let captured = std::mem::take(&mut *self.captured.lock());
         for log in [Log::Failed, Log::Succeeded, Log::Refused] {
             let recent = &self.recent[log as usize];
             let mut requests = recent.lock().take_unsaved();
@@ -142,9 +148,14 @@ impl History {
             let entries = if count == 0 { Vec::new() } else { cpu::run(write).await };
             append(log, entries).await.inspect_err(|_| recent.lock().unsaved += count)?;
         }
-        let (captured, bytes) = if keep.is_zero() { Default::default() } else { captured };
-        append(Log::Bodies, cpu::pass(bytes * 8, || captured.into_iter().map(Captured::into_entry).collect()).await)
-            .await
+        let (mut captured, bytes) = std::mem::take(&mut *self.captured.lock());
+        captured.retain(|_| !keep.is_zero());
+        let (of_failures, others): (Vec<_>, _) = captured.into_iter().partition(|captured| captured.has_failed);
+        for (log, captured) in [(Log::FailedBodies, of_failures), (Log::OtherBodies, others)] {
+            append(log, cpu::pass(bytes * 8, || captured.into_iter().map(Captured::into_entry).collect()).await)
+                .await?;
+        }
+        Ok(())
     }
 }
 

@@ -11,7 +11,6 @@ const config = `${(await startProvider({ after })).config}
   time_zone = "Etc/GMT${offset < 0 ? "" : "+"}${offset}"
   currency = "CNY"
   exchange_rate = 7
-  monthly_budget_usd = 100
   [agents.writer]
   daily_budget_usd = 0.4
   monthly_budget_usd = 10`;
@@ -30,11 +29,16 @@ test("cost is shown by agent, model and day, with what is unknown or estimated m
   await shows(card(page, "Breakdown"), /≈ marks an estimate.* no known price/);
   await shows(card(page, "Budgets"), "writer Agent · today Used up $0.40 / $0.40");
   await shows(card(page, "Budgets"), "writer Agent · this month $0.40 / $10.00");
-  await shows(card(page, "Budgets"), /Whole gateway · this month \$0\.4\d \/ \$100\.00/);
   await page.getByLabel("Model").check();
   await shows(rows, /^priced .* silent .* mystery /);
   await page.getByLabel("Day", { exact: true }).check();
   await shows(rows, `${today} 100% 4`);
+});
+
+test("a budget for the whole gateway is named so", async (t) => {
+  const budgeted = await startGateway(t, { config: config.replace("[cost]", "[cost]\nmonthly_budget_usd = 100") });
+  const page = await openConsole(t, budgeted, "cost");
+  await shows(card(page, "Budgets"), /Whole gateway · this month \$0(\.00)? \/ \$100\.00/);
 });
 
 test("the dates choose what is counted", async (t) => {

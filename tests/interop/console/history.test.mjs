@@ -23,12 +23,12 @@ test("a status, an id and the fields find requests beyond the last 1,000", async
   }
   await search.fill("");
   await page.getByText("Search the stored history", { exact: true }).click();
-  await page.getByLabel("Model").fill("limited");
+  await page.getByLabel("Model", { exact: true }).fill("limited");
   await shows(rows, limited);
-  await page.getByLabel("Model").fill("");
-  await page.getByLabel("Agent").fill("early");
-  await page.getByLabel("Upstream").fill("scripted");
-  await page.getByLabel("From").fill("2020-01-01T00:00");
+  await page.getByLabel("Model", { exact: true }).fill("");
+  await page.getByLabel("Agent", { exact: true }).fill("early");
+  await page.getByLabel("Upstream", { exact: true }).fill("scripted");
+  await page.getByLabel("From", { exact: true }).fill("2020-01-01T00:00");
   await page.reload();
   await shows(rows, early);
   for (const [label, value] of [["Until", "2020-01-02T00:00"], ["Upstream", "another"]]) {

@@ -3,8 +3,8 @@
 //!
 //! The weights are about the odds that the next edit needs a text. They were chosen on recorded runs.
 
-use super::action::Action;
 use super::work::{Source, Text, Work};
+use crate::compress::action::Action;
 use crate::compress::budget::fair_shares;
 use crate::compress::history::{History, steps};
 
@@ -91,10 +91,10 @@ impl<'w> Plan<'w> {
             if plan.tokens > room {
                 let recent = steps::first_recent(&history.steps[..=now], history.options.keep_recent);
                 plan.evict(now, recent, history.steps[now].asked.map(|(_, step)| step));
-                plan.squeeze(now)?;
+                plan.squeeze(now);
             }
         }
-        Some(plan)
+        (plan.tokens <= room).then_some(plan)
     }
 
     fn add(&mut self, now: usize) {
@@ -157,11 +157,18 @@ impl<'w> Plan<'w> {
             () => self.room * WATER_MARKS[1] / 100,
         };
         let rank = |weight: f32, saved: usize| weight / (saved.max(1) as f32).sqrt();
-        let cap = (self.room / 10).max(MIN_EXCERPT_TOKENS);
         for index in step.texts.clone().filter(|_| self.presence[at] == Presence::Kept) {
             let (text, tokens) = (&self.work.texts[index], self.text_tokens(index));
             let (weight, is_users) = (self.weight(index, now), text.source == Source::User);
-            let is_view = matches!(text.source, Source::Result { action: Action::View(_), .. });
+            let is_edited = text.file.is_some_and(|file| self.files[file].is_edited);
+            let (is_view, share) = match &text.source {
+                Source::Result { action: Action::View(_), .. } => (true, 1),
+                Source::Result { action: Action::Read, .. } if is_edited => (true, 1),
+                Source::Result { action: Action::Read | Action::Other, .. } if at == now => (false, 2),
+                _ if at == now && weight >= CHEAP_WEIGHT => (false, 4),
+                _ => (false, 10),
+            };
+            let cap = (self.room / share).max(MIN_EXCERPT_TOKENS);
             // The task is the first thing that the user said, or the latest.
             if tokens > cap * 3 / 2 && !is_view && !(is_users && (is_asked || at == 0)) {
                 let is_needed_whole = is_recent
@@ -245,7 +252,7 @@ impl<'w> Plan<'w> {
         }
     }
 
-    /// Shrinks the latest results to what is left, once everything else has gone.
+    /// Shrinks the latest results to what is left, once everything else has gone. `None` if that cannot be enough.
     fn squeeze(&mut self, now: usize) -> Option<()> {
         let Some(excess) = self.tokens.checked_sub(self.room).filter(|excess| *excess > 0) else { return Some(()) };
         let results: Vec<_> =
@@ -258,7 +265,7 @@ impl<'w> Plan<'w> {
                 self.lose(Loss::Text(at, Form::Excerpt(share)));
             }
         }
-        (self.tokens <= self.room).then_some(())
+        Some(())
     }
 }
 

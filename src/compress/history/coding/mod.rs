@@ -1,7 +1,6 @@
 //! Fits a coding agent's run. It can read a file or run a command again, but cannot edit text that it only half sees. So
 //! results are kept whole or omitted whole, the cheapest first, and the user's words are not touched.
 
-pub mod action;
 mod eviction;
 mod work;
 

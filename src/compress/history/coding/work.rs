@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::action::{Action, Call, exit_code, has_failed};
 use super::blank_view;
+use crate::compress::action::{Action, Call, error_in, exit_code, has_failed, is_refusal};
 use crate::compress::history::History;
 use crate::compress::omission::mark_with;
 use crate::compress::segments::head;
@@ -75,18 +75,21 @@ impl Work {
                 touches.push(file);
                 edits.extend((call.action == Action::Edit).then_some(file));
             }
-            let (first, mut said) = (texts.len(), "");
+            let (first, mut said, mut errors) = (texts.len(), "", FxHashMap::default());
             for (place, part) in step.parts(draft) {
                 let call = part.call.and_then(|(turn, index)| calls.get(turn)?.get(index));
                 let action = call.map_or(Action::Other, |call| call.action.clone());
                 let code = (action == Action::Run).then(|| exit_code(&part.text)).flatten();
                 codes.extend(part.call.zip(code));
+                let may_be_undone = matches!(action, Action::Edit | Action::Create) || part.text.len() < GIST_BYTES;
+                errors.extend(part.call.zip(error_in(&part.text).filter(|_| may_be_undone && code.is_none())));
                 let details = code.map(|code| format!("; exit code {code}")).unwrap_or_default();
                 let blank = match action {
-                    Action::View(_) => blank_view(part),
+                    Action::View(_) | Action::Read => blank_view(part),
                     _ => counted(mark_with(part.text.lines().count(), "line", &details)),
                 };
                 let source = match draft.turns[place.0].role {
+                    _ if part.from_tool && is_refusal(&part.text) => Source::User,
                     _ if part.from_tool => {
                         Source::Result { has_failed: action == Action::Run && has_failed(&part.text), action }
                     }
@@ -103,9 +106,11 @@ impl Work {
                 texts.push(Text { step: at, place, tokens: part.tokens, source, file, blank });
             }
             let places = step.turns.clone().flat_map(|turn| (0..calls[turn].len()).map(move |index| (turn, index)));
-            let lines = places.map(|place| match (calls[place.0][place.1].account(), codes.get(&place)) {
-                (line, Some(code)) => format!("{line} (exit code {code})\n"),
-                (line, None) => line + "\n",
+            let lines = places.map(|place| {
+                match (calls[place.0][place.1].account(errors.get(&place).copied()), codes.get(&place)) {
+                    (line, Some(code)) => format!("{line} (exit code {code})\n"),
+                    (line, None) => line + "\n",
+                }
             });
             let gist =
                 || format!("said {}…\n", head(said, GIST_BYTES).split_whitespace().collect::<Vec<_>>().join(" "));

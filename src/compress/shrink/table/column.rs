@@ -12,6 +12,10 @@ pub struct Column<'a> {
     pub cells: Vec<&'a str>,
     /// One for each row if the column holds numbers or dates, and NaN where a cell holds neither.
     pub values: Vec<f64>,
+    /// The cells among those that are not blank, and yet hold no value.
+    pub unread: usize,
+    /// Its commas may be decimal ones, as in `1,100`.
+    is_ambiguous: bool,
     pub is_date: bool,
     pub is_constant: bool,
     pub is_url: bool,
@@ -26,13 +30,16 @@ impl<'a> Column<'a> {
             |test: fn(&str) -> bool| count > 0 && filled().filter(|cell| !test(cell)).nth(count / 20).is_none();
         let is_date = mostly(|cell| date(cell).is_some());
         let read = if is_date { date } else { number };
-        let values = match is_date || mostly(|cell| number(cell).is_some()) {
+        let values: Vec<_> = match is_date || mostly(|cell| number(cell).is_some()) {
             true => cells.iter().map(|cell| read(cell).unwrap_or(f64::NAN)).collect(),
             false => Vec::new(),
         };
         let is_url = mostly(|cell| !cell.contains(' ') && (cell.contains("://") || cell.starts_with("git@")));
         let is_constant = cells.windows(2).all(|pair| pair[0] == pair[1]);
-        Self { name, cells, values, is_date, is_constant, is_url }
+        let unread = values.iter().zip(&cells).filter(|(value, cell)| value.is_nan() && !is_blank(cell)).count();
+        let groups_thousands = |cell: &str| cell.contains(['.', '$', '¥', '￥']) || cell.matches(',').count() > 1;
+        let is_ambiguous = filled().any(|cell| cell.contains(',')) && !filled().any(groups_thousands);
+        Self { name, cells, values, unread, is_ambiguous, is_date, is_constant, is_url }
     }
 
     pub fn has_order(&self) -> bool {
@@ -45,7 +52,7 @@ impl<'a> Column<'a> {
 
     /// Whether its values are amounts, which can be compared with a number or added up.
     pub fn is_amount(&self) -> bool {
-        self.has_order() && !self.is_date && !self.is_id()
+        self.has_order() && !self.is_date && !self.is_id() && !self.is_ambiguous
     }
 
     /// The `count` rows among `rows` with the highest values, and those with the lowest.

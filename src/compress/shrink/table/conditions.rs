@@ -18,6 +18,7 @@ const REACH_BYTES: usize = 18;
 const MONTHS: &str = "january february march april may june july august september october november december";
 /// From two upwards.
 const COUNTS: [&str; 2] = ["two three four five six seven eight nine ten", "两 三 四 五 六 七 八 九 十"];
+const RANGE_WORDS: [&str; 6] = [" to ", "between ", " through ", " until ", "到", "至"];
 const MAX_TOP: usize = 20;
 /// Each sign, the words that stand before its number, and those that stand after it.
 const COMPARISONS: [(&str, &str, &str); 4] = [
@@ -41,17 +42,26 @@ pub struct Condition {
     pub label: String,
     /// One for each row.
     pub holds: Vec<bool>,
-    /// It names one value, so that no other such condition on its column can hold too.
-    pub is_equality: bool,
 }
 
 /// For each term of the question, the conditions that it may mean. `mentions` tell which columns the question names.
 pub fn find(columns: &[Column], mentions: &[usize], question: &str) -> Vec<Vec<Condition>> {
     let (mut terms, mut words) = (Vec::new(), Vec::new());
-    let all_words = words_of(question);
+    let (all_words, mut last_period) = (words_of(question), None::<(usize, String)>);
     for span in &all_words {
         let found = threshold(question, span).map(|(sign, limit)| past(columns, mentions, sign, limit));
-        match found.or_else(|| period(question, span, &all_words).map(|digits| during(columns, &digits))) {
+        let in_period = || {
+            let digits = period(question, span, &all_words)?;
+            // A second date ends the period that the first began.
+            let first = last_period
+                .replace((terms.len(), digits.clone()))
+                .filter(|(at, first)| at + 1 == terms.len() && *first < digits);
+            let is_range = first.is_some() && RANGE_WORDS.iter().any(|word| question.contains(word));
+            let first =
+                first.filter(|_| is_range).inspect(|_| drop(terms.pop())).map_or(digits.clone(), |(_, first)| first);
+            Some(during(columns, &first, &digits))
+        };
+        match found.or_else(in_period) {
             Some(conditions) if !conditions.is_empty() => terms.push(conditions),
             _ => words.push(span.clone()),
         }
@@ -83,9 +93,10 @@ pub fn top_count(question: &str) -> usize {
 }
 
 fn condition(columns: &[Column], column: usize, test: String, holds: impl Fn(usize) -> bool) -> Condition {
-    let label = format!("{} {test}", head(&columns[column].name, MAX_VALUE_BYTES));
-    let (holds, is_equality) = ((0..columns[column].cells.len()).map(holds).collect(), test.starts_with('='));
-    Condition { column, label, holds, is_equality }
+    let mut label = format!("{} {test}", head(&columns[column].name, MAX_VALUE_BYTES));
+    let unread = columns[column].unread;
+    label.extend((unread > 0).then(|| format!(", not counting {unread} cells that could not be read")));
+    Condition { column, label, holds: (0..columns[column].cells.len()).map(holds).collect() }
 }
 
 /// The words in scripts with spaces, and the numbers, without the punctuation around them.
@@ -162,14 +173,22 @@ fn period(question: &str, word: &Range<usize>, words: &[Range<usize>]) -> Option
     Some(digits).filter(|digits| digits.len() % 2 == 0 && digits.len() <= 8)
 }
 
-fn during(columns: &[Column], digits: &str) -> Vec<Condition> {
-    let (scale, wanted) = (10f64.powi((DATE_DIGITS - digits.len()) as i32), digits.parse::<f64>().unwrap_or_default());
-    let parts = [0..4, 4..6, 6..8].into_iter().filter_map(|part| digits.get(part));
-    let test = format!("in {}", parts.collect::<Vec<_>>().join("-"));
-    let dates = (0..columns.len()).filter(|at| columns[*at].is_date).take(MAX_COLUMNS_PER_TERM);
-    dates
-        .map(|at| condition(columns, at, test.clone(), |row| (columns[at].values[row] / scale).floor() == wanted))
-        .collect()
+/// From the start of the period `first` to the end of `last`.
+fn during(columns: &[Column], first: &str, last: &str) -> Vec<Condition> {
+    let padded = |digits: &str, filler: &str| {
+        (digits.to_owned() + &filler.repeat(DATE_DIGITS - digits.len())).parse().unwrap_or(0.0)
+    };
+    let written =
+        |digits: &str| Vec::from_iter([0..4, 4..6, 6..8].into_iter().filter_map(|part| digits.get(part))).join("-");
+    let test = if first == last {
+        format!("in {}", written(first))
+    } else {
+        format!("from {} to {}", written(first), written(last))
+    };
+    let (within, dates) =
+        (padded(first, "0")..=padded(last, "9"), (0..columns.len()).filter(|at| columns[*at].is_date));
+    let holding = |at: usize| condition(columns, at, test.clone(), |row| within.contains(&columns[at].values[row]));
+    dates.take(MAX_COLUMNS_PER_TERM).map(holding).collect()
 }
 
 /// The cells' values that the question spells out, in lower case, each with the columns that have it.
@@ -203,8 +222,12 @@ fn named_values(
                 && conditions.len() < MAX_COLUMNS_PER_TERM
                 && conditions.iter().all(|condition| condition.column != at)
             {
-                conditions
-                    .push(condition(columns, at, format!("= {cell}"), |row| cells[row].eq_ignore_ascii_case(cell)));
+                // Without spaces, a name is often the start of its longer form: 北京 of 北京市.
+                let is_part = !cell.is_ascii() && cells.iter().any(|other| other != cell && other.starts_with(cell));
+                conditions.push(match is_part {
+                    true => condition(columns, at, format!("starting with {cell}"), |row| cells[row].starts_with(cell)),
+                    false => condition(columns, at, format!("= {cell}"), |row| cells[row].eq_ignore_ascii_case(cell)),
+                });
             }
         }
     }

@@ -34,7 +34,7 @@ pub struct Delimited<'a> {
 /// Each record from `start` on, with its place in the text.
 fn records(text: &str, start: usize, delimiter: u8) -> impl Iterator<Item = (Range<usize>, StringRecord)> {
     let mut builder = ReaderBuilder::new();
-    builder.has_headers(false).flexible(true).delimiter(delimiter).quoting(delimiter != b'|').trim(Trim::All);
+    builder.has_headers(false).flexible(true).delimiter(delimiter).quoting(b",;".contains(&delimiter)).trim(Trim::All);
     let (mut reader, mut from) = (builder.from_reader(&text.as_bytes()[start..]), start);
     std::iter::from_fn(move || {
         let mut record = StringRecord::new();
@@ -50,7 +50,11 @@ fn find_header(text: &str) -> Option<(usize, u8)> {
     let sample = &text[..text.floor_char_boundary(256 << 10)];
     let starts = std::iter::once(0).chain(sample.match_indices('\n').map(|(at, _)| at + 1));
     starts.take(MAX_PREAMBLE_LINES + 1).flat_map(|start| DELIMITERS.map(|it| (start, it))).find(|(start, delimiter)| {
-        if !sample[*start..].lines().next().is_some_and(|line| line.contains(char::from(*delimiter))) {
+        let line = sample[*start..].lines().next().unwrap_or_default();
+        // A sentence or a line of code has commas too.
+        let is_written =
+            *delimiter == b',' && (line.starts_with(' ') || (line.matches(',').count() == 1 && line.contains(", ")));
+        if is_written || !line.contains(char::from(*delimiter)) {
             return false;
         }
         let mut records = records(sample, *start, *delimiter).map(|(_, record)| record);
@@ -82,14 +86,20 @@ impl<'a> Delimited<'a> {
         let (start, delimiter) = find_header(text)?;
         let mut records = records(text, start, delimiter);
         let (header, mut rows, mut strays) = (records.next()?, Vec::new(), Vec::new());
+        let mut uncounted = 0;
         for (span, record) in records {
             let is_rule = record.iter().all(|cell| cell.bytes().all(|byte| b"-:=+".contains(&byte)));
             let first = record.iter().find(|cell| !cell.is_empty()).unwrap_or_default();
-            let is_total = TOTALS.iter().any(|word| first.eq_ignore_ascii_case(word));
+            let is_total = TOTALS.iter().any(|word| first.trim_end_matches([':', '：']).eq_ignore_ascii_case(word));
+            // A second table has begun, or the first row was no header.
+            if record.iter().zip(&header.1).any(|(cell, name)| !name.is_empty() && cell == name) {
+                return None;
+            }
             if record.len() == header.1.len() && !is_rule && !is_total {
                 rows.push((span, record));
             } else {
                 strays.push(span);
+                uncounted += usize::from(!is_rule);
             }
             // A stray that is long may have swallowed rows, which would make every count wrong.
             let has_lost_rows = strays.last().is_some_and(|span| text[span.clone()].trim().contains('\n'));
@@ -100,7 +110,7 @@ impl<'a> Delimited<'a> {
         let column =
             |(at, name): (usize, &str)| Column::new(name.into(), rows.iter().map(|(_, row)| &row[at]).collect());
         let columns: Vec<_> = header.1.iter().enumerate().map(column).collect();
-        let selection = Selection::new(&columns, query.text(), |_| 1);
+        let selection = Selection { uncounted, ..Selection::new(&columns, query.text(), |_| 1) };
         let leaves = |at: usize| {
             header.1.iter().zip(&rows[at].1).map(move |(key, value)| Leaf { key, value, group: "", row: at })
         };

@@ -24,13 +24,13 @@ pub struct Group {
 impl Group {
     /// `None` if there is nothing to say. Each of `columns` comes with whether the question names it.
     pub fn new(conditions: &[&Condition], rows: usize, columns: &[(&Column, bool)], question: &str) -> Option<Self> {
-        let excludes = |(at, first): (usize, &&Condition)| {
-            conditions[..at].iter().any(|other| first.is_equality && other.is_equality && first.column == other.column)
-        };
-        if conditions.iter().enumerate().any(excludes) {
+        let rows: Vec<_> = (0..rows).filter(|row| conditions.iter().all(|condition| condition.holds[*row])).collect();
+        // Two conditions on one column that no row meets were meant as alternatives.
+        let shares_column =
+            |(at, first): (usize, &&Condition)| conditions[..at].iter().any(|it| it.column == first.column);
+        if rows.is_empty() && conditions.iter().enumerate().any(shares_column) {
             return None;
         }
-        let rows: Vec<_> = (0..rows).filter(|row| conditions.iter().all(|condition| condition.holds[*row])).collect();
         let question = question.to_lowercase();
         let is_asked = ADDING.iter().any(|word| question.contains(word)) && rows.len() > 1;
         let amounts = || columns.iter().filter(|(column, _)| is_asked && column.is_amount());
@@ -50,6 +50,11 @@ fn sum(column: &Column, rows: &[usize]) -> Option<String> {
     let units =
         |cell: &&str| cell.parse::<f64>().ok().filter(|_| !cell.contains(['e', 'E'])).map(|it| (it * scale).round());
     let units: Vec<_> = cells.iter().map(units).collect::<Option<_>>()?;
+    // A last row that equals all the others together is their total.
+    let (last, others) = units.split_last()?;
+    if rows.len() == column.cells.len() && *last != 0.0 && *last == others.iter().sum::<f64>() {
+        return None;
+    }
     let is_exact = decimals <= MAX_DECIMALS && units.iter().map(|units| units.abs()).sum::<f64>() < EXACT;
     let (total, name) = (units.iter().sum::<f64>() / scale, head(&column.name, MAX_NAME_BYTES));
     let (mean, mean_decimals) = (total / cells.len() as f64, decimals + 2);
@@ -74,6 +79,9 @@ impl Selection {
     pub(super) fn note(&self, is_shown: impl Fn(usize) -> bool, most: usize) -> String {
         let shown = (0..self.rows).filter(|row| is_shown(*row)).count();
         let mut note = format!("[Gateway: {shown} of {} rows shown, {} omitted", self.rows, self.rows - shown);
+        note.extend(
+            (self.uncounted > 0).then(|| format!(", beside {} irregular lines that no count includes", self.uncounted)),
+        );
         for Group { rows, label, sums, .. } in &self.groups {
             let fact = match rows.iter().filter(|row| is_shown(**row)).count() {
                 _ if label.is_empty() => format!(". Over all rows{sums}"),

@@ -31,6 +31,8 @@ const NARROW_COLUMNS: usize = 4;
 /// What a question needs of a table.
 pub struct Selection {
     rows: usize,
+    /// Lines of the text that are no rows, and may hold data.
+    uncounted: usize,
     /// Best first. A row may be listed twice.
     wanted: Vec<usize>,
     groups: Vec<Group>,
@@ -71,7 +73,7 @@ impl Selection {
 
         let is_omitted = dull_columns(columns, &mentions, question, cell_bytes);
         let omitted = facts::of_omitted(columns.iter().zip(&is_omitted).filter(|(_, is)| **is).map(|(it, _)| it));
-        Self { rows, wanted, groups, is_omitted, omitted }
+        Self { rows, uncounted: 0, wanted, groups, is_omitted, omitted }
     }
 
     /// The wanted rows and then the `others`, each once.

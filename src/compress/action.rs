@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use crate::compress::draft::{Draft, Part};
-use crate::compress::segments::head;
+use super::segments::head;
+use crate::conversation::Turn;
 use crate::json::Node;
 
 const PATH_NAMES: [&str; 8] =
@@ -12,6 +12,7 @@ const PATH_NAMES: [&str; 8] =
 const DATA_EXTENSIONS: [&str; 14] =
     ["log", "out", "csv", "tsv", "json", "jsonl", "xml", "txt", "md", "rst", "html", "pdf", "docx", "xlsx"];
 const MAX_QUOTED_BYTES: usize = 100;
+const MAX_REFUSAL_BYTES: usize = 2000;
 const ALL_LINES: RangeInclusive<u64> = 0..=u64::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,9 +36,10 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn answered_by(draft: &Draft, result: &Part) -> Option<Self> {
-        let (turn, index) = result.call?;
-        Some(Self::read(draft.turns.get(turn)?.calls.get(index)?))
+    /// `place` is that of a result's call, if it has one.
+    pub fn at(turns: &[Turn], place: Option<(usize, usize)>) -> Option<Self> {
+        let (turn, index) = place?;
+        Some(Self::read(turns.get(turn)?.calls.get(index)?))
     }
 
     /// `call` is a tool's name, a space and its arguments.
@@ -70,7 +72,8 @@ impl Call {
     }
 
     fn of_shell(command: &str) -> Self {
-        let last = command.rsplit("&&").next().unwrap_or_default();
+        let quiet = command.replace("2>/dev/null", "").replace("2>&1", "");
+        let last = quiet.rsplit("&&").find(|part| !part.trim_start().starts_with("echo ")).unwrap_or(&quiet);
         let stages: Vec<Vec<_>> =
             last.split('|').take(4).map(|stage| stage.split_whitespace().take(16).collect()).collect();
         let file = stages[0].last().map_or("", |word| word.trim_matches(['"', '\'']));
@@ -105,17 +108,21 @@ impl Call {
         self.file().is_some_and(is_source)
     }
 
-    /// Its line in a digest.
-    pub fn account(&self) -> String {
+    /// Its line in a digest. `error` is the start of its result, if that says that it was not done.
+    pub fn account(&self, error: Option<&str>) -> String {
         let subject = head(&self.subject, if self.file().is_some() { 3 * MAX_QUOTED_BYTES } else { MAX_QUOTED_BYTES });
         let more = if subject.len() < self.subject.len() { "…" } else { "" };
-        let verb = match self.action {
-            Action::View(_) | Action::Read => "viewed",
-            Action::Edit => "edited",
-            Action::Create => "wrote",
-            Action::List | Action::Search | Action::Run | Action::Other => "ran",
+        let (done, tried) = match self.action {
+            Action::View(_) | Action::Read => ("viewed", "view"),
+            Action::Edit => ("edited", "edit"),
+            Action::Create => ("wrote", "write"),
+            Action::List | Action::Search | Action::Run | Action::Other => ("ran", "run"),
         };
-        format!("{verb} {}{more}", subject.split_whitespace().collect::<Vec<_>>().join(" "))
+        let line = match error {
+            Some(error) => format!("tried to {tried} {subject}{more}, and got: {error}"),
+            None => format!("{done} {subject}{more}"),
+        };
+        line.split_whitespace().collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -175,6 +182,24 @@ pub fn exit_code(output: &str) -> Option<i32> {
     })
 }
 
+/// The start of a result that says that its call was not carried out.
+pub fn error_in(result: &str) -> Option<&str> {
+    let start = head(result.trim_start(), 2 * MAX_QUOTED_BYTES);
+    let first_line = start.lines().next()?.to_lowercase();
+    let is_word = |word: &str| ["error", "failed", "cannot", "not", "no"].contains(&word);
+    let words = first_line.split(|sign: char| sign.is_whitespace() || "<>:_,".contains(sign));
+    (words.take(12).any(is_word) || first_line.contains("失败") || is_refusal(result)).then_some(start)
+}
+
+/// Whether a result is the user's own refusal of the call.
+pub fn is_refusal(result: &str) -> bool {
+    let start = head(result, 2 * MAX_QUOTED_BYTES).to_lowercase();
+    let has = |words: &[&str]| words.iter().any(|word| start.contains(word));
+    result.len() <= MAX_REFUSAL_BYTES
+        && has(&["user ", "用户"])
+        && has(&["reject", "denied", "declin", "doesn't want", "does not want", "cancel", "拒绝", "取消"])
+}
+
 pub fn has_failed(output: &str) -> bool {
     let has_sign = || {
         ["FAIL", "failed", "Error", "error:", "error[", "Traceback", "panicked"]
@@ -198,6 +223,7 @@ mod tests {
             ("apply_patch *** Begin Patch\n*** Update File: a.ts\n@@", Action::Edit, "a.ts"),
             (r#"read_log {"path":"app.log"}"#, Action::Read, "app.log"),
             (r#"bash {"command":"cat > a.py <<E"}"#, Action::Run, "cat > a.py <<E"),
+            (r#"bash {"command":"cat b.py 2>/dev/null && echo ok"}"#, Action::View(Some(ALL_LINES)), "b.py"),
             ("weather {}", Action::Other, "weather {}"),
         ] {
             let read = Call::read(call);
