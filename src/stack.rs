@@ -81,7 +81,10 @@ impl Stack {
                 ),
             ))
             // Under idempotency, so that replays stay free.
-            .layer(layer(|next| Budget::new(ledger, &prices, &routes, next), Budget::call))
+            .layer(only_if(
+                Budget::applies(ledger.clone()),
+                layer(|next| Budget::new(ledger, &prices, &routes, next), Budget::call),
+            ))
             // Summaries and map calls come back in here.
             .layer_fn(|inner| subrequests.enter_at(Next::new(inner)))
             // Windows and prices depend on the model.

@@ -2,6 +2,7 @@
 //!
 //! A layer is a struct that holds the [`Next`] service, with an `async fn call(&self, request) -> Outcome`.
 
+use std::any::Any;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -55,17 +56,18 @@ where
 }
 
 /// Applies `layer` only to the calls that pass a test. The others pay for nothing but the test.
-pub fn only_if<L>(applies: fn(&Call) -> bool, layer: L) -> OnlyIf<L> {
+pub fn only_if<Test: Fn(&Call) -> bool, L>(applies: Test, layer: L) -> OnlyIf<Test, L> {
     OnlyIf { applies, layer }
 }
 
-pub struct OnlyIf<L> {
-    applies: fn(&Call) -> bool,
+pub struct OnlyIf<Test, L> {
+    applies: Test,
     layer: L,
 }
 
-impl<S, L> Layer<S> for OnlyIf<L>
+impl<S, Test, L> Layer<S> for OnlyIf<Test, L>
 where
+    Test: Fn(&Call) -> bool + Clone + Send + Sync + 'static,
     S: Service<Call, Response = Reply, Error = Failure, Future = OutcomeFuture> + Clone + Send + Sync + 'static,
     L: Layer<
             S,
@@ -79,7 +81,8 @@ where
     type Service = Next;
 
     fn layer(&self, inner: S) -> Next {
-        let (applies, with, without) = (self.applies, Next::new(self.layer.layer(inner.clone())), Next::new(inner));
+        let applies = self.applies.clone();
+        let (with, without) = (Next::new(self.layer.layer(inner.clone())), Next::new(inner));
         Next(Arc::new(move |call| if applies(&call) { with.run(call) } else { without.run(call) }))
     }
 }
@@ -147,6 +150,10 @@ impl<Request: Send + 'static> Next<Request> {
     where
         S: Service<Request, Response = Reply, Error = Failure, Future = OutcomeFuture> + Clone + Send + Sync + 'static,
     {
+        // Wrapping it again would add a hop to every call.
+        if let Some(next) = (&service as &dyn Any).downcast_ref::<Self>() {
+            return next.clone();
+        }
         Self(Arc::new(move |request| {
             let mut service = service.clone();
             match service.poll_ready(&mut Context::from_waker(Waker::noop())) {

@@ -34,13 +34,14 @@ impl Budget {
         Self { ledger: ledger.clone(), prices: prices.clone(), routes: routes.clone(), next }
     }
 
+    pub fn applies(ledger: Arc<Ledger>) -> impl Fn(&Call) -> bool + Clone {
+        move |call| is_budgeted(&ledger, call)
+    }
+
     pub async fn call(&self, call: Call) -> Outcome {
-        let reservation =
-            if is_budgeted(&self.ledger, &call) { Some(Box::pin(self.reserve(&call)).await?) } else { None };
+        let reservation = self.reserve(&call).await?;
         let mut reply = self.next.run(call).await?;
-        if let Some(reservation) = reservation {
-            reply.on_end(move |_| drop(reservation));
-        }
+        reply.on_end(move |_| drop(reservation));
         Ok(reply)
     }
 

@@ -15,7 +15,9 @@ const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_ENTRIES: u64 = 10_000;
 
 /// Made on first use, so that a gateway which never learns anything pays nothing.
-pub struct Learned<T>(OnceLock<Cache<[u8; 32], (T, Arc<Lesson>)>>);
+pub struct Learned<T>(OnceLock<Entries<T>>);
+
+type Entries<T> = Cache<[u8; 32], (T, Arc<Lesson>)>;
 
 /// Something learned, as the console lists it.
 #[derive(Clone, Serialize, PartialEq, Eq, PartialOrd, Ord)]

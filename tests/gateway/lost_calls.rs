@@ -134,8 +134,8 @@ async fn a_structured_answer_is_repaired_or_asked_again_in_each_dialect() {
             (vec!["{}".into(), GOOD.into()], GOOD, "reasked"),
             (vec!["I will not.".into(), "No.".into()], "I will not.", "failed"),
         ] {
-            let (count, answers) = (answers.len(), std::sync::Mutex::new(answers.into_iter()));
-            provider.always(move |seen| seen.reply(&saying(&answers.lock().unwrap().next().unwrap())));
+            let (count, answers) = (answers.len(), parking_lot::Mutex::new(answers.into_iter()));
+            provider.always(move |seen| seen.reply(&saying(&answers.lock().next().unwrap())));
             let received = gateway.ask(dialect).with(format.clone()).await.ok();
             assert_eq!(
                 (&*received.said(), received.header("x-outrigger-tool-guard"), received.attempts()),

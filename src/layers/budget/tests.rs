@@ -36,6 +36,9 @@ fn post(path: &str, body: &str) -> Call {
 }
 
 async fn label(budget: &Budget, call: Call) -> &'static str {
+    if !Budget::applies(budget.ledger.clone())(&call) {
+        return "ok";
+    }
     budget.call(call).await.map_or_else(|failure| failure.label(), |_| "ok")
 }
 
