@@ -85,6 +85,12 @@ fn any_other_unknown_key_gets_the_list_of_valid_ones() {
 }
 
 #[test]
+fn a_variable_without_braces_is_shown_as_it_should_be_written() {
+    let message = error("[upstreams.a]\nurl = 'http://h'\napi_keys = ['$RELAY_KEY']");
+    assert!(message.contains("`${RELAY_KEY}`"), "{message}");
+}
+
+#[test]
 fn no_error_shows_a_secret_under_any_key() {
     let values = ["sk-secret", "'sk-secret'", "'${KEY}'", "'Bearer ${KEY}'", "['${KEY}']", "{ a = '${KEY}' }"];
     let mut texts = vec![

@@ -111,19 +111,17 @@ impl TryFrom<String> for Address {
 }
 
 impl TryFrom<String> for Secret {
-    type Error = &'static str;
+    type Error = String;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
+        let is_variable = |name: &&str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+        if let Some(name) = text.trim().strip_prefix('$').filter(is_variable) {
+            return Err(format!("looks like the name of a variable; write it with braces, as `${{{name}}}`"));
+        }
         match text.trim() {
-            "" => Err("is empty; give it a value or remove it"),
-            key if key
-                .strip_prefix('$')
-                .is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_')) =>
-            {
-                Err("looks like the name of a variable; write it with braces, as `${NAME}`")
-            }
+            "" => Err("is empty; give it a value or remove it".into()),
             key if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Self(key.to_owned())),
-            _ => Err("has a space or a character outside ASCII in it; paste the value alone"),
+            _ => Err("has a space or a character outside ASCII in it; paste the value alone".into()),
         }
     }
 }

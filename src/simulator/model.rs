@@ -10,6 +10,8 @@ const LABEL: &str = "[Simulated answer: no real model was called.]";
 const MAX_CALLS_PER_QUESTION: usize = 5;
 /// A text of at least this many bytes is treated as a document.
 const DOCUMENT_BYTES: usize = 1000;
+/// A question of at least this many bytes is taken to bring its own passages.
+const PASSAGE_BYTES: usize = 400;
 const QUOTED_CHARACTERS: usize = 400;
 const ARGUMENT_CHARACTERS: usize = 8000;
 const LEAST_CACHED_TOKENS: usize = 1024;
@@ -99,7 +101,7 @@ fn is_risky(name: &str) -> bool {
 fn question_and_documents<'a>(prompt: &Prompt<'a>) -> (&'a str, Vec<&'a str>) {
     let others = prompt.texts.iter().copied().filter(|text| !std::ptr::eq(*text, prompt.question));
     let (mut question, mut documents) = (prompt.question.trim(), others.collect::<Vec<_>>());
-    if question.len() >= DOCUMENT_BYTES {
+    if question.len() >= PASSAGE_BYTES {
         let last = question.rsplit_once('\n').map(|(rest, last)| (last, rest));
         let asks = |(line, _): &(&str, &str)| line.ends_with(['?', '？']);
         if let Some((line, rest)) = last.filter(asks).or(question.split_once('\n').filter(asks)).or(last) {
@@ -111,7 +113,8 @@ fn question_and_documents<'a>(prompt: &Prompt<'a>) -> (&'a str, Vec<&'a str>) {
 }
 
 fn say(prompt: &Prompt, question: &str, documents: &[&str]) -> String {
-    let is_long = documents.iter().map(|document| document.len()).sum::<usize>() >= DOCUMENT_BYTES;
+    let bytes: usize = documents.iter().map(|document| document.len()).sum();
+    let is_long = bytes >= DOCUMENT_BYTES || prompt.question.len() >= PASSAGE_BYTES;
     let has_short_result = prompt.result.is_some_and(|result| result.len() < DOCUMENT_BYTES);
     if is_long
         && !has_short_result

@@ -121,6 +121,17 @@ async fn untidy_fragments_reach_the_caller_as_one_fragment_for_each_call() {
 }
 
 #[tokio::test]
+async fn a_lone_call_passes_byte_for_byte_however_it_is_numbered() {
+    let (gateway, provider) = start("").await;
+    let function = json!({"name": "search", "arguments": GOOD});
+    for call in [json!({"id": "a", "function": function}), json!({"index": 1, "id": "a", "function": function})] {
+        let sent = chunks([json!({"tool_calls": [call]})], "tool_calls");
+        provider.then(stream(sent.clone()));
+        assert_eq!(with_tools(&gateway, true).await.ok().text(), sent.concat());
+    }
+}
+
+#[tokio::test]
 async fn a_structured_answer_is_repaired_or_asked_again_in_each_dialect() {
     let (gateway, provider) = start("").await;
     for (dialect, format) in [

@@ -117,8 +117,9 @@ pub fn complaint(error: Option<&[u8]>) -> String {
 /// Rewrites fragments that the SDKs would join wrongly as one whole fragment for each call. `None` if they are fine.
 pub fn tidy(source: &[u8], documents: &[Node]) -> Option<Vec<u8>> {
     let (found, openings) = tool_calls::read_with_openings(documents);
-    let is_misnumbered = |(at, opening): (u64, &Node)| opening.get("index").u64() != Some(at);
-    let is_untidy = (0..).zip(&openings).any(is_misnumbered)
+    // Mistral omits a lone call's index and Anthropic starts at 1. Neither runs two calls together.
+    let indexes: std::collections::HashSet<_> = openings.iter().map(|opening| opening.get("index").u64()).collect();
+    let is_untidy = indexes.len() < openings.len()
         || openings.iter().any(|opening| !opening.get("id").has_content())
         || found.calls.iter().any(|call| call.arguments.is_restated || call.name.is_restated);
     if !is_untidy || found.is_final || !openings.iter().all(|opening| opening.is_object()) {
