@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
 use prometheus::{
     CounterVec, GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, Result, TextEncoder,
 };
@@ -18,7 +19,7 @@ const MAX_LABEL_VALUES: usize = 200;
 const SECONDS: [f64; 15] = [0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0];
 
 pub struct Metrics {
-    registry: Registry,
+    registry: Families,
     models: Bounded,
     agents: Bounded,
     pub(super) requests: IntCounterVec,
@@ -58,14 +59,14 @@ struct Gauges {
 
 impl Metrics {
     pub fn new() -> Result<Self> {
-        let registry = Registry::new();
+        let registry = Families::default();
         #[cfg(target_os = "linux")]
-        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        registry.series.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let counter =
-            |name, help, labels: &[&str]| register(&registry, IntCounterVec::new(Opts::new(name, help), labels)?);
-        let gauge = |name, help, labels: &[&str]| register(&registry, GaugeVec::new(Opts::new(name, help), labels)?);
+            |name, help, labels: &[&str]| registry.register(IntCounterVec::new(Opts::new(name, help), labels)?);
+        let gauge = |name, help, labels: &[&str]| registry.register(GaugeVec::new(Opts::new(name, help), labels)?);
         let seconds = |name, help, labels: &[&str]| {
-            register(&registry, HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels)?)
+            registry.register(HistogramVec::new(HistogramOpts::new(name, help).buckets(SECONDS.into()), labels)?)
         };
         let lane = ["upstream", "key", "model"];
         let cost = Opts::new("outrigger_cost_usd_total", "Cost of the upstream calls that have a price, in dollars.");
@@ -136,7 +137,7 @@ impl Metrics {
                 "Upstream calls whose usage the gateway had to estimate.",
                 &["model"],
             )?,
-            cost: register(&registry, CounterVec::new(cost, &["model", "agent"])?)?,
+            cost: registry.register(CounterVec::new(cost, &["model", "agent"])?)?,
             mcp_calls: counter("outrigger_mcp_calls_total", "MCP tool executions.", &["server", "outcome"])?,
             mcp_duration: seconds(
                 "outrigger_mcp_call_duration_seconds",
@@ -173,6 +174,9 @@ impl Metrics {
         }
         for result in ["valid", "repaired", "reasked", "failed"] {
             metrics.tool_calls.with_label_values(&[result]);
+        }
+        for source in ["upload", "configuration"] {
+            metrics.document_calls.with_label_values(&[source]);
         }
         Ok(metrics)
     }
@@ -266,13 +270,34 @@ impl Metrics {
                 circuit_open.with_label_values(&[name, ""]).set(0.0);
             }
         }
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+        self.registry.render()
     }
 }
 
-fn register<C: Collector + Clone + 'static>(registry: &Registry, collector: C) -> Result<C> {
-    registry.register(Box::new(collector.clone()))?;
-    Ok(collector)
+/// A registry that also lists the metrics which have no series yet, so that a scrape shows all that can be charted.
+#[derive(Default)]
+struct Families {
+    series: Registry,
+    declared: Mutex<Vec<MetricFamily>>,
+}
+
+impl Families {
+    fn register<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
+        self.series.register(Box::new(collector.clone()))?;
+        self.declared.lock().extend(collector.collect());
+        Ok(collector)
+    }
+
+    fn render(&self) -> String {
+        let gathered = self.series.gather();
+        let mut text = TextEncoder::new().encode_to_string(&gathered).unwrap_or_default();
+        for family in self.declared.lock().iter().filter(|family| gathered.iter().all(|it| it.name() != family.name()))
+        {
+            let (name, kind) = (family.name(), format!("{:?}", family.get_field_type()).to_lowercase());
+            text += &format!("# HELP {name} {}\n# TYPE {name} {kind}\n", family.help());
+        }
+        text
+    }
 }
 
 /// The values that one label has had.
@@ -290,5 +315,19 @@ impl Bounded {
         }
         seen.insert(value.into());
         value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_metric_with_no_series_is_listed_once() {
+        let metrics = Metrics::new().unwrap();
+        let declaration = "# TYPE outrigger_retries_total counter\n";
+        assert_eq!(metrics.render(&[], 0).matches(declaration).count(), 1);
+        metrics.count_retry("main", "rate_limited");
+        assert_eq!(metrics.render(&[], 0).matches(declaration).count(), 1);
     }
 }
