@@ -85,9 +85,14 @@ def test_the_manual_is_embedded_once(server, sent_for):
     assert embedded(server)[len(before) :] == later
 
 
-def test_words_rank_when_the_server_fails(server, sent_for):
+def test_words_rank_when_the_server_fails(request, server, sent_for):
     fetch(f"{server}/status", 500, "PUT")
     assert "thirty grams of citric acid" in sent_for("How do I remove limescale?")
     assert embedded(server), "the server was never asked"
     # Words cannot find these, so it is the model that does in the first test.
-    assert not any(passage in sent_for(question) for question, passage in PASSAGES.items())
+    for question, passage in PASSAGES.items():
+        if request.node.callspec.params["sent_for"] == "named":
+            assert passage not in sent_for(question)
+        else:
+            with pytest.raises(openai.BadRequestError, match="not answered from excerpts"):
+                sent_for(question)
