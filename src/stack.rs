@@ -58,6 +58,7 @@ impl Stack {
         let policy = Arc::new(Policy::new(&config, buffers.clone(), library));
         let captures = config.history.capture != Capture::Off;
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
+        let secrets = captures.then(|| routes.secrets().map(String::from).collect::<Arc<[_]>>());
         let prices = Arc::new(Prices::new(config.prices.clone()));
         let accounting =
             Arc::new(Accounting { ledger: ledger.clone(), prices: prices.clone(), telemetry: telemetry.clone() });
@@ -67,7 +68,10 @@ impl Stack {
             // Nothing runs for a stranger.
             .layer(layer(|next| Access::new(&policy, owners, &routes, telemetry, next), Access::call))
             // Sees what the caller sees.
-            .layer(layer(|next| Observe { telemetry: telemetry.clone(), captures, next }, Observe::call))
+            .layer(layer(
+                |next| Observe { telemetry: telemetry.clone(), secrets: secrets.clone(), next },
+                Observe::call,
+            ))
             // A replay costs nothing below.
             .layer(layer(|next| Idempotency::new(&config, calls, next), Idempotency::call))
             // Under idempotency, so that those who join a call are kept alive too.

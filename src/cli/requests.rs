@@ -18,6 +18,7 @@ Examples:
   outrigger requests --failed --since 2h
   outrigger requests 3f9c1a7e5b2d4c60
   outrigger requests 3f9c1a7e5b2d4c60 --body | outrigger fit - --max-input-tokens 8000";
+const UNSTORED_MESSAGE: &str = "An upstream's message may quote the prompt, so only `history.capture` stores it.\n";
 const DEFAULT_LIMIT: usize = 50;
 
 /// Search the stored history of requests, or show one request's timeline
@@ -46,7 +47,8 @@ pub async fn run(Arguments { mut filter, body, sent, json }: Arguments, sources:
     let zone = config.spending.time_zone.clone().unwrap_or_else(TimeZone::system);
     let text = match (&filter.id, found.first()) {
         (Some(_), None) => {
-            let hint = "hint: it may be older than `history.keep`, or a success that was shed under load";
+            let hint =
+                "hint: give the whole id; a request older than `history.keep` is gone, as is a success shed under load";
             return Err(Stop::Failed(format!("the history has no request with that id\n{hint}")));
         }
         (_, Some(request)) if sent && request["attempts"] == 0 => {
@@ -54,7 +56,8 @@ pub async fn run(Arguments { mut filter, body, sent, json }: Arguments, sources:
         }
         (_, Some(request)) if body || sent => {
             let bodies = Bodies::of(&store, request).await.map_err(Stop::failed)?;
-            let missing = "no such body was kept\nhint: set `history.capture = \"failed\"`, and make the call again";
+            let mode = if request["error"].is_null() { "all" } else { "failed" };
+            let missing = format!("no such body was kept\nhint: set `history.capture = \"{mode}\"`, and call again");
             bodies.and_then(|bodies| if sent { bodies.sent } else { bodies.received }).ok_or(Stop::failed(missing))?
                 + "\n"
         }
@@ -86,12 +89,14 @@ fn steps(request: &Value) -> impl DoubleEndedIterator<Item = &Value> {
 }
 
 fn table(requests: &[Value], zone: &TimeZone) -> String {
-    let heading = ["ended", "id", "status", "agent", "model", "upstream", "ms", "error"].map(String::from).to_vec();
+    let heading =
+        ["ended", "id", "status", "agent", "model", "upstream", "attempts", "ms", "error"].map(String::from).to_vec();
     let row = |request: &Value| {
         let said =
             steps(request).rfind(|step| step["step"] == "attempt").map_or(&Value::Null, |step| &step["upstream_error"]);
         let error = [&request["error"], &said["code"], &said["param"]].map(plain).join(" ");
-        let cells = ["id", "status", "agent", "model", "upstream", "duration_ms"].map(|name| plain(&request[name]));
+        let cells =
+            ["id", "status", "agent", "model", "upstream", "attempts", "duration_ms"].map(|name| plain(&request[name]));
         [time(request, zone)].into_iter().chain(cells).chain([error]).collect()
     };
     align(&Vec::from_iter([heading].into_iter().chain(requests.iter().map(row))), usize::MAX)
@@ -116,5 +121,9 @@ fn timeline(request: &Value, zone: &TimeZone) -> String {
         vec![format!("{} ms", step["at_ms"]), plain(&step["step"]), details.join(" ")]
     };
     let summary = [vec![vec!["ended".into(), time(request, zone)]], fields(request)].concat();
-    [align(&summary, usize::MAX), align(&Vec::from_iter(steps(request).map(step)), usize::MAX)].join("\n")
+    let lacks_message =
+        |step: &Value| step["upstream_error"].is_object() && step["upstream_error"]["message"].is_null();
+    let note = steps(request).any(lacks_message).then(|| UNSTORED_MESSAGE.to_owned());
+    let tables = [align(&summary, usize::MAX), align(&Vec::from_iter(steps(request).map(step)), usize::MAX)];
+    Vec::from_iter(tables.into_iter().chain(note)).join("\n")
 }

@@ -75,6 +75,9 @@ impl Sources {
         let path = self.beside_file(DOTENV_FILE);
         let bytes = (self.file().is_some() && path.is_file()).then(|| std::fs::read(path).ok()).flatten();
         let text = decode_text(&bytes.unwrap_or_default()).replace("\r\n", "\n").replace('\r', "\n");
+        // An unclosed quote would swallow the lines after it.
+        let is_readable = |line: &String| dotenvy::from_read_iter(line.as_bytes()).all(|entry| entry.is_ok());
+        let text = Vec::from_iter(text.lines().map(escape_bare_dollars).filter(is_readable)).join("\n");
         let mut variables: HashMap<_, _> = dotenvy::from_read_iter(text.as_bytes()).flatten().collect();
         for (name, value) in &self.environment {
             if !(value.is_empty() && variables.contains_key(name)) {
@@ -92,6 +95,14 @@ impl Sources {
             let hint = "hint: pass `--data-dir DIR`, or set `store.url = \"memory\"`";
             ConfigError(format!("there is no home directory to keep data in\n{hint}"))
         })
+    }
+}
+
+/// Only `${NAME}` is a reference, as in the configuration. A bare `$` would cut a key short.
+fn escape_bare_dollars(line: &str) -> String {
+    match line.split_once('=') {
+        Some((_, value)) if value.trim_start().starts_with('\'') => line.to_owned(),
+        _ => line.replace("\\$", "$").replace('$', "\\$").replace("\\${", "${"),
     }
 }
 

@@ -20,7 +20,8 @@ const CALLER_LEFT: u16 = 499;
 
 pub struct Observe {
     pub telemetry: Arc<Telemetry>,
-    pub captures: bool,
+    /// Set if bodies are captured: the configured keys, to hide in them.
+    pub secrets: Option<Arc<[String]>>,
     pub next: Next,
 }
 
@@ -35,7 +36,7 @@ impl Observe {
             error: End::Abandoned.error(),
             cause: None,
             first_token: None,
-            received: (self.captures && call.payload.readable).then(|| call.clone()),
+            received: self.secrets.clone().filter(|_| call.payload.readable).map(|secrets| (call.clone(), secrets)),
         };
         let outcome = self.next.run(call).await;
         watch.error = outcome.as_ref().err().map(|failure| failure.label());
@@ -84,7 +85,7 @@ struct Watch {
     cause: Option<String>,
     first_token: Option<Duration>,
     /// Where bodies are captured.
-    received: Option<Call>,
+    received: Option<(Call, Arc<[String]>)>,
 }
 
 impl Watch {
@@ -139,10 +140,10 @@ impl Drop for Watch {
             finished.model.clone().into_iter().for_each(|model| span.set("gen_ai.request.model", model));
             span.end(Some(finished.status), finished.usage, finished.error);
         }
-        if let Some(call) = self.received.take() {
+        if let Some((call, secrets)) = self.received.take() {
             let received = call.payload.bytes.clone();
             let redact = Box::new(move |body: &mut _| {
-                call.redact(body);
+                crate::call::redact(body, secrets.iter().map(String::as_str));
                 call.request.caller.redact(body);
             });
             self.telemetry.history.capture(&finished, received, sent, redact);

@@ -53,7 +53,7 @@ async fn a_failure_is_found_after_a_restart_by_each_filter_and_its_message_was_n
     );
     assert_eq!(gateway.get("/admin/requests?stattus=400").await.status, 400);
     assert_has(&gateway.home.run(&["requests", "--failed"]).await.exits(0).out, &[&id, "unsupported_value verbosity"]);
-    assert_has(&gateway.home.run(&["requests", &id]).await.exits(0).out, &["attempt", "status=400"]);
+    assert_has(&gateway.home.run(&["requests", &id]).await.exits(0).out, &["attempt", "status=400", "history.capture"]);
     assert_has(&gateway.home.run(&["requests", &id, "--body"]).await.exits(1).err, &["history.capture"]);
 }
 
@@ -69,6 +69,25 @@ async fn capture_keeps_a_failures_bodies_and_no_key() {
     let (received, sent) = (body("--body").await, body("--sent").await);
     assert_eq!([&received["model"], &sent["model"], &received["messages"][0]["content"]], ["m", "real", PROMPT]);
     assert_lacks(&on_disk(&gateway), &[CALLER_KEY, "a-servers-token", "this one succeeds"]);
+}
+
+#[tokio::test]
+async fn capture_hides_keys_in_data_sources_and_late_tools_and_those_of_other_models() {
+    let config = "[history]\ncapture = \"failed\"\n[models.other]\nheaders = { a = \"hidden-in-a-header\" }";
+    let (mut gateway, provider) = start(config).await;
+    provider.then(quoting_refusal());
+    let schema = json!({"type": "object", "properties": {"key": {"type": "string"}}});
+    let members = json!({
+        "data_sources": [{"parameters": {"authentication": {"key": "hidden-source"}, "api_keys": ["hidden-list"]}}],
+        "input": [{"tools": [{"authorization": "hidden-tool"}]}],
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": schema}}],
+    });
+    let request = gateway.chat().turns([user("hidden-in-a-header")]).with(members);
+    let id = request.await.header("x-outrigger-request-id").to_owned();
+    gateway.stop().await;
+    let body = gateway.home.run(&["requests", &id, "--body"]).await.exits(0).json();
+    assert_eq!(body["tools"][0]["function"]["parameters"], schema);
+    assert_lacks(&on_disk(&gateway), &["hidden-"]);
 }
 
 #[tokio::test]
@@ -113,8 +132,11 @@ async fn a_dotenv_file_is_read_below_the_environment_and_an_unpriced_model_is_na
         &provider.url(),
         "[models.homemade]\nheaders = { a = \"${A}\", b = \"${B}\" }\n[agents.x]\ndaily_budget_usd = 1",
     );
-    home.write(".env", "\u{feff}# keys\r\nnot a line\r\nexport A='from file'\r\n\r\nB=from-file\r\n");
+    home.write(
+        ".env",
+        "\u{feff}# keys\r\nnot a line\r\nX=it's\r\nexport W='$ from'\r\n\r\nA=\"${W} fi$le\"\r\nB=from-file\r\n",
+    );
     assert_has(&home.run(&["check", "--offline"]).await.exits(0).out, &["`homemade` has no price"]);
     home.serve(&[("B", "from-environment")]).await.chat().model("homemade").await.ok();
-    assert_eq!([provider.last().header("a"), provider.last().header("b")], ["from file", "from-environment"]);
+    assert_eq!([provider.last().header("a"), provider.last().header("b")], ["$ from fi$le", "from-environment"]);
 }

@@ -23,6 +23,12 @@ pub struct Routes {
 }
 
 impl Routes {
+    /// The keys and header values of every upstream and model.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let of_models = self.models.iter().flat_map(|model| model.overrides.header_values());
+        self.upstreams.iter().flat_map(|upstream| upstream.secrets()).chain(of_models)
+    }
+
     /// Upstreams that are also in `previous` keep their queues and what they have learned.
     pub fn new(config: &Config, previous: Option<&Routes>) -> Self {
         let upstreams = config.upstreams.iter().map(|settings| {

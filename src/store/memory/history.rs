@@ -15,7 +15,8 @@ impl HistoryBackend for Memory {
     fn append(&self, append: Arc<Append>) -> StoreFuture<'_, ()> {
         let mut logs = self.history.lock();
         let (entries, bytes) = logs.entry(append.log).or_default();
-        for entry in &append.entries {
+        // One that cannot fit would push out all the others, and then itself.
+        for entry in append.entries.iter().filter(|entry| entry.text.len() as u64 <= append.max_bytes / SHARE) {
             *bytes += entry.text.len() as u64;
             entries.insert(entries.partition_point(|other| other.at <= entry.at), entry.clone());
         }

@@ -10,9 +10,20 @@ use crate::telemetry::RequestId;
 /// A larger body is left out.
 const MAX_BODY_BYTES: usize = 16 << 20;
 /// How the names end of members that hold the keys to a provider's hosted tools and MCP servers.
-const SECRET_ENDINGS: [&[u8]; 6] = [b"authorization", b"token", b"headers", b"key", b"secret", b"password"];
+const SECRET_ENDINGS: [&[u8]; 10] = [
+    b"authorization",
+    b"authentication",
+    b"credentials",
+    b"connection_string",
+    b"token",
+    b"headers",
+    b"key",
+    b"keys",
+    b"secret",
+    b"password",
+];
 /// These hold the user's own text and schemas, which may use the same names.
-const CONTENT_MEMBERS: [&[u8]; 6] = [b"messages", b"input", b"parameters", b"input_schema", b"schema", b"metadata"];
+const CONTENT_MEMBERS: [&[u8]; 4] = [b"messages", b"input_schema", b"schema", b"metadata"];
 const MAX_DEPTH: usize = 6;
 
 /// Hides the keys that the gateway knows a call to have.
@@ -61,7 +72,13 @@ fn hide_secrets(splice: &mut Splice, node: Node, depth: usize) {
     node.items().for_each(|item| hide_secrets(splice, item, depth + 1));
     for (name, value) in node.members().filter(|(name, _)| !CONTENT_MEMBERS.contains(&&**name)) {
         let name = name.to_ascii_lowercase();
-        if SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) && (value.is_string() || value.is_object()) {
+        let holds_text = value.is_string() || value.is_object() || value.items().next().is_some();
+        if name == b"input" {
+            // An item of the conversation may declare more tools.
+            value.items().for_each(|item| hide_secrets(splice, item.get("tools"), depth + 1));
+        } else if name == b"parameters" && (value.get("type").has_content() || value.get("properties").is_object()) {
+            // A tool's schema, where Azure's data sources have their settings.
+        } else if holds_text && SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
             splice.replace(value, r#""[redacted]""#);
         } else if let Some(url) = value.text().filter(|_| name.ends_with(b"url")) {
             // A key may be anywhere in a server's URL but its host.
