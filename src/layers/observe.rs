@@ -36,7 +36,11 @@ impl Observe {
             error: End::Abandoned.error(),
             cause: None,
             first_token: None,
-            received: self.secrets.clone().filter(|_| call.payload.readable).map(|secrets| (call.clone(), secrets)),
+            received: self
+                .secrets
+                .clone()
+                .filter(|_| call.payload.readable)
+                .map(|secrets| (call.payload.bytes.clone(), secrets)),
         };
         let outcome = self.next.run(call).await;
         watch.error = outcome.as_ref().err().map(|failure| failure.label());
@@ -85,7 +89,7 @@ struct Watch {
     cause: Option<String>,
     first_token: Option<Duration>,
     /// Where bodies are captured.
-    received: Option<(Call, Arc<[String]>)>,
+    received: Option<(bytes::Bytes, Arc<[String]>)>,
 }
 
 impl Watch {
@@ -140,11 +144,11 @@ impl Drop for Watch {
             finished.model.clone().into_iter().for_each(|model| span.set("gen_ai.request.model", model));
             span.end(Some(finished.status), finished.usage, finished.error);
         }
-        if let Some((call, secrets)) = self.received.take() {
-            let received = call.payload.bytes.clone();
+        if let Some((received, secrets)) = self.received.take() {
+            let request = self.request.clone();
             let redact = Box::new(move |body: &mut _| {
                 crate::call::redact(body, secrets.iter().map(String::as_str));
-                call.request.caller.redact(body);
+                request.caller.redact(body);
             });
             self.telemetry.history.capture(&finished, received, sent, redact);
         }

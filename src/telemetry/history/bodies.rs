@@ -65,19 +65,23 @@ impl Captured {
     }
 }
 
+/// `parameters` is a tool's schema, or else the settings of one of Azure's data sources.
+fn is_content(name: &[u8], value: Node) -> bool {
+    let is_schema = || value.get("type").has_content() || value.get("properties").is_object();
+    CONTENT_MEMBERS.contains(&name) || (name.eq_ignore_ascii_case(b"parameters") && is_schema())
+}
+
 fn hide_secrets(splice: &mut Splice, node: Node, depth: usize) {
     if depth == MAX_DEPTH {
         return;
     }
     node.items().for_each(|item| hide_secrets(splice, item, depth + 1));
-    for (name, value) in node.members().filter(|(name, _)| !CONTENT_MEMBERS.contains(&&**name)) {
+    for (name, value) in node.members().filter(|(name, value)| !is_content(name, *value)) {
         let name = name.to_ascii_lowercase();
         let holds_text = value.is_string() || value.is_object() || value.items().next().is_some();
         if name == b"input" {
             // An item of the conversation may declare more tools.
             value.items().for_each(|item| hide_secrets(splice, item.get("tools"), depth + 1));
-        } else if name == b"parameters" && (value.get("type").has_content() || value.get("properties").is_object()) {
-            // A tool's schema, where Azure's data sources have their settings.
         } else if holds_text && SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
             splice.replace(value, r#""[redacted]""#);
         } else if let Some(url) = value.text().filter(|_| name.ends_with(b"url")) {
