@@ -257,3 +257,20 @@ async fn each_example_configuration_serves_its_models() {
         }
     }
 }
+
+#[tokio::test]
+async fn usage_is_counted_inside_a_choice_and_under_x_groq() {
+    let (gateway, provider) = start("[models.mine]\nprice = { input = 1 }").await;
+    let usage = json!({"prompt_tokens": 1_000_000, "completion_tokens": 500_000});
+    for (agent, last) in [
+        ("choice", json!({"choices": [{"delta": {"content": "ok"}, "finish_reason": "stop", "usage": usage}]})),
+        (
+            "groq",
+            json!({"choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}], "x_groq": {"usage": usage}}),
+        ),
+    ] {
+        provider.then(stream(vec![format!("data: {last}\n\n"), "data: [DONE]\n\n".into()]));
+        gateway.chat().model("mine").agent(agent).streamed(true).await.ok();
+        assert_eq!(gateway.usage("agent", agent).await["cost_usd"], 1.5);
+    }
+}

@@ -140,6 +140,8 @@ async fn spans_continue_the_callers_trace_with_one_for_each_attempt() {
     }
     assert_has(&failed.to_string(), &["error.type", "server_error"]);
     assert_has(&answered.to_string(), &["gen_ai.request.model", "gen_ai.usage.output_tokens"]);
+    let value = |key: &str| items(&answered["attributes"]).find(|it| it["key"] == key).unwrap()["value"].clone();
+    assert_eq!(value("server.address")["stringValue"], "127.0.0.1");
     exports.iter().for_each(|export| assert_lacks(export.text(), &["Hello?", "Completion", CALLER_KEY]));
 }
 
@@ -156,4 +158,17 @@ async fn spans_are_protobuf_by_default_and_a_dead_collector_harms_no_call() {
     let export = collector.last();
     assert_eq!((&*export.line, export.header("content-type")), ("POST /v1/traces", "application/x-protobuf"));
     assert_has(&String::from_utf8_lossy(&export.body), &["outrigger", "chat m"]);
+}
+
+#[tokio::test]
+async fn spans_are_compressed_on_request_and_a_collectors_refusal_is_logged() {
+    let (provider, collector) = (Provider::start().await, Provider::start().await);
+    collector.always(|_| plain(401, "text/plain", "no"));
+    let endpoint = format!("http://{}", collector.address);
+    let environment = [("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint), ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")];
+    let mut gateway = Home::new(&provider.url(), "").serve(&environment).await;
+    gateway.chat().await.ok();
+    gateway.stop().await;
+    assert_eq!(collector.last().header("content-encoding"), "gzip");
+    assert_has(&gateway.log(), &["spans are not being exported"]);
 }
