@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use crate::compress::Indexed;
 use crate::config::NamedDocument;
+use crate::runtime::cache::{Cache, Expiry};
 use crate::runtime::cpu;
+use crate::runtime::digest;
 use crate::store::{Digest, DocumentInfo, PutOutcome, Store, StoreError};
 
 /// Another replica's upload is seen within this time.
@@ -48,19 +48,17 @@ type Listing = (Arc<[Arc<DocumentInfo>]>, Instant);
 
 pub struct Library {
     store: Store,
-    listings: Cache<Digest, Listing>,
+    listings: Cache<Listing>,
     /// By version.
-    contents: Cache<String, Arc<Content>>,
+    contents: Cache<Arc<Content>>,
 }
 
 impl Library {
     pub fn new(store: Store) -> Self {
-        let weight = |_: &_, content: &Arc<Content>| (content.text.len() * INDEX_RATIO) as u32;
-        let contents = Cache::builder().max_capacity(MAX_CACHED_BYTES).weigher(weight);
         Self {
             store,
-            listings: Cache::new(MAX_CACHED_OWNERS),
-            contents: contents.eviction_policy(EvictionPolicy::lru()).build(),
+            listings: Cache::new(MAX_CACHED_OWNERS, Expiry::Never),
+            contents: Cache::of_bytes(MAX_CACHED_BYTES, Expiry::Never, |content| content.text.len() * INDEX_RATIO),
         }
     }
 
@@ -81,8 +79,9 @@ impl Library {
     }
 
     fn holding(&self, info: DocumentInfo, text: Arc<str>) -> Document {
-        let content =
-            self.contents.get_with_by_ref(&info.version, || Arc::new(Content { text, indexed: OnceCell::new() }));
+        let content = self.contents.get_or_insert_with(digest(&[info.version.as_bytes()]), || {
+            Arc::new(Content { text, indexed: OnceCell::new() })
+        });
         Document { info: Arc::new(info), is_uploaded: true, content }
     }
 
@@ -99,7 +98,7 @@ impl Library {
             None => find(&self.list(owner).await?),
         };
         let Some(info) = info else { return Ok(None) };
-        if let Some(content) = self.contents.get(&info.version) {
+        if let Some(content) = self.contents.get(&digest(&[info.version.as_bytes()])) {
             return Ok(Some(Document { info, is_uploaded: true, content }));
         }
         Ok(self.store.document(owner, name).await?.map(|(info, text)| self.holding(info, text.into())))
@@ -116,13 +115,13 @@ impl Library {
         if outcome == PutOutcome::Stored {
             // Before any call can ask for it, so that none waits for the index.
             self.holding(info, text).indexed().await;
-            self.listings.invalidate(&owner);
+            self.listings.remove(&owner);
         }
         Ok(outcome)
     }
 
     pub async fn delete(&self, owner: Digest, name: &str) -> Result<bool, StoreError> {
-        self.store.delete_document(owner, name).await.inspect(|_| self.listings.invalidate(&owner))
+        self.store.delete_document(owner, name).await.inspect(|_| self.listings.remove(&owner))
     }
 }
 

@@ -11,8 +11,8 @@ use crate::compress::{self, Fit, Indexes, Options};
 use crate::conversation::tokens;
 use crate::dialect::codec::testing::{profile, translate_reply, translate_request};
 use crate::dialect::{
-    self, ANTHROPIC, Api, CHAT, Chunking, Dialect, Endpoint, Pattern, Payload, Progress, RESPONSES, Signal, Thinking,
-    codec, fault, sse, tools,
+    self, ANTHROPIC, Api, CHAT, Chunking, Dialect, Endpoint, EventTemplate, Payload, Progress, RESPONSES, Signal,
+    Thinking, codec, fault, sse, tools,
 };
 use crate::headers::{CREDENTIALS, bare_key};
 use crate::json::{self, Node, Splice};
@@ -98,11 +98,11 @@ fn check_patterns(dialect: &dyn Dialect, events: &[sse::Event], mut rest: &[u8])
         let signal = dialect.read_event(Node::new(&event.data), &mut progress);
         rest = &rest[event.raw.len()..];
         let is_content = matches!(signal, Signal::Text | Signal::Content);
-        let Some(pattern) = is_content.then(|| Pattern::of(dialect, event, before, progress)).flatten() else {
+        let Some(template) = is_content.then(|| EventTemplate::of(dialect, event, before, progress)).flatten() else {
             continue;
         };
         let (mut skipped, mut read) = (progress, progress);
-        for alike in sse::events(&rest[..pattern.skip(rest, &mut skipped)]) {
+        for alike in sse::events(&rest[..template.skip(rest, &mut skipped)]) {
             assert_eq!(dialect.read_event(Node::new(&alike.data), &mut read), signal);
         }
         assert_eq!(skipped, read);

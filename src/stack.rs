@@ -10,9 +10,8 @@ use crate::cost::{Ledger, Prices};
 use crate::documents::Library;
 use crate::layers::access::{Access, Inbound, Policy};
 use crate::layers::adapt::{self, Adapt};
-use crate::layers::adapter::{Next, layer, only_if, service};
 use crate::layers::budget::Budget;
-use crate::layers::context::{self, Context, Subrequests};
+use crate::layers::context::{self, Context};
 use crate::layers::documents::{Documents, Repeats};
 use crate::layers::forward::Forward;
 use crate::layers::idempotency::{self, Idempotency};
@@ -22,6 +21,8 @@ use crate::layers::meter::{Accounting, Meter};
 use crate::layers::observe::Observe;
 use crate::layers::retry::Retry;
 use crate::layers::route::{Route, Routes, Spellings};
+use crate::layers::support::async_layer::{Next, layer, only_if, service};
+use crate::layers::support::subrequest::Subrequests;
 use crate::layers::tool_guard::ToolGuard;
 use crate::layers::translate::{self, Translate};
 use crate::store::{Owners, Store};
@@ -40,7 +41,7 @@ pub struct Shared {
     pub translation: Arc<translate::Memory>,
     pub library: Arc<Library>,
     pub repeats: Arc<Repeats>,
-    pub mends: Arc<adapt::Memory>,
+    pub fixes: Arc<adapt::Memory>,
 }
 
 /// The layers for one configuration. A request keeps the stack that it began in.
@@ -54,7 +55,7 @@ pub struct Stack {
 impl Stack {
     pub fn new(config: Config, shared: &Shared, previous: Option<&Stack>) -> Self {
         let Shared { store, owners, ledger, telemetry, buffers, calls, spellings, context, translation, .. } = shared;
-        let Shared { library, repeats, mends, .. } = shared;
+        let Shared { library, repeats, fixes, .. } = shared;
         let policy = Arc::new(Policy::new(&config, buffers.clone(), library));
         let captures = config.history.capture != Capture::Off;
         let routes = Arc::new(Routes::new(&config, previous.map(|stack| &*stack.routes)));
@@ -100,7 +101,7 @@ impl Stack {
             // Runs once, not for each attempt.
             .layer(layer(|next| Context::new(&config, context, &subrequests, &accounting, next), Context::call))
             // Under the context layer, so that a refusal of the form is not taken for one of the length.
-            .layer(layer(|next| Adapt { memory: mends.clone(), telemetry: telemetry.clone(), next }, Adapt::call))
+            .layer(layer(|next| Adapt { memory: fixes.clone(), telemetry: telemetry.clone(), next }, Adapt::call))
             .layer(layer(|next| Retry { settings: config.retry, telemetry: telemetry.clone(), next }, Retry::call))
             // Every attempt waits its turn.
             .layer(layer(|next| Limit { store: store.clone(), telemetry: telemetry.clone(), next }, Limit::call))

@@ -9,7 +9,7 @@ use super::{Exit, Stop};
 use crate::compress::Indexes;
 use crate::config::{self, Sources};
 use crate::dialect::{self, ANTHROPIC, CHAT, Payload, RESPONSES};
-use crate::layers::context::{Bounds, Fitter, Unfit};
+use crate::layers::context::{Bounds, FitError, Fitter};
 use crate::layers::route::Routes;
 
 const EXAMPLES: &str = "\
@@ -72,7 +72,7 @@ pub fn run(arguments: &Arguments, sources: &Sources) -> Exit {
         Fitter { dialect, bounds, keep_recent, may_excerpt, indexes, summaries: None, similarity: None }.fit(&payload)
     };
     let fitted = match fit(false) {
-        Err(Unfit::WholeDocument) => {
+        Err(FitError::WholeDocument) => {
             tell(
                 "This request may need all of its document, so the gateway sends these excerpts only with \
                  `X-Outrigger-Context: fit`.",

@@ -178,7 +178,7 @@ pub fn exit_code(output: &str) -> Option<i32> {
         let leads = ["exit code", "exit_code", "exited with code", "exit status", "returncode"];
         let rest =
             leads.iter().find_map(|lead| Some(end.rsplit_once(lead)?.1))?.trim_start_matches([' ', ':', '"', '=', '>']);
-        rest.split(|sign: char| !sign.is_ascii_digit() && sign != '-').next()?.parse().ok()
+        rest.split(|character: char| !character.is_ascii_digit() && character != '-').next()?.parse().ok()
     })
 }
 
@@ -187,7 +187,7 @@ pub fn error_in(result: &str) -> Option<&str> {
     let start = head(result.trim_start(), 2 * MAX_QUOTED_BYTES);
     let first_line = start.lines().next()?.to_lowercase();
     let is_word = |word: &str| ["error", "failed", "cannot", "not", "no"].contains(&word);
-    let words = first_line.split(|sign: char| sign.is_whitespace() || "<>:_,".contains(sign));
+    let words = first_line.split(|character: char| character.is_whitespace() || "<>:_,".contains(character));
     (words.take(12).any(is_word) || first_line.contains("失败") || is_refusal(result)).then_some(start)
 }
 

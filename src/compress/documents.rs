@@ -33,7 +33,7 @@ pub fn fit_safely(conversation: &Conversation, options: &Options) -> Option<Fit>
     };
     let fitted = fit(conversation, &Options { similarity: options.similarity.and(Some(&similarity)), ..*options });
     let Fit::Changed(changed) = &fitted else { return Some(fitted) };
-    let ask = Ask::of(conversation);
+    let ask = LatestRequest::of(conversation);
     let documents = documents(conversation, &ask, options.budget);
     if !cuts_any(&changed.items, &documents) || ask.looks_up(conversation, &documents, ranks_by_meaning.get()) {
         return Some(fitted);
@@ -58,7 +58,7 @@ fn cuts_any(items: &[Item], documents: &[Place]) -> bool {
 }
 
 /// The texts that the latest question may be about as a whole.
-fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place> {
+fn documents(conversation: &Conversation, ask: &LatestRequest, budget: usize) -> Vec<Place> {
     let turns = &conversation.turns;
     let bytes = |turn: &Turn| turn.texts.iter().map(|part| part.text.len()).sum::<usize>();
     let written_by = |role: Role| turns.iter().filter(|turn| turn.role == role).map(bytes).sum::<usize>();
@@ -106,7 +106,7 @@ fn documents(conversation: &Conversation, ask: &Ask, budget: usize) -> Vec<Place
 }
 
 /// The user's latest request.
-struct Ask<'a> {
+struct LatestRequest<'a> {
     turn: Option<usize>,
     /// The short texts of the latest message.
     plain: Vec<&'a str>,
@@ -114,7 +114,7 @@ struct Ask<'a> {
     ends: Vec<&'a str>,
 }
 
-impl<'a> Ask<'a> {
+impl<'a> LatestRequest<'a> {
     fn of(conversation: &'a Conversation) -> Self {
         let mut ask = Self { turn: conversation.question(), plain: Vec::new(), ends: Vec::new() };
         let Some(asked) = ask.turn else { return ask };

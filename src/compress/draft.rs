@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 
 use super::action::{Action, Call};
-use super::lossless;
 use super::reading::MIN_DOCUMENT_BYTES;
-use super::shrink::Indexes;
+use super::shrink::{self, Indexes};
 use crate::conversation::tokens::{estimate, within};
 use crate::conversation::{Conversation, Role, Turn};
 
@@ -81,7 +80,7 @@ impl<'a> Draft<'a> {
                 _ => false,
             });
             if !may_be_edited {
-                part.text = lossless::tidy(original);
+                part.text = shrink::tidy(original);
             }
             if is_deferred || part.is_tidied() {
                 part.tokens = measure(&part.text);

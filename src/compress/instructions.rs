@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::draft::Draft;
 use super::edits::{Edits, TOKENS_PER_NOTE};
-use super::omission::{omitted, shown_bytes};
+use super::omission::{self, omitted, shown_bytes};
 use super::shrink::{self, Excerpt, Focus, Similarity, counted};
 use super::{budget, question};
 
@@ -119,8 +119,7 @@ impl<'a> Instructions<'a> {
             let share = excerpt.note(shown, text.len());
             if let Some(last) = attempt.dropped.last() {
                 let parts = attempt.dropped.len();
-                let (note, size) =
-                    counted(format!("[{parts} parts of the document, {characters} characters, omitted]\n{share}"));
+                let (note, size) = counted(format!("{}\n{share}", omission::document_parts(parts, characters)));
                 let after = (last + 1..self.draft.entries.len()).find(|at| !self.draft.entries[*at].is_instruction);
                 attempt.notes.push((after.filter(|at| !self.draft.turns[*at].attached).unwrap_or(*last), note, size));
                 tokens += size + TOKENS_PER_NOTE;

@@ -1,5 +1,7 @@
 //! Reads JSON, and the Python or JavaScript literals that tools print, in place and without recursion.
 
+use crate::json;
+
 /// Whether the text is one bracketed value or one string, and nothing else.
 pub fn is_literal(text: &str) -> bool {
     let text = text.trim();
@@ -50,14 +52,7 @@ fn value_length(bytes: &[u8]) -> Option<usize> {
 
 /// The length, with both quotes, of the string that `bytes` starts with.
 pub fn string_length(bytes: &[u8]) -> Option<usize> {
-    let (quote, mut at) = (*bytes.first()?, 1);
-    loop {
-        at += memchr::memchr2(quote, b'\\', bytes.get(at..)?)?;
-        if bytes[at] == quote {
-            return Some(at + 1);
-        }
-        at += 2;
-    }
+    json::quoted_end(bytes, 1, *bytes.first()?)
 }
 
 /// Decodes a quoted string. Unknown escapes are left unchanged.
@@ -65,27 +60,20 @@ pub fn unquote(string: &str) -> String {
     let mut rest = string.get(1..string.len().saturating_sub(1)).unwrap_or_default();
     let mut text = String::with_capacity(rest.len());
     while let Some((plain, escape)) = rest.find('\\').map(|at| rest.split_at(at)) {
-        let (sign, length) = match escape.as_bytes().get(1) {
+        let (character, length) = match escape.as_bytes().get(1) {
             Some(b'n') => ('\n', 2),
             Some(b'r') => ('\r', 2),
             Some(b't') => ('\t', 2),
             Some(b'b') => ('\u{8}', 2),
             Some(b'f') => ('\u{c}', 2),
             Some(byte @ (b'"' | b'\'' | b'\\' | b'/')) => (char::from(*byte), 2),
-            _ => unicode_escape(escape).unwrap_or(('\\', 1)),
+            _ => json::unicode_escape(escape.as_bytes()).unwrap_or(('\\', 1)),
         };
         text.push_str(plain);
-        text.push(sign);
+        text.push(character);
         rest = &escape[length..];
     }
     text + rest
-}
-
-/// The character of a `\uXXXX` escape or a pair of them, and the length of what was read.
-pub fn unicode_escape(text: &str) -> Option<(char, usize)> {
-    let unit = |at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let sign = char::decode_utf16([unit(0)?].into_iter().chain(unit(6))).next()?.ok()?;
-    Some((sign, 6 * sign.len_utf16()))
 }
 
 /// A scalar, without its quotes.

@@ -12,7 +12,6 @@ mod history;
 mod instructions;
 mod literal;
 mod lookup;
-mod lossless;
 pub mod omission;
 mod options;
 mod question;

@@ -18,6 +18,19 @@ pub fn omitted(text: &str) -> String {
     mark(text.chars().count(), "character")
 }
 
+pub fn repeated_lines(repeats: usize) -> String {
+    format!("[{repeats} repeats of the line above omitted]")
+}
+
+pub fn document_parts(parts: usize, characters: usize) -> String {
+    format!("[{parts} parts of the document, {characters} characters, omitted]")
+}
+
+/// Without its brackets, since a digest may go on inside them.
+pub fn earlier_messages(messages: usize, tokens: usize) -> String {
+    format!("{messages} earlier message{} ({tokens} tokens) omitted", if messages == 1 { "" } else { "s" })
+}
+
 /// Tells the model that it sees `shown` of `whole` bytes.
 pub fn share_note(shown: usize, whole: usize) -> String {
     match shown * 100 / whole.max(1) {

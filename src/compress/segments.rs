@@ -33,8 +33,9 @@ pub fn head(text: &str, most: usize) -> &str {
         return text;
     }
     let head = &text[..text.floor_char_boundary(most)];
-    let last_break = head.char_indices().rev().find(|(_, sign)| matches!(sign, ' ' | '\n' | ',' | '，' | '、' | '。'));
-    last_break.filter(|(at, _)| *at > most / 2).map_or(head, |(at, sign)| &head[..at + sign.len_utf8()])
+    let last_break =
+        head.char_indices().rev().find(|(_, character)| matches!(character, ' ' | '\n' | ',' | '，' | '、' | '。'));
+    last_break.filter(|(at, _)| *at > most / 2).map_or(head, |(at, character)| &head[..at + character.len_utf8()])
 }
 
 fn spans(whole: Range<usize>, end_of: impl Fn(usize) -> usize) -> impl Iterator<Item = Range<usize>> {
@@ -51,18 +52,18 @@ fn sentence_length(text: &str, least: usize) -> usize {
     // Only these bytes can start a character that ends a sentence.
     let may_stop = |byte: &u8| matches!(byte, b'.' | b'!' | b'?' | 0xd8 | 0xe0 | 0xe1 | 0xe3 | 0xef);
     for (at, _) in window.bytes().enumerate().skip(least).filter(|(_, byte)| may_stop(byte)) {
-        let Some(sign) = window[at..].chars().next() else { break };
-        let is_stop = match sign {
+        let Some(character) = window[at..].chars().next() else { break };
+        let is_stop = match character {
             '。' | '！' | '？' | '।' | '؟' | '።' | '။' | '។' | '.' | '!' | '?' => true,
-            '\u{e00}'..='\u{eff}' => at >= CLAUSE && window[at + sign.len_utf8()..].starts_with(' '),
+            '\u{e00}'..='\u{eff}' => at >= CLAUSE && window[at + character.len_utf8()..].starts_with(' '),
             _ => false,
         };
         if is_stop {
             let closed =
-                window[at + sign.len_utf8()..].trim_start_matches(['"', '\'', ')', '”', '’', '」', '』', '）']);
+                window[at + character.len_utf8()..].trim_start_matches(['"', '\'', ')', '”', '’', '」', '』', '）']);
             let rest = closed.trim_start();
             let is_spaced = rest.len() < closed.len() && !rest.starts_with(char::is_lowercase);
-            if !sign.is_ascii() || (is_spaced && !is_abbreviation(&window[..at])) {
+            if !character.is_ascii() || (is_spaced && !is_abbreviation(&window[..at])) {
                 return window.len() - rest.len();
             }
         }

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::deserializer::{Environment, deserialize};
 use super::error::{Problem, SettingError, redact};
-use super::{ConfigError, decode_text, hints};
+use super::{ConfigError, decode_lines, hints};
 
 const MAX_BYTES: u64 = 4 << 20;
 
@@ -32,7 +32,7 @@ impl Document {
     }
 
     pub fn decode(name: String, bytes: &[u8]) -> Result<Self, ConfigError> {
-        let text = decode_text(bytes).replace("\r\n", "\n").replace('\r', "\n");
+        let text = decode_lines(bytes);
         // A comment in GBK or Latin-1 does no harm; a setting in one would be misread.
         let is_garbled = |line: &str| line.split('#').next().is_some_and(|code| code.contains(['\u{fffd}', '\0']));
         if let Some(line) = text.lines().position(is_garbled) {

@@ -12,6 +12,7 @@ mod load;
 pub mod mcp;
 pub mod named_documents;
 mod sources;
+mod spelling;
 mod tables;
 mod text;
 mod values;
@@ -29,10 +30,11 @@ use serde::Deserialize;
 pub use base_url::{BaseUrl, is_loopback_host};
 #[cfg(test)]
 pub use hints::all_tables;
-pub use hints::near_miss;
 pub use issuer::Issuer;
 pub use load::{from_text, listen_address, load};
 pub use sources::{DOTENV_FILE, Sources};
+pub use spelling::near_miss;
+use text::decode_lines;
 pub use text::decode_text;
 
 use crate::dialect::Api;

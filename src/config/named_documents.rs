@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::decode_text;
+use super::text::decode_lines;
 
 pub const MAX_BYTES: usize = 16 << 20;
 pub const DEFAULT_TOKENS: usize = 4000;
@@ -22,7 +22,7 @@ pub fn text(bytes: &[u8]) -> Result<Arc<str>, &'static str> {
     if bytes.len() > MAX_BYTES {
         return Err("is larger than the 16 MiB that a document may be; split it in several");
     }
-    let text = decode_text(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = decode_lines(bytes);
     match () {
         () if bytes.starts_with(b"%PDF") || bytes.starts_with(b"PK\x03") => {
             Err("is a PDF or an Office file; convert it to text or Markdown")

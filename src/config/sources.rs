@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::values::Address;
-use super::{BaseUrl, ConfigError, decode_text};
+use super::{BaseUrl, ConfigError, decode_lines};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -74,7 +74,7 @@ impl Sources {
     pub(super) fn variables_for_file(&self) -> HashMap<String, String> {
         let path = self.beside_file(DOTENV_FILE);
         let bytes = (self.file().is_some() && path.is_file()).then(|| std::fs::read(path).ok()).flatten();
-        let text = decode_text(&bytes.unwrap_or_default()).replace("\r\n", "\n").replace('\r', "\n");
+        let text = decode_lines(&bytes.unwrap_or_default());
         // An unclosed quote would swallow the lines after it.
         let is_readable = |line: &String| dotenvy::from_read_iter(line.as_bytes()).all(|entry| entry.is_ok());
         let text = Vec::from_iter(text.lines().map(escape_bare_dollars).filter(is_readable)).join("\n");

@@ -104,13 +104,13 @@ mod tests {
 
     #[test]
     fn cutting_at_spaces_never_changes_a_count() {
-        let signs = [
+        let characters = [
             " ", " ", "  ", "\n", "\r\n", "\t", "\u{a0}", "\u{3000}", "a", "Bc", "'s", "'", ".", "/", "7", "中",
             "\u{301}",
         ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let text: String = (0..12).map(|_| signs[random.usize(..signs.len())]).collect();
+            let text: String = (0..12).map(|_| characters[random.usize(..characters.len())]).collect();
             assert_eq!(count(&text), bpe_openai::o200k_base().count(text.as_str()), "{text:?}");
         }
     }

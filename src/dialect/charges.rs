@@ -19,8 +19,7 @@ pub fn is_free(endpoint: &Endpoint) -> bool {
     if path.contains(['?', '#']) {
         return false;
     }
-    let segments = path.split(['/', '\\']).filter_map(|segment| segment.split(';').next());
-    let segments: Vec<_> = segments.filter(|segment| !segment.is_empty()).collect();
+    let segments: Vec<_> = super::endpoint::segments(&path).collect();
     match segments.as_slice() {
         [_, _, .., "cancel" | "pause" | "stop" | "hangup" | "archive"] => true,
         ["deployments", _, route @ ..] | route => only_counts_or_stores(route),

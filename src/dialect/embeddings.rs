@@ -1,9 +1,7 @@
 //! Requests for embeddings: the gateway's own, and a caller's that has to be split into batches.
 
 use super::Payload;
-use super::mend::highest_below;
 use crate::json::{self, Node, Splice};
-use crate::providers::WORDS;
 
 /// No model's vectors are longer.
 const MAX_DIMENSIONS: usize = 16_384;
@@ -23,22 +21,9 @@ pub fn vectors(reply: &[u8], count: usize) -> Option<Vec<Vec<f32>>> {
 }
 
 /// The inputs of a request that has a list of them. A list of numbers is one input, in tokens.
-fn inputs(request: &Payload) -> Vec<Node<'_>> {
+pub(super) fn inputs(request: &Payload) -> Vec<Node<'_>> {
     let inputs: Vec<_> = request.root().get("input").items().collect();
     if inputs.iter().all(|input| input.is_string() || input.is_array()) { inputs } else { Vec::new() }
-}
-
-/// The batch size that a refusal asks for: the one that it states, else half. `said` is in lower case.
-pub(super) fn batch_for_refusal(said: &str, request: &Payload) -> Option<usize> {
-    let count = Some(inputs(request).len()).filter(|count| *count > 1)?;
-    // The figure in a limit on tokens is no count of inputs.
-    if said.contains("tokens per request") {
-        return Some(count.div_ceil(2));
-    }
-    let stated = || highest_below(said, 1, count as u64).filter(|_| !said.contains("token"));
-    let is_about_count = WORDS.form.batch.any_in(said) && WORDS.form.batch_limit.any_in(said);
-    let half = (said.contains("batch") || said.contains("too many inputs")).then_some(count.div_ceil(2));
-    stated().map(|size| size as usize).or(half).filter(|_| is_about_count)
 }
 
 /// One request for each batch, with its number of inputs. Empty if they all fit in one.
@@ -90,26 +75,6 @@ pub fn join(replies: &[(impl AsRef<[u8]>, usize)]) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_size_is_read_from_each_wording() {
-        let request = Payload::scan(serde_json::json!({"input": vec!["a"; 200]}).to_string().into());
-        for (said, size) in [
-            ("<400> batch size is invalid, it should not be larger than 10.: input.contents", Some(10)),
-            ("input数组最大不得超过64条", Some(64)),
-            ("embeddings api input limit exceeded: max 10, got 200.", Some(10)),
-            ("at most 100 requests can be in one batch", Some(100)),
-            ("too many inputs. the max number of inputs is 1.", Some(1)),
-            ("input batch size 200 > maximum allowed batch size 64", Some(64)),
-            ("batch too large", Some(100)),
-            ("requested 400000 tokens, max 300000 tokens per request", Some(100)),
-            ("input 3 has more than 128 tokens", None),
-            ("dimensions must be 64", None),
-        ] {
-            assert_eq!(batch_for_refusal(said, &request), size, "{said}");
-        }
-        assert_eq!(batch_for_refusal("batch", &Payload::scan(r#"{"input":[1,2,3]}"#.into())), None);
-    }
 
     #[test]
     fn rows_are_joined_in_the_order_of_their_inputs_or_not_at_all() {

@@ -246,7 +246,7 @@ fn decoded(path: &str) -> Cow<'_, str> {
     percent_decode_str(path).decode_utf8_lossy()
 }
 
-fn segments(path: &str) -> impl Iterator<Item = &str> {
+pub(super) fn segments(path: &str) -> impl Iterator<Item = &str> {
     path.split(['/', '\\']).filter_map(|segment| segment.split(';').next()).filter(|segment| !segment.is_empty())
 }
 

@@ -1,4 +1,4 @@
-//! The wire formats. Layers ask a [`Dialect`] and never look at a provider's JSON themselves. No I/O happens here.
+//! The wire formats. Layers read and edit a provider's JSON through a [`Dialect`]. No I/O happens here.
 
 mod anthropic;
 pub mod cache_marks;
@@ -8,13 +8,13 @@ pub mod clients;
 pub mod codec;
 pub mod embeddings;
 mod endpoint;
+mod event_template;
 pub mod fault;
 mod finish;
-pub mod mend;
 pub mod models;
-mod pattern;
 mod payload;
 pub mod questions;
+pub mod request_fix;
 mod responses;
 pub mod sse;
 pub mod stream_options;
@@ -26,11 +26,11 @@ mod usage;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-pub use chat::{leaks, recovery};
+pub use chat::{recovery, tool_markup};
 pub use endpoint::{Endpoint, Kind, Operation};
+pub use event_template::EventTemplate;
 pub use fault::overflow::{Origin, Overflow, speaks_of_length};
 pub use finish::{abnormal_reason, is_bare_overflow, may_be_dropped_call};
-pub use pattern::Pattern;
 pub use payload::{Payload, Reference, stored_ids};
 pub use responses::stored_items;
 pub use transcript::{Chunking, Cutter, Thinking, Transcript};
@@ -243,7 +243,7 @@ pub fn guess(request: &[u8]) -> &'static dyn Dialect {
 }
 
 /// What a whole reply with a success status turns out to be.
-pub enum Whole {
+pub enum ReplyKind {
     Answer(Option<Usage>),
     Error,
     /// JSON with no answer in it, where the route gives one.
@@ -256,7 +256,7 @@ pub enum Whole {
     Broken,
 }
 
-pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> Whole {
+pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> ReplyKind {
     let root = Node::new(body);
     let names = [
         "usage",
@@ -291,12 +291,12 @@ pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> Whole {
         ..usage
     });
     match () {
-        () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => Whole::Broken,
-        () if is_error => Whole::Error,
-        () if is_aborted => Whole::Aborted(usage),
-        () if is_unusual && finish::is_bare_overflow(root) => Whole::Overflow(usage),
-        () if is_whole && kind.is_conversation() && !has_answer && !object.is("response") => Whole::Empty(usage),
-        () => Whole::Answer(usage),
+        () if !(is_whole || root.is_array() || sse::starts_a_stream(body)) => ReplyKind::Broken,
+        () if is_error => ReplyKind::Error,
+        () if is_aborted => ReplyKind::Aborted(usage),
+        () if is_unusual && finish::is_bare_overflow(root) => ReplyKind::Overflow(usage),
+        () if is_whole && kind.is_conversation() && !has_answer && !object.is("response") => ReplyKind::Empty(usage),
+        () => ReplyKind::Answer(usage),
     }
 }
 

@@ -13,7 +13,8 @@ pub use credentials::{CREDENTIALS, bare_key, is_other_credential};
 pub use idempotency::{idempotency_key, is_valid_key};
 
 /// Marks the requests of this process, so that one which comes back to it is known for a loop.
-pub static VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 outrigger-{:08x}", fastrand::u32(..)));
+pub static VIA: LazyLock<HeaderValue> =
+    LazyLock::new(|| HeaderValue::from_static(format!("1.1 outrigger-{:08x}", fastrand::u32(..)).leak()));
 
 #[derive(Debug, thiserror::Error)]
 #[error("the header `{name}` {problem}")]

@@ -51,6 +51,14 @@ pub fn for_each_piece<'a>(escaped: &'a str, mut take: impl FnMut(Piece<'a>)) {
     take(Piece::Plain(&escaped[at..]));
 }
 
+/// The character of the `\uXXXX` escape or surrogate pair that `bytes` starts with, and its length in bytes.
+pub fn unicode_escape(bytes: &[u8]) -> Option<(char, usize)> {
+    match escape(bytes) {
+        (Piece::Escaped(character), length @ 6..) => Some((character, length)),
+        _ => None,
+    }
+}
+
 /// The escape that `bytes` starts with, and its length.
 #[inline(always)]
 fn escape(bytes: &[u8]) -> (Piece<'static>, usize) {

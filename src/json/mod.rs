@@ -8,8 +8,9 @@ mod splice;
 mod writer;
 
 pub use escaped::Escaped;
+pub use escapes::unicode_escape;
 pub use fingerprint::fingerprint;
-pub use node::{Node, string_end};
+pub use node::{Node, quoted_end, string_end};
 pub use splice::Splice;
 pub use writer::{NULL, Value, Writer};
 

@@ -63,8 +63,11 @@ impl<'a> Node<'a> {
     }
 
     pub fn u64(self) -> Option<u64> {
-        let text = str::from_utf8(self.0).ok().filter(|text| !text.is_empty())?;
-        text.parse().ok().or_else(|| text.parse::<f64>().ok().filter(|number| *number >= 0.0).map(|n| n as u64))
+        let append =
+            |number: u64, byte: &u8| number.checked_mul(10)?.checked_add(char::from(*byte).to_digit(10)?.into());
+        let as_float = || str::from_utf8(self.0).ok()?.parse::<f64>().ok().filter(|number| *number >= 0.0);
+        self.0.first()?;
+        self.0.iter().try_fold(0, append).or_else(|| as_float().map(|number| number as u64))
     }
 
     /// The text of a string. Lone surrogates and bytes that are not UTF-8 read as U+FFFD.
@@ -226,20 +229,23 @@ fn plain_name(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 pub fn string_end(bytes: &[u8], at: usize) -> Option<usize> {
     match find_quote_or_escape(&bytes[at..]) {
         Some(length) if bytes[at + length] == b'"' => Some(at + length + 1),
-        _ => long_string_end(bytes, at),
+        _ => quoted_end(bytes, at, b'"'),
     }
 }
 
-fn long_string_end(bytes: &[u8], start: usize) -> Option<usize> {
+/// As [`string_end`], for either kind of quote: tools print Python's literals as well as JSON.
+pub fn quoted_end(bytes: &[u8], start: usize, quote_mark: u8) -> Option<usize> {
     let mut at = start;
     loop {
-        let quote = at + memchr::memchr(b'"', &bytes[at..])?;
+        let quote = at + memchr::memchr(quote_mark, &bytes[at..])?;
         let backslashes = bytes[start..quote].iter().rev().take_while(|byte| **byte == b'\\').count();
         at = quote + 1;
         if backslashes % 2 == 0 {
             return Some(at);
         }
-        at = skip_escaped_quotes(bytes, at);
+        if quote_mark == b'"' {
+            at = skip_escaped_quotes(bytes, at);
+        }
     }
 }
 

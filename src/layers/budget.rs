@@ -11,8 +11,8 @@ use tokio::time::Instant;
 use crate::call::{Call, Code, Failure, Outcome};
 use crate::cost::{BudgetError, Ledger, Prices, Reservation, Spender};
 use crate::dialect::charges::{self, Generation};
-use crate::layers::adapter::Next;
 use crate::layers::route::Routes;
+use crate::layers::support::async_layer::Next;
 use crate::telemetry::Step;
 use crate::units::Money;
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply, Request, Source, Stage};
 use crate::dialect::Progress;
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
 use crate::layers::translate::failure_event;
 
 const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(5);
@@ -49,12 +49,12 @@ impl KeepAlive {
 }
 
 async fn while_held(request: Arc<Request>, mut outcome: BoxFuture<'static, Outcome>) -> Outcome {
-    let patience = request.hold_until().saturating_duration_since(Instant::now());
-    if let Ok(outcome) = timeout(patience, &mut outcome).await {
+    let hold_for = request.hold_until().saturating_duration_since(Instant::now());
+    if let Ok(outcome) = timeout(hold_for, &mut outcome).await {
         return outcome;
     }
     let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"))]);
-    let every = (patience / 2).clamp(KEEP_ALIVE_EVERY / 100, KEEP_ALIVE_EVERY);
+    let every = (hold_for / 2).clamp(KEEP_ALIVE_EVERY / 100, KEEP_ALIVE_EVERY);
     let held = HeldStream { request, state: State::Waiting(outcome), every, due: Instant::now() };
     Ok(Reply { status: StatusCode::OK, headers, body: Body::Flow(Flow::staged(held, true)) })
 }

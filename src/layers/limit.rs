@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::call::{Call, Code, Failure, Outcome, Reply, Target};
 use crate::dialect::fault::{ErrorBody, Fault};
 use crate::dialect::{Kind, Payload};
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
 use crate::pacing::{self, Choice, Estimate, Feedback, KeyAdvice, KeyId, LONGEST_TRUSTED_HOLD, Permit, Refusal};
 use crate::store::{Pace, Paced, Store};
 use crate::telemetry::{Step, Telemetry};

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use self::bill::Bill;
 use self::stream_usage::{Refusal, Refusals};
-use super::adapter::{Next, OutcomeFuture};
 use super::budget::{is_budgeted, price_unknown};
 use super::forward::Attempt;
+use super::support::async_layer::{Next, OutcomeFuture};
 use crate::call::{Call, Outcome};
 use crate::cost::{Ledger, Prices};
 use crate::dialect::{Kind, Payload};

@@ -2,20 +2,18 @@
 
 pub mod access;
 pub mod adapt;
-pub mod adapter;
 pub mod budget;
 pub mod context;
 pub mod documents;
-pub mod embeddings;
 pub mod forward;
 pub mod idempotency;
 pub mod keep_alive;
-pub mod learned;
 pub mod limit;
 pub mod meter;
 pub mod observe;
 pub mod retry;
 pub mod route;
+pub mod support;
 #[cfg(test)]
 mod testing;
 pub mod tool_guard;

@@ -6,8 +6,7 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::call::{Body, Call, End, Outcome, Request};
-use crate::headers::header_text;
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
 use crate::layers::translate::failure_reply;
 use crate::telemetry::{Finished, Record, RequestId, Step, Telemetry};
 
@@ -55,7 +54,9 @@ impl Observe {
         match (&reply.body, cost) {
             (Body::Flow(flow), _) => watch.first_token = flow.is_events.then(|| watch.request.trace.started.elapsed()),
             (Body::Whole { .. }, Some(cost)) if !watch.stream => {
-                drop(reply.headers.insert(COST, header_text(&cost.to_string())))
+                if let Ok(cost) = HeaderValue::from_bytes(cost.decimal(&mut Default::default())) {
+                    reply.headers.insert(COST, cost);
+                }
             }
             (Body::Whole { .. }, _) => {}
         }
@@ -67,8 +68,8 @@ impl Observe {
 /// Adds the headers that every proxied reply has.
 pub fn stamp(headers: &mut HeaderMap, id: u64, record: &Record) {
     let number = |number: u64| match number {
-        0 => HeaderValue::from_static("0"),
-        1 => HeaderValue::from_static("1"),
+        0 => const { HeaderValue::from_static("0") },
+        1 => const { HeaderValue::from_static("1") },
         _ => number.into(),
     };
     if let Ok(id) = HeaderValue::from_bytes(&RequestId(id).digits()) {

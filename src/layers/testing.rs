@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::call::{Call, Caller, Chunk, End, Failure, Flow, Outcome, Reply, Request, Target};
 use crate::dialect::{Endpoint, Payload};
-use crate::layers::adapter::{Next, OutcomeFuture};
+use crate::layers::support::async_layer::{Next, OutcomeFuture};
 use crate::telemetry::Trace;
 use crate::upstream::Upstream;
 

@@ -1,5 +1,6 @@
 //! Runs CPU-heavy work off the I/O threads, with concurrency limited by the number of cores.
 
+use std::any::Any;
 use std::num::NonZero;
 use std::sync::LazyLock;
 
@@ -8,6 +9,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// Work on more bytes than this has a queue of its own, so that it never holds up small jobs.
 const LARGE_BYTES: usize = 1 << 20;
+
+type Boxed = Box<dyn Any + Send>;
 
 static SMALL_JOBS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores().max(2)));
 static LARGE_JOBS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
@@ -26,6 +29,12 @@ pub async fn run_for<T: Send + 'static>(bytes: usize, work: impl FnOnce() -> T +
 }
 
 async fn run_in<T: Send + 'static>(jobs: &'static Semaphore, work: impl FnOnce() -> T + Send + 'static) -> T {
+    let result = run_boxed(jobs, Box::new(|| Box::new(work()))).await;
+    *result.downcast().expect("it is what `work` returned")
+}
+
+/// Not generic, so that tokio's task code is compiled once rather than for each job.
+async fn run_boxed(jobs: &'static Semaphore, work: Box<dyn FnOnce() -> Boxed + Send>) -> Boxed {
     let start = |permit: Option<SemaphorePermit<'static>>| {
         tokio::task::spawn_blocking(move || {
             let _held_even_if_the_caller_leaves = permit;

@@ -7,15 +7,15 @@ use serde_json::Value;
 
 use super::cost_limit::{Plan, Purpose};
 use super::explain::explain;
-use super::translate::translate;
+use super::normalise::translate;
+use crate::runtime::cache::{Cache, Expiry};
 
 const MAX_SCHEMA_BYTES: usize = 512 << 10;
 const CACHE_BYTES: u64 = 64 << 20;
 /// Errors past this many are neither reported nor repaired.
 const MAX_ERRORS: usize = 10_000;
 
-static CACHE: LazyLock<moka::sync::Cache<[u8; 32], Schema>> =
-    LazyLock::new(|| moka::sync::Cache::builder().max_capacity(CACHE_BYTES).weigher(weigh).build());
+static CACHE: LazyLock<Cache<Schema>> = LazyLock::new(|| Cache::of_bytes(CACHE_BYTES, Expiry::Never, bytes));
 
 /// A JSON Schema, ready to check values. Cheap to clone.
 #[derive(Clone)]
@@ -68,7 +68,6 @@ fn build(json: &[u8]) -> Option<Compiled> {
     Some(Compiled { validator, plan: translation.plan, memory })
 }
 
-fn weigh(_: &[u8; 32], schema: &Schema) -> u32 {
-    let memory = schema.0.as_ref().map_or(0, |compiled| compiled.memory);
-    u32::try_from(memory + 1024).unwrap_or(u32::MAX)
+fn bytes(schema: &Schema) -> usize {
+    schema.0.as_ref().map_or(0, |compiled| compiled.memory) + 1024
 }

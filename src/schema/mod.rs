@@ -5,17 +5,17 @@
 
 mod coerce;
 mod compiled;
+mod correction;
 mod cost_limit;
-mod draft;
 mod explain;
 mod judge;
+mod normalise;
 mod spelling;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod translate;
 
 pub use compiled::Schema;
-pub use draft::{Draft, Tolerance};
+pub use correction::{InvalidArguments, Tolerance};
 pub use judge::{Verdict, judge};
 pub use spelling::{is_respelling, lookup_object, words};

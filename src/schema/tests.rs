@@ -196,7 +196,7 @@ fn errors_that_would_take_too_much_memory_are_not_listed() {
 fn a_target_is_translated_once_however_its_pointer_is_spelled() {
     let spellings = ["~~", "~0~", "~~0", "~0~0", "%7E~"].map(|name| json!({"$ref": format!("#/$defs/{name}")}));
     let schema = json!({"allOf": spellings, "$defs": {"~~": {"enum": vec![0; 1000]}}});
-    assert!(super::translate::translate(&schema).unwrap().size < 1100);
+    assert!(super::normalise::translate(&schema).unwrap().size < 1100);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use super::Gateway;
 use crate::call::{Code, Failure};
 use crate::config::Capture;
 use crate::cost::{self, By, Grouping};
-use crate::dialect::mend::Mend;
+use crate::dialect::request_fix::RequestFix;
 use crate::store::StoreError;
 use crate::telemetry::history::{self, Bodies, Filter};
 
@@ -149,18 +149,19 @@ async fn documents(State(gateway): Shared) -> Result<Json<Value>, Failure> {
 
 async fn learned(State(gateway): Shared) -> Json<Value> {
     let shared = &gateway.shared;
-    let mends =
-        shared.mends.lessons("request_form", |mends| Vec::from_iter(mends.iter().map(Mend::to_string)).join(", "));
-    let mut lessons = [shared.translation.lessons(), mends, shared.context.lessons()].concat();
-    lessons.sort_unstable();
-    lessons.dedup();
-    Json(json!({"learned": lessons}))
+    let fixes = shared
+        .fixes
+        .entries("request_form", |fixes| Vec::from_iter(fixes.iter().map(RequestFix::to_string)).join(", "));
+    let mut entries = [shared.translation.entries(), fixes, shared.context.entries()].concat();
+    entries.sort_unstable();
+    entries.dedup();
+    Json(json!({"learned": entries}))
 }
 
 async fn forget(State(gateway): Shared) -> StatusCode {
     let shared = &gateway.shared;
     shared.translation.forget_all();
-    shared.mends.forget_all();
+    shared.fixes.forget_all();
     shared.context.forget_all();
     shared.spellings.forget_all();
     StatusCode::NO_CONTENT

@@ -118,7 +118,7 @@ impl Server {
             spellings: Arc::default(),
             context: Arc::default(),
             translation: Arc::default(),
-            mends: Arc::default(),
+            fixes: Arc::default(),
         };
         let stack = ArcSwap::from_pointee(Stack::new(config, &shared, None));
         let gateway = Arc::new(Gateway {

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-
 use super::Digest;
 use super::record::Record;
+use crate::runtime::cache::{self, Expiry};
 
 /// The cache's own overhead per entry.
 const ENTRY_BYTES: u64 = 200;
@@ -18,18 +17,12 @@ pub struct Cached {
     pub expires: i64,
 }
 
-pub struct Cache(moka::sync::Cache<Digest, Cached>);
+pub struct Cache(cache::Cache<Cached>);
 
 impl Cache {
     pub fn new(max_memory: u64, ttl_millis: i64) -> Self {
-        let cache = moka::sync::Cache::builder()
-            // The default policy rejects entries that have been seen only once, as nearly all of these are.
-            .eviction_policy(EvictionPolicy::lru())
-            .weigher(|_, cached: &Cached| u32::try_from(cached.record.weight() + ENTRY_BYTES).unwrap_or(u32::MAX))
-            .max_capacity(max_memory)
-            .time_to_live(Duration::from_millis(ttl_millis.unsigned_abs()))
-            .build();
-        Self(cache)
+        let expiry = Expiry::AfterWrite(Duration::from_millis(ttl_millis.unsigned_abs()));
+        Self(cache::Cache::of_bytes(max_memory, expiry, |cached| (cached.record.weight() + ENTRY_BYTES) as usize))
     }
 
     pub fn get(&self, key: &Digest, now: i64) -> Option<Cached> {
@@ -46,11 +39,10 @@ impl Cache {
     }
 
     pub fn keys(&self) -> Vec<Digest> {
-        self.0.iter().map(|(key, _)| *key).collect()
+        self.0.iter().map(|(key, _)| key).collect()
     }
 
-    /// Frees what has expired; otherwise that happens only as the cache is used.
     pub fn tidy(&self) {
-        self.0.run_pending_tasks();
+        self.0.tidy();
     }
 }

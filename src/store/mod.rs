@@ -35,4 +35,4 @@ pub use owners::{Owner, Owners};
 pub use record::StoredReply;
 pub use settings::{Location, Settings};
 
-pub type Digest = [u8; 32];
+pub use crate::runtime::Digest;

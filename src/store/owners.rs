@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 
 use super::backend::{ClaimAttempt, ClaimOutcome, millis};
 use super::handle::Inner;
 use super::record::Record;
 use super::{Digest, Store, StoreError, StoredReply, new_token};
+use crate::runtime::cache::{Cache, Expiry};
 
 /// As long as OpenAI keeps a response.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -31,13 +30,13 @@ pub enum Owner {
 pub struct Owners {
     /// `None` for the `memory` store, whose limited space is kept for idempotent replies.
     store: Option<Arc<Inner>>,
-    cached: Cache<Digest, Digest>,
+    cached: Cache<Digest>,
 }
 
 impl Owners {
     pub fn new(store: &Store) -> Self {
-        let cached = Cache::builder().max_capacity(MAX_CACHED).eviction_policy(EvictionPolicy::lru());
-        Self { store: store.0.cache.is_some().then(|| store.0.clone()), cached: cached.time_to_live(LIFETIME).build() }
+        let cached = Cache::new(MAX_CACHED, Expiry::AfterWrite(LIFETIME));
+        Self { store: store.0.cache.is_some().then(|| store.0.clone()), cached }
     }
 
     pub async fn of(&self, id: &str, caller: Digest) -> Result<Owner, StoreError> {
@@ -60,7 +59,7 @@ impl Owners {
     /// Records `caller` as the owner of those `ids` that have none. Returns how many were new to this process. If the
     /// store fails, only this process knows their owner.
     pub async fn record(&self, ids: &[String], caller: Digest) -> usize {
-        let is_new = |key: &Digest| self.cached.entry(*key).or_insert(caller).is_fresh();
+        let is_new = |key: &Digest| self.cached.insert_if_absent(*key, caller);
         let keys: Vec<_> = ids.iter().map(|id| key_of(id)).filter(is_new).collect();
         let count = keys.len();
         let Some(store) = self.store.clone().filter(|_| count > 0) else { return count };
@@ -77,7 +76,7 @@ impl Owners {
     }
 }
 
-async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: ClaimAttempt) -> Result<(), StoreError> {
+async fn write(store: &Inner, cached: &Cache<Digest>, ticket: ClaimAttempt) -> Result<(), StoreError> {
     // The last 10% of the store is reserved for keyed calls, which are rejected when it is full.
     match store.replies.claim(ticket, store.limit - store.limit / 10).await? {
         ClaimOutcome::Won => {
@@ -85,7 +84,7 @@ async fn write(store: &Inner, cached: &Cache<Digest, Digest>, ticket: ClaimAttem
             store.replies.commit(ticket, Record::encode(&empty), millis(LIFETIME)).await?;
         }
         // Some servers let a caller choose the id of its response.
-        ClaimOutcome::Conflict => cached.invalidate(&ticket.key),
+        ClaimOutcome::Conflict => cached.remove(&ticket.key),
         ClaimOutcome::Full => return Err(StoreError::Full { limit: store.limit, setting: store.limit_setting }),
         ClaimOutcome::Held | ClaimOutcome::Stored { .. } => {}
     }

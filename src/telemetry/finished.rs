@@ -102,8 +102,12 @@ impl Finished {
             line.number("attempts", u64::from(self.attempts));
             line.number("input_tokens", self.usage.map(|usage| usage.all_input()));
             line.number("output_tokens", self.usage.map(|usage| usage.output));
-            line.literal("estimated", self.usage.filter(|usage| usage.estimated).map(|_| true));
-            line.literal("cost_usd", self.cost_usd);
+            if self.usage.is_some_and(|usage| usage.estimated) {
+                line.literal("estimated", b"true");
+            }
+            if let Some(cost) = self.cost_usd {
+                line.literal("cost_usd", cost.decimal(&mut Default::default()));
+            }
             line.text("upstream", self.upstream.as_deref());
             if !matches!(self.steps[..], [] | [(_, Step::Attempt { error: None, .. })]) {
                 self.log_steps(line);

@@ -28,6 +28,19 @@ impl Money {
     pub fn nanos(self) -> u64 {
         self.0
     }
+
+    /// Exact, with no exponent, trailing zeros or currency sign.
+    pub fn decimal(self, buffer: &mut [u8; 32]) -> &[u8] {
+        let mut digits = itoa::Buffer::new();
+        let dollars = digits.format(self.0 / NANOS_PER_USD).as_bytes();
+        let point = dollars.len();
+        buffer[..point].copy_from_slice(dollars);
+        // A leading 1 keeps the fraction's zeros, and the point then takes its place.
+        let fraction = digits.format(NANOS_PER_USD + self.0 % NANOS_PER_USD).trim_end_matches('0').as_bytes();
+        buffer[point..][..fraction.len()].copy_from_slice(fraction);
+        buffer[point] = b'.';
+        &buffer[..if fraction.len() > 1 { point + fraction.len() } else { point }]
+    }
 }
 
 impl Add for Money {
@@ -44,16 +57,9 @@ impl AddAssign for Money {
     }
 }
 
-/// Exact, with no exponent, trailing zeros or currency sign.
 impl fmt::Display for Money {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut digits = itoa::Buffer::new();
-        formatter.write_str(digits.format(self.0 / NANOS_PER_USD))?;
-        // The leading 1 keeps the fraction's zeros.
-        match digits.format(NANOS_PER_USD + self.0 % NANOS_PER_USD)[1..].trim_end_matches('0') {
-            "" => Ok(()),
-            fraction => formatter.write_str(".").and_then(|()| formatter.write_str(fraction)),
-        }
+        formatter.write_str(&String::from_utf8_lossy(self.decimal(&mut Default::default())))
     }
 }
 

@@ -15,11 +15,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::runtime::backoff::Backoff;
+
 const FAILURES_TO_OPEN: u64 = 8;
 /// By width, from one agent to everyone.
 const SOURCES_TO_OPEN: [usize; 3] = [5, 3, 3];
-const FIRST_PROBE: Duration = Duration::from_secs(1);
-const SLOWEST_PROBE: Duration = Duration::from_secs(4);
+const PROBES: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(4) };
 /// A probe that has run this much longer than any failure took is a model writing its answer.
 const PROBE_SURVIVAL: Duration = Duration::from_secs(3);
 /// A run of failures is forgotten after this long with no call.
@@ -163,7 +164,7 @@ impl Circuit {
 
     fn start(&mut self, now: Instant) -> u64 {
         if let Some(open) = self.run.as_mut().and_then(|run| run.open.as_mut()) {
-            open.interval = (open.interval * 2).min(SLOWEST_PROBE);
+            open.interval = PROBES.after(open.interval);
             open.next_probe = now + open.interval;
             open.probing_since.get_or_insert(now);
         }
@@ -220,7 +221,7 @@ impl Attempt<'_> {
                 && run.failures >= FAILURES_TO_OPEN
                 && run.sources.len() == SOURCES_TO_OPEN[width]
             {
-                run.open = Some(Open { next_probe: now + FIRST_PROBE, interval: FIRST_PROBE, probing_since: None });
+                run.open = Some(Open { next_probe: now + PROBES.first, interval: PROBES.first, probing_since: None });
             }
         }
     }
@@ -318,7 +319,7 @@ mod tests {
             advance(Duration::from_millis(100)).await;
         }
         assert_eq!(probes, 16);
-        advance(SLOWEST_PROBE).await;
+        advance(PROBES.longest).await;
         let slow_answer = breaker.admit(&stranger, AttemptKind::First, Instant::now()).unwrap();
         assert!(!admits(&breaker, &stranger));
         advance(PROBE_SURVIVAL + Duration::from_millis(1)).await;

@@ -10,9 +10,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::runtime::backoff::Backoff;
+
 const STRIKES_TO_LEAVE: u32 = 3;
-const FIRST_PROBE: Duration = Duration::from_secs(2);
-const SLOWEST_PROBE: Duration = Duration::from_secs(30);
+const PROBES: Backoff = Backoff { first: Duration::from_secs(2), longest: Duration::from_secs(30) };
 /// A call is slow if it takes this many times as long as on the fastest peer, and this much more.
 const SLOW_FACTOR: u32 = 3;
 const SLOW_MARGIN: Duration = Duration::from_millis(300);
@@ -75,7 +76,7 @@ impl Health {
         let longest = peers.wait.map(|wait| (wait * 10).max(SHORTEST_HANG));
         let hangs = self.silent_since.zip(longest).is_some_and(|(since, longest)| now > since + longest);
         if hangs && self.waiting >= STRIKES_TO_LEAVE && self.next_probe.is_none() {
-            self.next_probe = Some((now + SLOWEST_PROBE, SLOWEST_PROBE));
+            self.next_probe = Some((now + PROBES.longest, PROBES.longest));
         }
         self.next_probe.is_none_or(|(at, _)| now >= at)
     }
@@ -84,7 +85,7 @@ impl Health {
         self.waiting += 1;
         self.silent_since.get_or_insert(now);
         if let Some((at, interval)) = self.next_probe.as_mut().filter(|(at, _)| now >= *at) {
-            *interval = (*interval * 2).min(SLOWEST_PROBE);
+            *interval = PROBES.after(*interval);
             *at = now + *interval;
         }
     }
@@ -113,7 +114,7 @@ impl Health {
     pub fn failed(&mut self, is_lasting: bool, now: Instant) {
         self.strikes = self.strikes.saturating_add(1);
         if is_lasting || self.strikes >= STRIKES_TO_LEAVE {
-            self.next_probe.get_or_insert((now + FIRST_PROBE, FIRST_PROBE));
+            self.next_probe.get_or_insert((now + PROBES.first, PROBES.first));
         }
     }
 }

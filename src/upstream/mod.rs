@@ -24,7 +24,7 @@ pub use health::{Health, HealthByModel, Latency, Timing};
 use pool::Pool;
 pub use pool::{CLOSING_TIME, ReplyBody, SendError};
 
-use crate::config;
+use crate::config::{self, Issuer};
 use crate::pacing::{Gate, KeyId};
 
 pub struct Upstream {
@@ -33,6 +33,8 @@ pub struct Upstream {
     /// One for each of `settings.api_keys`.
     pub key_ids: Vec<KeyId>,
     host: HeaderValue,
+    /// Set if this is OpenAI or Anthropic itself.
+    pub issuer: Option<Issuer>,
     pub state: Arc<State>,
     connector: Connector,
     /// A pool for each I/O thread, so that a call never wakes another thread.
@@ -78,6 +80,7 @@ impl Upstream {
         };
         Self {
             name: settings.name.as_str().into(),
+            issuer: Issuer::of_host(settings.url.host()),
             host: crate::headers::header_text(settings.url.host()),
             connector: Connector::new(&settings),
             pools: ThreadLocal::new(),

@@ -168,7 +168,7 @@ async fn a_window_is_learned_from_each_providers_refusal() {
 }
 
 #[tokio::test]
-async fn a_lesson_binds_only_its_own_model_credential_beta_and_route() {
+async fn a_learned_window_binds_only_its_own_model_credential_beta_and_route() {
     let (gateway, provider) = start("").await;
     with_window(&provider, overflow);
     let request = long(&gateway, Chat);

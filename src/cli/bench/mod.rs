@@ -16,7 +16,7 @@ use super::direct::{self, Direct};
 use super::terminal::{print, progress_bar, tell};
 use super::{Exit, Stop};
 use crate::config::Sources;
-use crate::dialect::{self, CHAT, Progress, Signal, Whole, models, sse};
+use crate::dialect::{self, CHAT, Progress, ReplyKind, Signal, models, sse};
 use crate::json::Node;
 use crate::upstream::ReplyBody;
 
@@ -154,7 +154,7 @@ impl Caller<'_> {
         let usage = match dialect::read_whole(CHAT, dialect::Kind::Chat, &framer.take_partial()) {
             _ if progress.finished => progress.usage,
             // The endpoint does not stream.
-            Whole::Answer(Some(usage)) => Some(usage),
+            ReplyKind::Answer(Some(usage)) => Some(usage),
             _ => return Err("the reply stopped short, or was no answer".into()),
         };
         let latency = began.elapsed();

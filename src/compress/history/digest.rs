@@ -2,14 +2,14 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::History;
 use super::facts::{self, Fact, FactKind};
 use super::quoting::{sanitised, speaker};
 use super::steps::Step;
 use super::summaries::Summary;
+use super::turns::History;
 use crate::compress::action::{Action, Call};
-use crate::compress::budget;
 use crate::compress::shrink::counted;
+use crate::compress::{budget, omission};
 
 const ASK_BYTES: usize = 320;
 const GIST_BYTES: usize = 140;
@@ -24,7 +24,7 @@ struct Line<'a> {
     turn: usize,
     /// A speaker, or the name of the tool that is called.
     label: &'a str,
-    voice: Voice,
+    role: Speaker,
     text: &'a str,
     facts: Vec<Fact<'a>>,
     /// A short message of the user's, which is quoted whole in a note of its own or not at all.
@@ -33,7 +33,7 @@ struct Line<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Voice {
+enum Speaker {
     User,
     Assistant,
     Call,
@@ -52,7 +52,7 @@ pub fn write(history: &History, dropped: &[&Step], summaries: &[Summary], room: 
     let draft = history.draft;
     let messages: usize = dropped.iter().map(|step| step.turns.len()).sum();
     let tokens: usize = dropped.iter().map(|step| step.whole(draft)).sum();
-    let size = format!("{messages} earlier message{} ({tokens} tokens) omitted", if messages == 1 { "" } else { "s" });
+    let size = omission::earlier_messages(messages, tokens);
     // Ids and summaries cannot be worked out again, so they keep a share.
     let parts = dropped.iter().flat_map(|step| step.parts(draft));
     let results: usize = parts.filter(|(_, part)| part.from_tool).map(|(_, part)| part.tokens).sum();
@@ -88,7 +88,7 @@ fn read<'a>(history: &'a History, dropped: &[&Step], quoted: &FxHashSet<(usize, 
         }
         let calls = draft.turns[turn].calls.iter().map(|call| {
             let (name, arguments) = call.split_once(' ').unwrap_or((call, ""));
-            (name, Voice::Call, arguments, None)
+            (name, Speaker::Call, arguments, None)
         });
         // Source code is full of words that look like ids, and can be read again.
         let parts = draft.entries[turn].parts.iter().enumerate();
@@ -97,19 +97,19 @@ fn read<'a>(history: &'a History, dropped: &[&Step], quoted: &FxHashSet<(usize, 
         });
         let texts = texts.map(|(index, part)| {
             let label = speaker(draft.turns[turn].role, part.from_tool);
-            let voice = match label {
-                "tool" => Voice::Tool,
-                "user" => Voice::User,
-                _ => Voice::Assistant,
+            let role = match label {
+                "tool" => Speaker::Tool,
+                "user" => Speaker::User,
+                _ => Speaker::Assistant,
             };
-            (label, voice, &*part.text, Some((turn, index)))
+            (label, role, &*part.text, Some((turn, index)))
         });
-        for (label, voice, text, place) in texts.chain(calls).rev() {
-            let facts = facts::find(text, if voice == Voice::User { ASK_BYTES } else { GIST_BYTES });
+        for (label, role, text, place) in texts.chain(calls).rev() {
+            let facts = facts::find(text, if role == Speaker::User { ASK_BYTES } else { GIST_BYTES });
             bytes += LABEL_BYTES + facts.iter().map(Fact::bytes).sum::<usize>();
             let is_users_word = place.is_some_and(|place| history.user_words().at(place).is_some());
             let is_quoted = place.is_some_and(|place| quoted.contains(&place));
-            lines.push(Line { turn, label, voice, text, facts, is_users_word, is_quoted });
+            lines.push(Line { turn, label, role, text, facts, is_users_word, is_quoted });
         }
     }
     lines.reverse();
@@ -128,7 +128,7 @@ struct Mentions {
 /// The line and index of every fact, best first.
 fn rank(lines: &[Line], summaries: &[Summary]) -> Vec<(usize, usize)> {
     let mut ids: FxHashMap<&str, Mentions> = FxHashMap::default();
-    let is_data = |at: usize| matches!(lines[at].voice, Voice::Tool | Voice::Call);
+    let is_data = |at: usize| matches!(lines[at].role, Speaker::Tool | Speaker::Call);
     for (at, line) in lines.iter().enumerate() {
         for (index, fact) in line.facts.iter().enumerate().filter(|(_, fact)| fact.sort == FactKind::Id) {
             let known = ids.entry(fact.value).or_insert(Mentions { place: (at, index), last_line: at, is_used: false });
@@ -136,10 +136,10 @@ fn rank(lines: &[Line], summaries: &[Summary]) -> Vec<(usize, usize)> {
                 known.place = (at, index);
             }
             known.last_line = at;
-            known.is_used |= line.voice != Voice::Tool;
+            known.is_used |= line.role != Speaker::Tool;
         }
     }
-    let first_ask = lines.iter().position(|line| line.voice == Voice::User);
+    let first_ask = lines.iter().position(|line| line.role == Speaker::User);
     let recency = |at: usize| (at + 1) as f32 / lines.len() as f32;
     let mut ranked = Vec::new();
     for (at, line) in lines.iter().enumerate() {
@@ -147,20 +147,20 @@ fn rank(lines: &[Line], summaries: &[Summary]) -> Vec<(usize, usize)> {
         let mut new_ids = 0.0f32;
         for (index, fact) in line.facts.iter().enumerate() {
             let known = ids.get(fact.value).filter(|known| fact.sort == FactKind::Id && known.place == (at, index));
-            let score = match (fact.sort, line.voice, known) {
+            let score = match (fact.sort, line.role, known) {
                 _ if line.is_quoted => continue,
                 (_, _, Some(known)) if known.is_used && !is_time(fact.value) => 5.0 + recency(known.last_line),
-                (_, voice, Some(known)) if !is_time(fact.value) => {
+                (_, role, Some(known)) if !is_time(fact.value) => {
                     // The hundredth id in a listing is less likely to matter than the first of another.
-                    new_ids += if line.facts[0].sort == FactKind::Gist && voice == Voice::Tool { 8.0 } else { 1.0 };
+                    new_ids += if line.facts[0].sort == FactKind::Gist && role == Speaker::Tool { 8.0 } else { 1.0 };
                     4.0 + recency(known.last_line) / 2.0 - new_ids / 40.0
                 }
                 (FactKind::Gist, ..) if is_summarised || line.is_users_word => continue,
-                (FactKind::Gist, Voice::User, _) if Some(at) == first_ask => 4.6,
-                (FactKind::Gist, Voice::User, _) => 2.5 + recency(at),
+                (FactKind::Gist, Speaker::User, _) if Some(at) == first_ask => 4.6,
+                (FactKind::Gist, Speaker::User, _) => 2.5 + recency(at),
                 (FactKind::Gist, ..) => 1.0 + recency(at),
                 (FactKind::Id, ..) if line.facts[0].sort == FactKind::Gist => continue,
-                (_, Voice::Call, _) => 2.0 + recency(at),
+                (_, Speaker::Call, _) => 2.0 + recency(at),
                 // The first members of a record tend to say what it is.
                 _ => 1.5 + recency(at) + f32::from(index < 5) * 0.8 - index as f32 / 100.0,
             };
@@ -200,20 +200,20 @@ fn body(lines: &[Line], ranked: &[(usize, usize)], summaries: &[Summary], mut le
     // A result means little without the name of its call.
     let (mut call, mut last_written) = (None, None);
     for (at, (line, chosen)) in lines.iter().zip(&mut chosen).enumerate() {
-        let is_only_call = line.voice == Voice::Call && (at == 0 || lines[at - 1].voice != Voice::Call);
-        call = if line.voice == Voice::Tool { call } else { is_only_call.then_some(at) };
+        let is_only_call = line.role == Speaker::Call && (at == 0 || lines[at - 1].role != Speaker::Call);
+        call = if line.role == Speaker::Tool { call } else { is_only_call.then_some(at) };
         if chosen.is_empty() {
             continue;
         }
         chosen.sort_unstable();
         let said = facts::write(line.text, &chosen.iter().map(|index| &line.facts[*index]).collect::<Vec<_>>());
-        quoted.extend((line.voice != Voice::Call && said == line.text.trim()).then_some(line.turn));
+        quoted.extend((line.role != Speaker::Call && said == line.text.trim()).then_some(line.turn));
         let is_partial = line.facts[0].sort != FactKind::Gist && chosen.len() < line.facts.len();
         let said = if is_partial { said + " …" } else { said };
-        let entry = match (line.voice, call) {
-            (Voice::Call, _) => format!("{}({said})\n", line.label),
-            (Voice::Tool, Some(call)) if last_written == Some(call) => format!("→ {said}\n"),
-            (Voice::Tool, Some(call)) => format!("{} → {said}\n", lines[call].label),
+        let entry = match (line.role, call) {
+            (Speaker::Call, _) => format!("{}({said})\n", line.label),
+            (Speaker::Tool, Some(call)) if last_written == Some(call) => format!("→ {said}\n"),
+            (Speaker::Tool, Some(call)) => format!("{} → {said}\n", lines[call].label),
             _ => format!("{}: {said}\n", line.label),
         };
         entries.push((line.turn, entry));

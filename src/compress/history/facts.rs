@@ -57,10 +57,10 @@ pub fn find(text: &str, gist: usize) -> Vec<Fact<'_>> {
     let in_text = |sort, value, span| Fact { sort, value, place: Place::Text(span) };
     let head = segments::head(text, gist);
     let mut facts = vec![in_text(FactKind::Gist, head, 0..head.len())];
-    let is_inner = |sign: char| sign.is_ascii_alphanumeric() || "_-./@:#$".contains(sign);
+    let is_inner = |character: char| character.is_ascii_alphanumeric() || "_-./@:#$".contains(character);
     let mut start = 0usize;
-    for word in read.split_inclusive(|sign| !is_inner(sign)) {
-        let value = word.trim_end_matches(|sign: char| !sign.is_ascii_alphanumeric());
+    for word in read.split_inclusive(|character| !is_inner(character)) {
+        let value = word.trim_end_matches(|character: char| !character.is_ascii_alphanumeric());
         if is_id(value) && facts.len() <= MAX_MENTIONS {
             let lead = &read[read.ceil_char_boundary(start.saturating_sub(LEAD_BYTES))..start];
             let lead = match lead.rsplit_once('\n') {

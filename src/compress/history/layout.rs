@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashSet;
 
 use super::schedule::{Schedule, Shares};
-use super::{BARE_NOTE_TOKENS, History, steps};
+use super::steps;
+use super::turns::{BARE_NOTE_TOKENS, History};
 use crate::compress::draft::Part;
 use crate::compress::reading::MIN_DOCUMENT_BYTES;
 

@@ -9,103 +9,32 @@ mod recall;
 mod schedule;
 mod steps;
 mod summaries;
+mod turns;
 mod user_words;
+mod views;
 
-use std::cell::OnceCell;
+pub use turns::History;
 
-use super::draft::{Draft, Part};
+use super::budget;
+use super::draft::Part;
 use super::edits::{Edits, TOKENS_PER_NOTE};
-use super::options::Options;
-use super::question::{self, MAX_PLAIN_BYTES};
-use super::rank::Query;
-use super::shrink::{self, Focus};
-use super::{budget, literal};
-use crate::compress::action::{Action, Call};
-use crate::conversation::Role;
-use crate::conversation::tokens::count;
+use super::question;
+use super::shrink::Focus;
 use digest::Digest;
 use layout::Layout;
 use recall::Recall;
 use schedule::Shares;
 use steps::Step;
-use user_words::UserWords;
+use turns::BARE_NOTE_TOKENS;
 
-/// Enough tokens for any omission marker.
-const MARKER_TOKENS: usize = 16;
-/// Below this budget, a tool result gets no note of the share shown, only omission markers.
-const MIN_ROOM_FOR_SHARE: usize = 400;
-/// Just enough tokens for a note that says how much was omitted.
-const BARE_NOTE_TOKENS: usize = 20;
 /// Below this budget providers cache little or nothing, so the digest takes all free tokens.
 const UNCACHED_ROOM: usize = 2000;
 /// Below this budget, recall for a direct question may evict kept turns and so break the cached prefix.
 const TIGHT_ROOM: usize = 12_000;
-/// Of the assistant's words in a query, beside the user's.
-const INTENT_WEIGHT: f32 = 0.8;
 const MAX_TIGHT_RECALL: usize = 4000;
 const AMPLE_RECALL: usize = 2000;
 
-pub struct History<'a> {
-    draft: &'a Draft<'a>,
-    options: &'a Options<'a>,
-    steps: Vec<Step>,
-    /// The step that holds the latest question.
-    asked: Option<usize>,
-    query: Query,
-    user_words: OnceCell<UserWords<'a>>,
-}
-
-impl<'a> History<'a> {
-    pub fn new(draft: &'a Draft, options: &'a Options) -> Self {
-        let steps = steps::of(draft);
-        let asked = steps.last().and_then(|last| last.asked).map(|(_, step)| step);
-        Self {
-            draft,
-            options,
-            steps,
-            asked,
-            query: question::query(draft.turns, draft.question),
-            user_words: OnceCell::new(),
-        }
-    }
-
-    fn user_words(&self) -> &UserWords<'a> {
-        self.user_words.get_or_init(|| UserWords::new(self.draft))
-    }
-
-    /// The tokens of the content that must be kept.
-    pub fn least(&self) -> usize {
-        let (mut kept, mut others) = (0, 0);
-        for (at, step) in self.steps.iter().enumerate() {
-            if self.must_stay(at) {
-                kept += step.tokens(self.draft, |place, part| self.floor(place, part));
-            } else {
-                others += step.whole(self.draft);
-            }
-        }
-        kept + others.min(BARE_NOTE_TOKENS)
-    }
-
-    fn must_stay(&self, at: usize) -> bool {
-        self.steps[at].stays || Some(at) == self.asked || at + 1 == self.steps.len()
-    }
-
-    fn is_question(&self, (turn, _): (usize, usize), part: &Part) -> bool {
-        Some(turn) == self.draft.question && !part.from_tool
-    }
-
-    /// The minimum size of a text, in tokens.
-    fn floor(&self, place: (usize, usize), part: &Part) -> usize {
-        match &*part.text {
-            _ if !self.is_question(place, part) => part.tokens.min(MARKER_TOKENS),
-            text if text.len() <= MAX_PLAIN_BYTES => part.tokens,
-            text => {
-                let body = question::body(text);
-                part.tokens.min(count(&text[..body.start]) + count(&text[body.end..]) + MARKER_TOKENS)
-            }
-        }
-    }
-
+impl History<'_> {
     /// `room` is at least [`Self::least`].
     pub fn fit(&self, room: usize, edits: &mut Edits) {
         if self.steps.iter().map(|step| step.whole(self.draft)).sum::<usize>() <= room {
@@ -204,46 +133,4 @@ impl<'a> History<'a> {
             edits.shrunk.insert(place, self.shrunk(step, place, part, room, is_live));
         }
     }
-
-    fn shrunk(&self, step: &Step, place: (usize, usize), part: &Part, room: usize, is_live: bool) -> (String, usize) {
-        let turns = self.draft.turns;
-        let asked = if is_live { self.draft.question } else { step.asked.map(|(turn, _)| turn) };
-        let mut query =
-            if part.from_tool { question::query(turns, asked) } else { question::with_subject(turns, asked) };
-        if part.from_tool {
-            // What the assistant said as it made the call tells what it is looking for.
-            let callers = || turns[step.turns.clone()].iter().take(4).filter(|turn| turn.role == Role::Assistant);
-            let said = callers().flat_map(|turn| &turn.texts).map(|said| &*said.text);
-            query = said.take(4).fold(query, |query, said| query.with(said, INTENT_WEIGHT));
-            let calls = callers().flat_map(|turn| &turn.calls).take(8);
-            query = calls.fold(query, |query, call| query.with(&argument_values(call), 0.3));
-        }
-        let similarity = self.options.similarity.filter(|_| is_live && !part.from_tool);
-        let focus = Focus { query: &query, indexes: self.draft.indexes, similarity };
-        if Call::at(self.draft.turns, part.call).is_some_and(|call| matches!(call.action, Action::View(_))) {
-            return coding::shrink_view(
-                part,
-                room,
-                is_live || Some(step.turns.end) == self.steps.last().map(|it| it.turns.end),
-                focus,
-            );
-        }
-        let is_attachment = turns[place.0].role == Role::User;
-        let cut = match part.from_tool {
-            false => shrink::cut_message,
-            // A leading note would make structured data invalid, and its markers already state what is missing.
-            true if is_attachment || (room >= MIN_ROOM_FOR_SHARE && !literal::is_literal(&part.text)) => {
-                shrink::cut_document
-            }
-            true => shrink::cut,
-        };
-        cut(&part.text, part.tokens, room, focus)
-    }
-}
-
-/// A call's search terms. Paths are left out because they would match by accident.
-fn argument_values(call: &str) -> String {
-    let arguments = call.split_once(' ').map_or("", |(_, arguments)| arguments);
-    let values = literal::leaves(arguments).take(16).map(|leaf| leaf.value);
-    values.filter(|value| value.len() <= 200 && !value.contains('/')).collect::<Vec<_>>().join(" ")
 }

@@ -3,9 +3,9 @@
 //! Nothing here may depend on a step later than the one being replayed. That keeps the prefix identical between
 //! requests, on any replica.
 
-use super::History;
 use super::steps::{self, Step};
-use super::user_words::Standing;
+use super::turns::History;
+use super::user_words::Importance;
 use crate::compress::draft::Part;
 
 /// Each old tool result is capped at a quarter of the budget, halved further at each of this many levels.
@@ -26,7 +26,7 @@ pub struct Shares {
 
 /// The tokens that a digest would draw on.
 #[derive(Clone, Copy, Default)]
-struct Lasting {
+struct DigestTokens {
     results: usize,
     /// The user's short messages, and those of them that are rules or corrections.
     said: usize,
@@ -35,20 +35,20 @@ struct Lasting {
 
 impl Shares {
     /// The model cannot reconstruct what tools returned or the user said, so the digest grows with them.
-    fn digest(&self, lasting: Lasting) -> usize {
+    fn digest(&self, digest_tokens: DigestTokens) -> usize {
         let is_for_recall = self.recall > self.room / 2;
         let words = if is_for_recall {
-            (lasting.binding + NOTE_TOKENS).min((self.room / 16).max(2 * NOTE_TOKENS))
+            (digest_tokens.binding + NOTE_TOKENS).min((self.room / 16).max(2 * NOTE_TOKENS))
         } else {
-            lasting.said
+            digest_tokens.said
         };
         let most = (self.room * 7 / 10).min((self.room / 6).max(1800) + words.min(self.room / 4));
         let least = if is_for_recall { self.room / 24 } else { self.room / 8 };
-        if self.has_summaries { most.min(self.room / 3) } else { most.min(least + words + lasting.results / 2) }
+        if self.has_summaries { most.min(self.room / 3) } else { most.min(least + words + digest_tokens.results / 2) }
     }
 
-    fn turns(&self, lasting: Lasting) -> usize {
-        (self.room - self.digest(lasting)).saturating_sub(self.recall).max(self.room / 8)
+    fn turns(&self, digest_tokens: DigestTokens) -> usize {
+        (self.room - self.digest(digest_tokens)).saturating_sub(self.recall).max(self.room / 8)
     }
 
     fn cap(&self, level: usize) -> usize {
@@ -74,7 +74,7 @@ pub struct Schedule {
     /// Every value that `cut` has had.
     pub cuts: Vec<usize>,
     /// Of the steps before each step.
-    lasting: Vec<Lasting>,
+    digest_tokens: Vec<DigestTokens>,
 }
 
 impl Schedule {
@@ -83,21 +83,21 @@ impl Schedule {
         let whole = Sums::of(steps, |step| step.whole(draft));
         let at_level = |level| Sums::of(steps, |step| step.tokens(draft, |_, part| shares.trimmed(part, level)));
         let trimmed: Vec<_> = (0..LEVELS).map(at_level).collect();
-        let mut now = Self { lasting: vec![Lasting::default()], ..Self::default() };
+        let mut now = Self { digest_tokens: vec![DigestTokens::default()], ..Self::default() };
         for step in steps {
-            let mut sums = now.lasting[now.lasting.len() - 1];
+            let mut sums = now.digest_tokens[now.digest_tokens.len() - 1];
             for (place, part) in step.parts(draft) {
                 sums.results += usize::from(part.from_tool) * part.tokens;
                 if let Some(said) = history.user_words().at(place) {
-                    sums.said += if said.standing == Standing::Question { said.tokens / 4 } else { said.tokens };
-                    sums.binding += usize::from(said.standing == Standing::Binding) * said.tokens;
+                    sums.said += if said.importance == Importance::Question { said.tokens / 4 } else { said.tokens };
+                    sums.binding += usize::from(said.importance == Importance::Binding) * said.tokens;
                 }
             }
-            now.lasting.push(sums);
+            now.digest_tokens.push(sums);
         }
 
         for end in 1..=steps.len() {
-            let room = shares.turns(now.lasting[end]);
+            let room = shares.turns(now.digest_tokens[end]);
             let anchor = now.anchor.map_or(0, |at| trimmed[now.level].between(at, at + 1));
             if anchor + trimmed[now.level].between(now.cut, now.trimmed) + whole.between(now.trimmed, end) <= room {
                 continue;
@@ -128,7 +128,7 @@ impl Schedule {
 
     /// The tokens for a digest of the steps before `cut`.
     pub fn digest(&self, shares: Shares, cut: usize) -> usize {
-        shares.digest(self.lasting[cut])
+        shares.digest(self.digest_tokens[cut])
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::History;
 use super::layout::Layout;
 use super::quoting::speaker;
 use super::steps::Step;
+use super::turns::History;
 use crate::compress::options::{Piece, PieceId};
 use crate::compress::rank::Query;
 use crate::compress::shrink::{self, Focus};

@@ -26,16 +26,16 @@ type Place = (usize, usize);
 
 /// In the order in which they are kept.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Standing {
+pub enum Importance {
     /// A rule, a correction, or the request that began the conversation.
     Binding,
     Statement,
     Question,
 }
 
-pub struct Said<'a> {
+pub struct UserMessage<'a> {
     pub place: Place,
-    pub standing: Standing,
+    pub importance: Importance,
     pub tokens: usize,
     /// It is only the correction in a long message.
     is_part: bool,
@@ -45,14 +45,14 @@ pub struct Said<'a> {
 }
 
 pub struct UserWords<'a> {
-    said: Vec<Said<'a>>,
+    said: Vec<UserMessage<'a>>,
     /// For each word, the messages that have it.
     sharing: FxHashMap<u32, Vec<usize>>,
 }
 
 impl<'a> UserWords<'a> {
     pub fn new(draft: &'a Draft) -> Self {
-        let (mut said, mut sharing) = (Vec::<Said>::new(), FxHashMap::<_, Vec<_>>::default());
+        let (mut said, mut sharing) = (Vec::<UserMessage>::new(), FxHashMap::<_, Vec<_>>::default());
         for (turn, entry) in draft.entries.iter().enumerate() {
             let is_users = !entry.is_instruction && draft.turns[turn].role != Role::Assistant;
             for (index, part) in entry.parts.iter().enumerate().filter(|(_, part)| is_users && !part.from_tool) {
@@ -62,21 +62,21 @@ impl<'a> UserWords<'a> {
                     continue;
                 }
                 let (rules, corrects) = lookup::rules_and_corrects(text);
-                let standing = match () {
-                    () if said.is_empty() || rules || corrects => Standing::Binding,
-                    () if text.ends_with(QUESTION_MARKS) => Standing::Question,
-                    () => Standing::Statement,
+                let importance = match () {
+                    () if said.is_empty() || rules || corrects => Importance::Binding,
+                    () if text.ends_with(QUESTION_MARKS) => Importance::Question,
+                    () => Importance::Statement,
                 };
                 let words: Vec<_> = Query::new(text).words().collect();
                 words.iter().for_each(|word| sharing.entry(*word).or_default().push(said.len()));
                 let tokens = LINE_TOKENS + if is_part { count(text) + 2 } else { part.tokens };
-                said.push(Said { place: (turn, index), standing, tokens, is_part, corrects, text, words });
+                said.push(UserMessage { place: (turn, index), importance, tokens, is_part, corrects, text, words });
             }
         }
         Self { said, sharing }
     }
 
-    pub fn at(&self, place: Place) -> Option<&Said<'a>> {
+    pub fn at(&self, place: Place) -> Option<&UserMessage<'a>> {
         self.position(place).map(|at| &self.said[at]).filter(|said| !said.is_part)
     }
 
@@ -91,7 +91,7 @@ impl<'a> UserWords<'a> {
     }
 
     /// A message, and the later ones before `end` that are near it or on its subject, and may correct it.
-    fn with_corrections(&self, first: usize, end: usize, may_correct: fn(&Said) -> bool) -> Vec<usize> {
+    fn with_corrections(&self, first: usize, end: usize, may_correct: fn(&UserMessage) -> bool) -> Vec<usize> {
         let (mut found, mut next) = (vec![first], 0);
         while let Some(at) = found.get(next).copied().filter(|_| found.len() < MAX_CORRECTIONS) {
             let holders = self.said[at].words.iter().map(|word| &self.sharing[word]);
@@ -116,7 +116,7 @@ impl<'a> UserWords<'a> {
         let is_dropped = |at: &usize| dropped.contains(&self.said[*at].place.0);
         let mut order: Vec<_> = (0..self.said.len()).rev().filter(is_dropped).collect();
         let end = order.first()? + 1;
-        order.sort_by_key(|at| self.said[*at].standing);
+        order.sort_by_key(|at| self.said[*at].importance);
         let mut left = room.checked_sub(count(USER_HEADING) + count(END_OF_USER) + 2)?;
         let (mut kept, mut texts) = (FxHashSet::default(), FxHashSet::default());
         for at in order {
@@ -125,7 +125,7 @@ impl<'a> UserWords<'a> {
                 continue;
             }
             let mut added = self.with_corrections(at, end, |said| {
-                said.standing != Standing::Question || said.text.len() <= MAX_BRIEF_BYTES
+                said.importance != Importance::Question || said.text.len() <= MAX_BRIEF_BYTES
             });
             added.retain(|at| is_dropped(at) && !kept.contains(at));
             let Some(rest) = left.checked_sub(added.iter().map(|at| self.said[*at].tokens).sum()) else { break };

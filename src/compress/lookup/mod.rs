@@ -8,7 +8,7 @@ use memchr::memmem;
 
 use super::question::QUESTION_MARKS;
 use super::shrink;
-use words::{LISTS, Words, is_unspaced};
+use words::{LISTS, Words, lacks_word_breaks};
 
 /// Only this many words are searched for, since each may cost a pass over the document.
 const MAX_TERMS: usize = 24;
@@ -89,7 +89,7 @@ fn occurrences(term: &str, documents: &[&str], most: usize) -> usize {
     spellings.dedup();
     let pairs = documents.iter().flat_map(|document| spellings.iter().map(move |spelling| (document, spelling)));
     let found = pairs.flat_map(|(document, spelling)| {
-        let starts_word = |at: usize| !document[..at].ends_with(|sign: char| sign.is_ascii_alphabetic());
+        let starts_word = |at: usize| !document[..at].ends_with(|character: char| character.is_ascii_alphabetic());
         memmem::find_iter(document.as_bytes(), spelling).filter(move |at| !term.is_ascii() || starts_word(*at))
     });
     found.take(most).count()
@@ -102,9 +102,9 @@ fn terms(question: &str) -> Vec<String> {
         [&lists.vague, &lists.asks, &lists.asks_anywhere, &lists.document].iter().any(|list| list.is_in(&words))
     };
     for word in Words::of(question).iter() {
-        let signs: Vec<char> = word.chars().collect();
-        for run in signs.chunk_by(|left, right| is_unspaced(*left) == is_unspaced(*right)) {
-            if is_unspaced(run[0]) {
+        let characters: Vec<char> = word.chars().collect();
+        for run in characters.chunk_by(|left, right| lacks_word_breaks(*left) == lacks_word_breaks(*right)) {
+            if lacks_word_breaks(run[0]) {
                 let length = if run[0] < '\u{f00}' { 4 } else { 2 };
                 terms.extend(run.windows(length).map(String::from_iter).filter(|term| !is_vague(term)));
             } else if (run.len() > 2 || run.iter().any(char::is_ascii_digit)) && !is_vague(&String::from_iter(run)) {

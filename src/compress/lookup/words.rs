@@ -43,8 +43,9 @@ impl Words {
     pub fn of(text: &str) -> Self {
         let lower = text.to_lowercase();
         // The tone marks of Thai and the virama of Devanagari are parts of words.
-        let is_letter = |sign: char| sign.is_alphanumeric() || matches!(sign, '\u{e47}'..='\u{e4e}' | '\u{94d}');
-        let words: Vec<_> = lower.split(|sign| !is_letter(sign)).filter(|word| !word.is_empty()).collect();
+        let is_letter =
+            |character: char| character.is_alphanumeric() || matches!(character, '\u{e47}'..='\u{e4e}' | '\u{94d}');
+        let words: Vec<_> = lower.split(|character| !is_letter(character)).filter(|word| !word.is_empty()).collect();
         Self(format!(" {} ", words.join(" ")))
     }
 
@@ -58,8 +59,8 @@ impl Words {
 }
 
 /// Thai, Chinese and Japanese, which have no spaces, and Korean, whose suffixes attach to words.
-pub fn is_unspaced(sign: char) -> bool {
-    matches!(sign, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
+pub fn lacks_word_breaks(character: char) -> bool {
+    matches!(character, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}')
 }
 
 /// A space at either end of an entry means that it must match at a word boundary there.
@@ -72,7 +73,7 @@ impl List {
         let lines = lines.take_while(|line| !line.starts_with('[')).filter(|line| !line.starts_with('#'));
         let entries = lines.flat_map(|line| line.split(',')).map(str::trim).filter(|entry| !entry.is_empty());
         let pattern = |entry: &str| {
-            let edge = |is_open: bool| if is_open || entry.contains(is_unspaced) { "" } else { " " };
+            let edge = |is_open: bool| if is_open || entry.contains(lacks_word_breaks) { "" } else { " " };
             [edge(entry.starts_with('*')), Words::of(entry).0.trim(), edge(entry.ends_with('*'))].concat()
         };
         Self(entries.map(pattern).collect())

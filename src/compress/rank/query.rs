@@ -48,8 +48,10 @@ impl Query {
             self.text.extend([&rest[..rest.floor_char_boundary(MAX_TEXT_BYTES)], "\n"]);
         }
         while let Some(is_unspaced) = rest.chars().next().map(terms::is_unspaced) {
-            let end =
-                rest.char_indices().skip(1).find(|(_, sign)| *sign == ' ' || terms::is_unspaced(*sign) != is_unspaced);
+            let end = rest
+                .char_indices()
+                .skip(1)
+                .find(|(_, character)| *character == ' ' || terms::is_unspaced(*character) != is_unspaced);
             let word;
             (word, rest) = rest.split_at(end.map_or(rest.len(), |(at, _)| at));
             terms::scan(word, &mut found);

@@ -40,8 +40,8 @@ pub fn is_weak(term: Term) -> bool {
     term & 1 == 1
 }
 
-pub fn is_unspaced(sign: char) -> bool {
-    script(sign) == Script::Unspaced
+pub fn is_unspaced(character: char) -> bool {
+    script(character) == Script::Unspaced
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,15 +54,15 @@ enum Script {
     None,
 }
 
-fn script(sign: char) -> Script {
-    match u32::from(sign) {
-        0..0x80 if sign.is_ascii_alphanumeric() => Script::Spaced,
+fn script(character: char) -> Script {
+    match u32::from(character) {
+        0..0x80 if character.is_ascii_alphanumeric() => Script::Spaced,
         0..0x80 | 0x964 | 0x965 => Script::None,
         0x3040..0xa000 | 0xac00..0xd7b0 | 0xf900..0xfb00 | 0x20000..0x32400 => Script::Ideographic,
         0xe00..0x10a0 | 0x1780..0x1800 => Script::Unspaced,
         // Combining marks, which are not all letters to Unicode.
         0x300..0x370 | 0x900..0xe00 => Script::Spaced,
-        _ if sign.is_alphanumeric() => Script::Spaced,
+        _ if character.is_alphanumeric() => Script::Spaced,
         _ => Script::None,
     }
 }
@@ -96,7 +96,7 @@ fn compound(text: &str, stems: &mut [Stem], terms: &mut Vec<Term>) -> usize {
             camel_case_parts(word, stems, terms);
         }
         let next = end + text[end..].bytes().take(2).take_while(|byte| matches!(byte, b'.' | b'_' | b'-')).count();
-        if next == end || !text[next..].starts_with(|sign| script(sign) == Script::Spaced) {
+        if next == end || !text[next..].starts_with(|character| script(character) == Script::Spaced) {
             if start > 0 && (has_digit || text[..start].contains('_')) {
                 terms.push(strong(hash(&text[..end])));
             }
@@ -111,7 +111,8 @@ fn word_length(text: &str) -> (usize, bool) {
     let bytes = text.as_bytes();
     let first = usize::from(bytes[0].is_ascii_uppercase());
     let plain = first + bytes[first..].iter().take_while(|byte| byte.is_ascii_lowercase()).count();
-    let length = text[plain..].find(|sign| script(sign) != Script::Spaced).map_or(text.len(), |at| plain + at);
+    let length =
+        text[plain..].find(|character| script(character) != Script::Spaced).map_or(text.len(), |at| plain + at);
     (length, length == plain)
 }
 
@@ -164,11 +165,11 @@ fn grams(text: &str, run: Script, terms: &mut Vec<Term>) -> usize {
     let short_bits = if run == Script::Ideographic { 21 } else { 42 };
     let mix = |gram: u64| strong(gram.wrapping_mul(0x9e37_79b9_7f4a_7c15));
     let mut window = 0u64;
-    for (at, sign) in text.char_indices() {
-        if script(sign) != run {
+    for (at, character) in text.char_indices() {
+        if script(character) != run {
             return at;
         }
-        window = (window << 21 | u64::from(sign)) & ((1 << (short_bits + 21)) - 1);
+        window = (window << 21 | u64::from(character)) & ((1 << (short_bits + 21)) - 1);
         terms.push(mix(window & ((1 << short_bits) - 1)) | 1);
         if window >> short_bits != 0 {
             terms.push(mix(window));

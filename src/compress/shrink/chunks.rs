@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::indexes::Focus;
 use super::kind::Kind;
 use super::outline::Outline;
 use super::passage::Shape;
@@ -73,12 +72,13 @@ pub fn by_rank(similarities: &[f32]) -> Vec<f32> {
 }
 
 /// What each passage of a document in prose gains for its meaning.
-pub fn score_passages(document: &str, outline: &Outline, focus: Focus) -> Option<Vec<f32>> {
-    let is_document = outline.kind == Kind::Prose && document.len() >= MIN_DOCUMENT_BYTES;
-    let similarity = focus.similarity.filter(|_| is_document)?;
+pub fn score_passages(document: &str, outline: &Outline, question: &str, similarity: Similarity) -> Option<Vec<f32>> {
+    if outline.kind != Kind::Prose || document.len() < MIN_DOCUMENT_BYTES {
+        return None;
+    }
     let chunks = of(outline);
     let texts = || chunks.iter().map(|chunk| text(document, outline, chunk)).collect();
     let chunked = Chunked { id: blake3::hash(document.as_bytes()).into(), count: chunks.len(), texts: &texts };
-    let scores = by_rank(&similarity(&chunked, focus.query.text())?);
+    let scores = by_rank(&similarity(&chunked, question)?);
     Some(chunks.iter().zip(scores).flat_map(|(chunk, score)| std::iter::repeat_n(score, chunk.len())).collect())
 }

@@ -40,7 +40,7 @@ const DECLARING: [&str; 24] = [
 
 /// The line without the number that a file viewer puts before it.
 fn unnumbered(line: &str) -> &str {
-    let rest = line.trim_start().trim_start_matches(|sign: char| sign.is_ascii_digit());
+    let rest = line.trim_start().trim_start_matches(|character: char| character.is_ascii_digit());
     let is_numbered = rest.len() < line.trim_start().len();
     rest.strip_prefix(['\t', '→', '|', ':']).filter(|_| is_numbered).unwrap_or(line)
 }
@@ -66,7 +66,7 @@ pub fn matched_file(line: &str) -> Option<&str> {
     let word = line[..line.floor_char_boundary(300)].split(' ').next()?;
     word.match_indices([':', '-']).find_map(|(at, separator)| {
         let (path, rest) = (&word[..at], &word[at + 1..]);
-        let after = rest.trim_start_matches(|sign: char| sign.is_ascii_digit());
+        let after = rest.trim_start_matches(|character: char| character.is_ascii_digit());
         let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
         let is_file = (1..=6).contains(&extension.len()) && extension.starts_with(char::is_alphabetic);
         (is_file && after.len() < rest.len() && after.starts_with(separator)).then_some(path)

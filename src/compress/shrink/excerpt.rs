@@ -28,7 +28,9 @@ impl Excerpt {
             return Self { outline, order, counts, is_unmatched: false };
         }
         let (hits, passages) = (Hits::of(focus.query, &outline.bag), &outline.passages);
-        let by_meaning = chunks::score_passages(text, &outline, focus);
+        let by_meaning = focus
+            .similarity
+            .and_then(|similarity| chunks::score_passages(text, &outline, focus.query.text(), similarity));
         let is_unmatched = outline.kind == Kind::Prose
             && focus.query.words().count() > 0
             && !hits.has_a_word()

@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-
 use super::chunks::Similarity;
 use super::outline::Outline;
 use crate::compress::rank::Query;
 use crate::conversation::tokens::count;
+use crate::runtime::cache::{Cache, Expiry};
 
 /// Shorter texts are faster to process again than to hash and cache.
 const MIN_COUNTED_BYTES: usize = 512;
@@ -35,26 +33,23 @@ impl<'a> Focus<'a> {
 pub struct Indexes(Option<Caches>);
 
 struct Caches {
-    counts: Cache<[u8; 32], usize>,
-    outlines: Cache<[u8; 32], Arc<Outline>>,
+    counts: Cache<usize>,
+    outlines: Cache<Arc<Outline>>,
 }
 
 impl Indexes {
     pub fn new(max_bytes: u64) -> Self {
-        let weight = |_: &_, outline: &Arc<Outline>| u32::try_from(ENTRY_BYTES + outline.bytes()).unwrap_or(u32::MAX);
-        Self((max_bytes > 0).then(|| {
-            let counts = Cache::builder().max_capacity(max_bytes / 8 / ENTRY_BYTES as u64);
-            let outlines = Cache::builder().max_capacity(max_bytes / 8 * 7).weigher(weight);
-            Caches {
-                counts: counts.eviction_policy(EvictionPolicy::lru()).build(),
-                outlines: outlines.eviction_policy(EvictionPolicy::lru()).build(),
-            }
+        Self((max_bytes > 0).then(|| Caches {
+            counts: Cache::new(max_bytes / 8 / ENTRY_BYTES as u64, Expiry::Never),
+            outlines: Cache::of_bytes(max_bytes / 8 * 7, Expiry::Never, |outline| ENTRY_BYTES + outline.bytes()),
         }))
     }
 
     pub fn count(&self, text: &str) -> usize {
         match &self.0 {
-            Some(caches) if text.len() >= MIN_COUNTED_BYTES => caches.counts.get_with(key(text), || count(text)),
+            Some(caches) if text.len() >= MIN_COUNTED_BYTES => {
+                caches.counts.get_or_insert_with(key(text), || count(text))
+            }
             _ => count(text),
         }
     }
@@ -62,7 +57,7 @@ impl Indexes {
     pub fn outline(&self, text: &str) -> Arc<Outline> {
         let make = || Arc::new(Outline::new(text));
         match &self.0 {
-            Some(caches) if text.len() >= MIN_OUTLINED_BYTES => caches.outlines.get_with(key(text), make),
+            Some(caches) if text.len() >= MIN_OUTLINED_BYTES => caches.outlines.get_or_insert_with(key(text), make),
             _ => make(),
         }
     }
@@ -83,7 +78,8 @@ mod tests {
         assert!(Arc::ptr_eq(&indexes.outline(&text(0)), &indexes.outline(&text(0))));
         (0..100).for_each(|number| drop(indexes.outline(&text(number))));
         let outlines = indexes.0.unwrap().outlines;
-        outlines.run_pending_tasks();
-        assert!((1..100).contains(&outlines.entry_count()) && outlines.weighted_size() <= 200_000);
+        outlines.tidy();
+        let sizes: Vec<_> = outlines.iter().map(|(_, outline)| outline.bytes()).collect();
+        assert!((1..100).contains(&sizes.len()) && sizes.iter().sum::<usize>() <= 200_000);
     }
 }

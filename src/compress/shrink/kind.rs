@@ -65,8 +65,8 @@ fn has_time(line: &str) -> bool {
 /// Whether the line is words and little else.
 fn is_wordy(line: &str) -> bool {
     let line = line.trim();
-    let signs = line.bytes().filter(|byte| byte.is_ascii_punctuation() || byte.is_ascii_digit()).count();
-    line.len() >= 40 && signs * 10 < line.len() && !line.starts_with(['#', '/', '*'])
+    let symbols = line.bytes().filter(|byte| byte.is_ascii_punctuation() || byte.is_ascii_digit()).count();
+    line.len() >= 40 && symbols * 10 < line.len() && !line.starts_with(['#', '/', '*'])
 }
 
 fn is_sentence(line: &str) -> bool {

@@ -9,6 +9,7 @@ mod indexed;
 mod indexes;
 mod kind;
 mod log;
+mod lossless;
 mod outline;
 mod passage;
 mod prose;
@@ -23,10 +24,11 @@ pub use chunks::{Chunked, Similarity};
 pub use excerpt::Excerpt;
 pub use indexed::Indexed;
 pub use indexes::{Focus, Indexes};
+pub use lossless::tidy;
 
 use super::omission::{omitted, share_note, shown_bytes};
 use super::rank::Query;
-use super::{budget, literal, lossless, question};
+use super::{budget, literal, question};
 use crate::conversation::tokens::{count, estimate, within};
 use data::Value;
 use table::Delimited;
@@ -36,7 +38,7 @@ pub fn shrink(text: &str, max_tokens: usize, question: &str) -> Option<String> {
     if within(text, max_tokens).is_some() {
         return None;
     }
-    let tidied = lossless::tidy(text);
+    let tidied = tidy(text);
     if tidied.len() < text.len() && within(&tidied, max_tokens).is_some() {
         return Some(tidied.into_owned());
     }

@@ -70,7 +70,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
 
 /// As in `- `, `3. `, `3、` or `（三）`.
 fn starts_item(line: &str) -> bool {
-    let is_numeral = |sign: char| sign.is_ascii_digit() || "一二三四五六七八九十".contains(sign);
+    let is_numeral = |character: char| character.is_ascii_digit() || "一二三四五六七八九十".contains(character);
     let numbered = line.trim_start_matches(['(', '（']);
     let rest = numbered.trim_start_matches(is_numeral);
     let is_numbered = (1..=6).contains(&(numbered.len() - rest.len()))
@@ -91,7 +91,7 @@ fn mark_item(text: &str, passages: &mut [Passage], first: usize) {
 }
 
 fn goes_on(line: &str) -> bool {
-    line.trim_start().starts_with(|sign: char| sign.is_alphabetic() || matches!(sign, '(' | '"' | '['))
+    line.trim_start().starts_with(|character: char| character.is_alphabetic() || matches!(character, '(' | '"' | '['))
 }
 
 fn heading_level(line: &str) -> Option<usize> {
@@ -101,7 +101,8 @@ fn heading_level(line: &str) -> Option<usize> {
     } else if (1..=6).contains(&hashes) && line[hashes..].starts_with(' ') {
         Some(hashes)
     } else {
-        let is_chapter = line.starts_with('第') && line.chars().take(6).any(|sign| matches!(sign, '章' | '节' | '節'));
+        let is_chapter =
+            line.starts_with('第') && line.chars().take(6).any(|character| matches!(character, '章' | '节' | '節'));
         (is_chapter && line.len() < MAX_HEADING / 2 && !line.contains('。')).then_some(7)
     }
 }

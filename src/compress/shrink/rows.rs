@@ -119,7 +119,7 @@ impl<'a> Column<'a> {
 
 fn number(value: &str) -> Option<f64> {
     value
-        .starts_with(|sign: char| sign.is_ascii_digit() || sign == '-')
+        .starts_with(|character: char| character.is_ascii_digit() || character == '-')
         .then(|| value.parse().ok())?
         .filter(|n: &f64| n.is_finite())
 }

@@ -101,7 +101,7 @@
  * @typedef {{name: string, client: string | null, bytes: number, max_tokens: number, updated_ms: number}} Document
  * @typedef {{agent: string, model: string, bytes: number, tokens: number, tokens_if_named: number}} RepeatedText
  * @typedef {{configured: Document[], uploaded: Document[], repeated_texts: RepeatedText[]}} Documents
- * @typedef {Record<"upstream" | "model" | "kind" | "value", string>} Lesson
+ * @typedef {Record<"upstream" | "model" | "kind" | "value", string>} LearnedEntry
  */
 
 export const KEPT_REQUESTS = 1000;
@@ -185,7 +185,7 @@ export const admin = {
   budgets: async () => (await get("budgets")).budgets,
   /** @returns {Promise<Documents>} */
   documents: () => get("documents"),
-  /** @returns {Promise<Lesson[]>} */
+  /** @returns {Promise<LearnedEntry[]>} */
   learned: async () => (await get("learned")).learned,
   forget: () => call("learned", {}, "DELETE"),
 };

@@ -1,11 +1,11 @@
 //! OpenAI Chat Completions.
 
-pub mod leaks;
 mod read_reply;
 mod read_request;
 pub mod recovery;
 mod think_tags;
 mod tool_calls;
+pub mod tool_markup;
 mod transcript;
 mod write_reply;
 mod write_request;

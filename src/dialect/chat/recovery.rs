@@ -2,12 +2,13 @@
 //!
 //! Each takes the documents of a whole reply or of a run of events, and the bytes that they were read from.
 
-use super::leaks::LeakedCall;
 use super::tool_calls;
+use super::tool_markup::LeakedCall;
 use crate::dialect::fault::ErrorBody;
-use crate::dialect::{CHAT, Progress, Signal, finish};
+use crate::dialect::{self, CHAT, Progress, Signal, finish, sse};
 use crate::json::{self, Node, Splice, Writer};
 use crate::providers::Finish;
+use crate::units::Usage;
 
 /// The `message` or `delta` of a document, and its finish reason, where it has one choice.
 fn parts(document: Node<'_>) -> [Node<'_>; 2] {
@@ -147,4 +148,23 @@ pub fn tidy(source: &[u8], documents: &[Node]) -> Option<Vec<u8>> {
         splice.replace(fragments, whole.take().unwrap_or_else(|| b"[]".into()));
     }
     Some(splice.finish())
+}
+
+/// The held events of a stream, with `calls` in place of the way that it ended.
+pub fn ended_with(held: &[u8], calls: &[LeakedCall], total: Option<Usage>) -> Vec<u8> {
+    let events: Vec<_> = sse::events(held).collect();
+    let first = events.iter().map(|event| Node::new(&event.data)).find(|data| data.is_object()).unwrap_or_default();
+    let (mut ended, mut usage_events) = (Vec::new(), Vec::new());
+    for event in &events {
+        let data = Node::new(&event.data);
+        if CHAT.usage_node(data).is_object() {
+            let mut splice = Splice::new(data.raw());
+            splice.set(data, "choices", "[]");
+            total.into_iter().for_each(|total| dialect::restate_usage(CHAT, &mut splice, &[data], total));
+            usage_events = [b"data: ", &splice.finish()[..], b"\n\n"].concat();
+        } else if !is_ending(data) {
+            ended.extend_from_slice(event.raw);
+        }
+    }
+    [ended, closing_events(first, calls), usage_events, b"data: [DONE]\n\n".into()].concat()
 }

@@ -1,4 +1,4 @@
-//! Reads from an upstream's refusal how a translated request has to be written. `mend.rs` covers what any request may need.
+//! Reads from an upstream's refusal how a translated request has to be written. `request_fix.rs` covers what any request may need.
 
 use crate::providers::WORDS;
 

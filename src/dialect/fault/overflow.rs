@@ -95,13 +95,14 @@ impl Overflow {
         let is_quoted = |phrase: &String| {
             message.match_indices(phrase.as_str()).all(|(at, _)| {
                 let rest = &message[at + phrase.len()..];
-                let figure = rest.find(|sign: char| sign.is_ascii_digit()).filter(|start| *start <= LEAD_BYTES);
+                let figure =
+                    rest.find(|character: char| character.is_ascii_digit()).filter(|start| *start <= LEAD_BYTES);
                 let end = figure.map_or(0, |start| rest.len() - rest[start..].trim_start_matches(is_numeral).len());
                 request.contains(message[at..at + phrase.len() + end].trim_end_matches(','))
             })
         };
         let quotes_figure = |figure: usize| {
-            let mut figures = message.match_indices(|sign: char| sign.is_ascii_digit()).map(|(at, _)| at);
+            let mut figures = message.match_indices(|character: char| character.is_ascii_digit()).map(|(at, _)| at);
             figures.any(|at| {
                 let start = message.ceil_char_boundary(at.saturating_sub(LEAD_BYTES));
                 let end = message.len() - message[at..].trim_start_matches(is_numeral).len();

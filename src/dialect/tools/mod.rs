@@ -11,7 +11,7 @@ use crate::json::{self, Node, Splice};
 
 /// Where some or all of a call's name or arguments stand.
 #[derive(Clone, Copy)]
-pub enum Site<'a> {
+pub enum ValueLocation<'a> {
     /// A string that the caller appends to those before it.
     Fragment(Node<'a>),
     /// A string with the whole value.
@@ -24,7 +24,7 @@ pub enum Site<'a> {
 #[derive(Default)]
 pub struct Part<'a> {
     pub text: String,
-    sites: Vec<Site<'a>>,
+    sites: Vec<ValueLocation<'a>>,
     /// The sites disagree, so they may belong to two calls that share an id.
     is_disputed: bool,
     /// Some fragment repeats or replaces others, so joining them all gives something else than `text`.
@@ -37,7 +37,7 @@ impl<'a> Part<'a> {
         match node.text() {
             Some(piece) => {
                 self.text.push_str(&piece);
-                self.sites.push(Site::Fragment(node));
+                self.sites.push(ValueLocation::Fragment(node));
             }
             None if node.is_set() => self.assign(node),
             None => {}
@@ -50,7 +50,7 @@ impl<'a> Part<'a> {
             Some(text) => {
                 self.is_disputed |= !self.text.is_empty() && self.text != text;
                 self.text = text.into_owned();
-                self.sites.push(Site::Text(node));
+                self.sites.push(ValueLocation::Text(node));
             }
             None => self.assign_value(node),
         }
@@ -60,7 +60,7 @@ impl<'a> Part<'a> {
         if node.is_set() {
             self.is_disputed |= !self.text.is_empty() && self.text.as_bytes() != node.raw();
             self.text = String::from_utf8_lossy(node.raw()).into_owned();
-            self.sites.push(Site::Value(node));
+            self.sites.push(ValueLocation::Value(node));
         }
     }
 
@@ -71,7 +71,9 @@ impl<'a> Part<'a> {
         if self.sites.len() < 2 || is_object(&self.text) {
             return;
         }
-        let fragment = |site: &Site<'a>| if let Site::Fragment(node) = site { node.text() } else { None };
+        let fragment = |location: &ValueLocation<'a>| {
+            if let ValueLocation::Fragment(node) = location { node.text() } else { None }
+        };
         let mut pieces: Vec<_> = self.sites.iter().filter_map(fragment).filter(|piece| !piece.is_empty()).collect();
         if pieces.len() > 1 && pieces[0] == "{}" {
             pieces.remove(0);
@@ -92,12 +94,12 @@ impl<'a> Part<'a> {
 
     pub fn rewrite(&self, splice: &mut Splice, value: &str) {
         let mut unsent = value;
-        for site in &self.sites {
-            match *site {
-                Site::Fragment(node) => splice.replace(node, json::quote(std::mem::take(&mut unsent))),
-                Site::Text(node) => splice.replace(node, json::quote(value)),
+        for location in &self.sites {
+            match *location {
+                ValueLocation::Fragment(node) => splice.replace(node, json::quote(std::mem::take(&mut unsent))),
+                ValueLocation::Text(node) => splice.replace(node, json::quote(value)),
                 // A line break would end an event's data. In valid JSON it is only white space.
-                Site::Value(node) => splice.replace(node, value.replace(['\n', '\r'], " ")),
+                ValueLocation::Value(node) => splice.replace(node, value.replace(['\n', '\r'], " ")),
             }
         }
     }

@@ -23,8 +23,8 @@ use crate::config::Config;
 use crate::dialect::Endpoint;
 use crate::documents::{Document, Library, Named};
 use crate::headers::{InvalidHeader, VIA, remove_hop_by_hop};
-use crate::layers::adapter::Next;
 use crate::layers::route::Routes;
+use crate::layers::support::async_layer::Next;
 use crate::store::Owners;
 use crate::telemetry::spans::Span;
 use crate::telemetry::{Finished, Telemetry, Trace};
@@ -153,8 +153,8 @@ impl Access {
         remove_hop_by_hop(&mut headers);
         self.policy.own_keys.remove_from(&mut headers, &mut endpoint, &mut caller);
         // A reply has to be read to be checked and metered.
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.append(header::VIA, HeaderValue::from_static(&VIA));
+        headers.insert(header::ACCEPT_ENCODING, const { HeaderValue::from_static("identity") });
+        headers.append(header::VIA, VIA.clone());
         let mut payload = self.policy.bodies.payload(&endpoint, &headers, upload).await?;
         if let Some(deployment) = endpoint.deployment() {
             payload = payload.deployed_as(deployment);

@@ -4,9 +4,9 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::call::{Body, Call, Code, Failure, MAX_HELD_REPLY, Outcome, Reply, Target};
 use crate::dialect::codec::Adaptations;
-use crate::dialect::mend::Mend;
+use crate::dialect::request_fix::RequestFix;
 use crate::dialect::{Payload, embeddings};
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
 use crate::pacing::Ticket;
 use crate::runtime::cpu;
 use crate::units::Usage;
@@ -15,8 +15,10 @@ const AT_ONCE: usize = 4;
 /// OpenAI's own limit, in batches of one.
 const MAX_BATCHES: usize = 2048;
 
-pub fn split(payload: &Payload, mends: &[Mend], notes: &mut Adaptations) -> Vec<(Payload, usize)> {
-    let Some(Mend::Batch(size)) = mends.iter().find(|mend| matches!(mend, Mend::Batch(_))) else { return Vec::new() };
+pub fn split(payload: &Payload, fixes: &[RequestFix], notes: &mut Adaptations) -> Vec<(Payload, usize)> {
+    let Some(RequestFix::Batch(size)) = fixes.iter().find(|fix| matches!(fix, RequestFix::Batch(_))) else {
+        return Vec::new();
+    };
     let batches = embeddings::split(payload, *size, MAX_BATCHES);
     if !batches.is_empty() {
         notes.push(format!("split input into {} batches of {size}", batches.len()));

@@ -1,5 +1,5 @@
-//! Gives a request the form that its upstream takes: the configured `set` and `remove`, cache marks, and the mends that
-//! the upstream's refusals ask for. A mend is remembered once a call has succeeded by it.
+//! Gives a request the form that its upstream takes: the configured `set` and `remove`, cache marks, and the fixes that
+//! the upstream's refusals ask for. A fix is remembered once a call has succeeded by it.
 
 mod batches;
 
@@ -11,11 +11,11 @@ use crate::call::{Call, Failure, Outcome};
 use crate::config::PromptCache;
 use crate::dialect::codec::Adaptations;
 use crate::dialect::fault::{self, Fault};
-use crate::dialect::mend::Mend;
+use crate::dialect::request_fix::RequestFix;
 use crate::dialect::{Api, Kind, Payload, cache_marks};
 use crate::headers::header_text;
-use crate::layers::adapter::Next;
-use crate::layers::learned::Learned;
+use crate::layers::support::async_layer::Next;
+use crate::layers::support::learned::Learned;
 use crate::telemetry::{Step, Telemetry};
 
 const MAX_RESENDS: usize = 8;
@@ -23,7 +23,7 @@ const MAX_MENDS: usize = 32;
 const ADAPTED: &str = "x-outrigger-adapted";
 
 /// What the layer remembers, across reloads too.
-pub type Memory = Learned<Vec<Mend>>;
+pub type Memory = Learned<Vec<RequestFix>>;
 
 pub struct Adapt {
     pub memory: Arc<Memory>,
@@ -57,9 +57,9 @@ impl Adapt {
     }
 
     /// `refusal` is the upstream's answer to the call as it came, if that was tried.
-    async fn send_adapted(&self, call: Call, known: Vec<Mend>, refusal: Option<Failure>) -> Outcome {
-        let (mut mends, mut lasting, mut resends) = (known.clone(), known.clone(), 0..MAX_RESENDS);
-        let mut sent = adapt(&call, &mends).await;
+    async fn send_adapted(&self, call: Call, known: Vec<RequestFix>, refusal: Option<Failure>) -> Outcome {
+        let (mut fixes, mut lasting, mut resends) = (known.clone(), known.clone(), 0..MAX_RESENDS);
+        let mut sent = adapt(&call, &fixes).await;
         let mut outcome = match refusal {
             Some(failure) => Err(failure),
             None => self.send(&sent).await,
@@ -68,13 +68,13 @@ impl Adapt {
             && is_refusal(failure)
             && call.may_resend()
             && resends.next().is_some()
-            && let Some((mend, next)) = next_mend(&call, &mends, &sent, failure).await
+            && let Some((fix, next)) = next_fix(&call, &fixes, &sent, failure).await
         {
             self.telemetry.metrics.count_retry(&call.target.upstream.name, failure.label());
-            if Mend::lasts(&failure.body) {
-                lasting = with(&lasting, mend);
+            if RequestFix::lasts(&failure.body) {
+                lasting = with(&lasting, fix);
             }
-            (mends, sent) = (with(&mends, mend), next);
+            (fixes, sent) = (with(&fixes, fix), next);
             outcome = self.send(&sent).await;
         }
         // An overflow shows that the form got through, and the layer above will send the call again.
@@ -112,11 +112,7 @@ pub fn report(call: &Call, headers: &mut HeaderMap, notes: &str) {
 }
 
 fn api_of(call: &Call) -> Api {
-    match call.endpoint().kind {
-        Kind::Responses => Api::Responses,
-        Kind::Messages => Api::Messages,
-        _ => Api::Chat,
-    }
+    call.endpoint().operation().map_or(Api::Chat, |(api, _)| api)
 }
 
 fn is_configured(call: &Call) -> bool {
@@ -133,42 +129,47 @@ fn is_refusal(failure: &Failure) -> bool {
         }
 }
 
-fn with(mends: &[Mend], mend: Mend) -> Vec<Mend> {
-    let latest = &mends[mends.len().saturating_sub(MAX_MENDS - 1)..];
-    latest.iter().copied().filter(|earlier| !mend.replaces(*earlier)).chain([mend]).collect()
+fn with(fixes: &[RequestFix], fix: RequestFix) -> Vec<RequestFix> {
+    let latest = &fixes[fixes.len().saturating_sub(MAX_MENDS - 1)..];
+    latest.iter().copied().filter(|earlier| !fix.replaces(*earlier)).chain([fix]).collect()
 }
 
-/// The first untried mend for `refusal` that makes a difference to the request.
-async fn next_mend(call: &Call, mends: &[Mend], sent: &Adapted, refusal: &Failure) -> Option<(Mend, Adapted)> {
+/// The first untried fix for `refusal` that makes a difference to the request.
+async fn next_fix(
+    call: &Call,
+    fixes: &[RequestFix],
+    sent: &Adapted,
+    refusal: &Failure,
+) -> Option<(RequestFix, Adapted)> {
     let kind = Some(call.endpoint().kind).filter(|kind| kind.is_metered())?;
     let refused = sent.batches.first().map_or_else(|| sent.call.clone(), |(first, _)| call.with_payload(first.clone()));
     let error = refusal.body.clone();
-    let mut suggested = refused.on_payload(move |payload| Mend::for_refusal(&error, kind, payload)).await;
+    let mut suggested = refused.on_payload(move |payload| RequestFix::for_refusal(&error, kind, payload)).await;
     // The marks are the gateway's own doing, so whatever is refused is tried without them.
     if sent.has_cache_marks && refusal.fault != Fault::UnknownModel {
         let is_named = fault::message(&refusal.body).contains("cache");
-        suggested.insert(if is_named { 0 } else { suggested.len() }, Mend::NoCacheMarks);
+        suggested.insert(if is_named { 0 } else { suggested.len() }, RequestFix::NoCacheMarks);
     }
-    for mend in suggested.into_iter().filter(|mend| !mends.contains(mend)) {
-        let next = adapt(call, &with(mends, mend)).await;
+    for fix in suggested.into_iter().filter(|fix| !fixes.contains(fix)) {
+        let next = adapt(call, &with(fixes, fix)).await;
         let first_batch = |adapted: &Adapted| adapted.batches.first().map(|(_, size)| *size);
         if next.call.payload.bytes != sent.call.payload.bytes || first_batch(&next) != first_batch(sent) {
-            return Some((mend, next));
+            return Some((fix, next));
         }
     }
     None
 }
 
-async fn adapt(call: &Call, mends: &[Mend]) -> Adapted {
-    let (owned, mends) = (call.clone(), mends.to_vec());
+async fn adapt(call: &Call, fixes: &[RequestFix]) -> Adapted {
+    let (owned, fixes) = (call.clone(), fixes.to_vec());
     call.on_payload(move |payload| {
         let (call, mut notes) = (owned, Adaptations::default());
         let mut payload = overridden(&call, payload.clone(), &mut notes);
         let asked = payload.max_tokens;
-        for mend in &mends {
-            payload = mend.apply(&payload, &mut notes).unwrap_or(payload);
+        for fix in &fixes {
+            payload = fix.apply(&payload, &mut notes).unwrap_or(payload);
         }
-        let marked = (wants_cache_marks(&call) && !mends.contains(&Mend::NoCacheMarks))
+        let marked = (wants_cache_marks(&call) && !fixes.contains(&RequestFix::NoCacheMarks))
             .then(|| cache_marks::add(&payload))
             .flatten();
         let has_cache_marks = marked.is_some();
@@ -176,7 +177,7 @@ async fn adapt(call: &Call, mends: &[Mend]) -> Adapted {
             notes.push("added cache marks".into());
             payload = marked;
         }
-        let batches = batches::split(&payload, &mends, &mut notes);
+        let batches = batches::split(&payload, &fixes, &mut notes);
         let lowered_output = payload.max_tokens.filter(|most| Some(*most) < asked);
         Adapted { call: call.with_payload(payload), batches, notes, has_cache_marks, lowered_output }
     })

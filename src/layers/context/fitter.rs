@@ -32,7 +32,7 @@ pub struct Fitted {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Unfit {
+pub enum FitError {
     #[error(
         "the tool definitions, instructions, latest question and last tool call alone need {needed} tokens, and there \
          is room for {budget}; shorten them, lower `max_tokens`, or raise `context_window` or `max_input_tokens`"
@@ -48,7 +48,7 @@ pub enum Unfit {
 
 impl Fitter<'_> {
     /// A request that cannot be understood comes back as it is.
-    pub fn fit(&self, request: &Payload) -> Result<Fitted, Unfit> {
+    pub fn fit(&self, request: &Payload) -> Result<Fitted, FitError> {
         let mut fitted = Fitted { payload: request.clone(), ..Fitted::default() };
         let Some(transcript) =
             json::is_valid(&request.bytes).then(|| self.dialect.transcript(&request.bytes)).flatten()
@@ -81,7 +81,7 @@ impl Fitter<'_> {
         Ok(fitted)
     }
 
-    fn cut(&self, conversation: &Conversation, budget: usize) -> Result<Option<compress::Fitted>, Unfit> {
+    fn cut(&self, conversation: &Conversation, budget: usize) -> Result<Option<compress::Fitted>, FitError> {
         let options = Options {
             budget,
             keep_recent: self.keep_recent,
@@ -91,12 +91,12 @@ impl Fitter<'_> {
         };
         let fit = match self.may_excerpt {
             true => compress::fit(conversation, &options),
-            false => compress::fit_safely(conversation, &options).ok_or(Unfit::WholeDocument)?,
+            false => compress::fit_safely(conversation, &options).ok_or(FitError::WholeDocument)?,
         };
         match fit {
             Fit::Fits { .. } => Ok(None),
             Fit::Changed(fitted) => Ok(Some(fitted)),
-            Fit::TooLarge { needed } => Err(Unfit::TooLarge { needed, budget }),
+            Fit::TooLarge { needed } => Err(FitError::TooLarge { needed, budget }),
         }
     }
 

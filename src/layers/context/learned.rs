@@ -5,14 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use tokio::time::Instant;
 
 use super::scope::{self, Key};
 use crate::call::Call;
 use crate::dialect::Thinking;
-use crate::layers::learned::Lesson;
+use crate::layers::support::learned::LearnedEntry;
+use crate::runtime::cache::{Cache, Expiry};
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_ROUTES: u64 = 10_000;
@@ -107,16 +106,16 @@ impl LearnedLimits {
 }
 
 /// A learned limit since it was last proved.
-pub struct Kept {
+pub struct CachedLimits {
     pub learned: LearnedLimits,
-    about: Arc<Lesson>,
+    about: Arc<LearnedEntry>,
     proved: Instant,
     uses: AtomicUsize,
 }
 
-impl Kept {
+impl CachedLimits {
     fn new(learned: LearnedLimits, call: &Call) -> Self {
-        Self { learned, about: Lesson::about(call), proved: Instant::now(), uses: AtomicUsize::new(0) }
+        Self { learned, about: LearnedEntry::about(call), proved: Instant::now(), uses: AtomicUsize::new(0) }
     }
 
     /// Whether one more call may be fitted by it before it is sent.
@@ -129,8 +128,8 @@ pub struct LimitCache {
     /// Read without touching the caches, which most gateways never fill.
     has_any: AtomicBool,
     /// For each model, the lowest floor of its learned limits, which spares short calls the scan for their route.
-    floors: Cache<Key, usize>,
-    by_route: Cache<Key, Arc<Kept>>,
+    floors: Cache<usize>,
+    by_route: Cache<Arc<CachedLimits>>,
 }
 
 impl Default for LimitCache {
@@ -139,8 +138,8 @@ impl Default for LimitCache {
     }
 }
 
-pub fn cache<V: Clone + Send + Sync + 'static>() -> Cache<Key, V> {
-    Cache::builder().max_capacity(MAX_ROUTES).eviction_policy(EvictionPolicy::lru()).time_to_live(LIFETIME).build()
+pub fn cache<V: Clone + Send + Sync + 'static>() -> Cache<V> {
+    Cache::new(MAX_ROUTES, Expiry::AfterWrite(LIFETIME))
 }
 
 impl LimitCache {
@@ -149,21 +148,19 @@ impl LimitCache {
         self.has_any.load(Relaxed) && self.floors.get(&scope::of_model(call)).is_some_and(|floor| size >= floor as u64)
     }
 
-    pub fn recall(&self, route: &Key) -> Option<Arc<Kept>> {
+    pub fn recall(&self, route: &Key) -> Option<Arc<CachedLimits>> {
         self.by_route.get(route)
     }
 
     /// Only for a learned limit that a call has just succeeded by.
     pub fn keep(&self, call: &Call, route: Key, learned: LearnedLimits) {
-        self.by_route.insert(route, Arc::new(Kept::new(learned, call)));
-        let lowest =
-            |old: Option<moka::Entry<Key, usize>>| old.map_or(usize::MAX, |old| *old.value()).min(learned.floor());
-        self.floors.entry(scope::of_model(call)).and_upsert_with(lowest);
+        self.by_route.insert(route, Arc::new(CachedLimits::new(learned, call)));
+        self.floors.update(scope::of_model(call), |old| old.unwrap_or(usize::MAX).min(learned.floor()));
         self.has_any.store(true, Relaxed);
     }
 
-    pub fn lessons(&self) -> Vec<Lesson> {
-        let of_route = |(_, kept): (_, Arc<Kept>)| {
+    pub fn entries(&self) -> Vec<LearnedEntry> {
+        let of_route = |(_, kept): (_, Arc<CachedLimits>)| {
             let LearnedLimits { window, guess, message_limit, .. } = kept.learned;
             let window = window.map(|window| window.tokens).or(guess.map(|guess| guess.budget));
             let limits = [("context_window", window), ("message_limit", message_limit.map(|limit| limit.chunk))];
@@ -173,11 +170,11 @@ impl LimitCache {
     }
 
     pub fn forget_all(&self) {
-        self.by_route.invalidate_all();
+        self.by_route.clear();
     }
 
     pub fn forget(&self, route: &Key) {
-        self.by_route.invalidate(route);
+        self.by_route.remove(route);
     }
 }
 
@@ -188,8 +185,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_learned_limit_is_trusted_for_a_few_calls_and_a_few_minutes() {
         let (busy, idle) = (
-            Kept::new(LearnedLimits::default(), &crate::layers::testing::call("{}", None)),
-            Kept::new(LearnedLimits::default(), &crate::layers::testing::call("{}", None)),
+            CachedLimits::new(LearnedLimits::default(), &crate::layers::testing::call("{}", None)),
+            CachedLimits::new(LearnedLimits::default(), &crate::layers::testing::call("{}", None)),
         );
         assert_eq!((0..20).filter(|_| busy.take_use()).count(), TRUSTED_CALLS);
         assert!(idle.take_use());

@@ -8,7 +8,6 @@ mod map_reduce;
 mod prepare;
 mod refusal;
 mod scope;
-mod subrequest;
 mod summaries;
 mod truncation;
 mod window;
@@ -17,10 +16,9 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 
-pub use fitter::{Fitter, Unfit};
+pub use fitter::{FitError, Fitter};
 use learned::{LearnedLimits, LimitCache};
-use prepare::{Prepared, Unprepared};
-pub use subrequest::Subrequests;
+use prepare::{PrepareError, Prepared};
 use summaries::Summaries;
 use truncation::Truncations;
 pub use window::Bounds;
@@ -31,10 +29,11 @@ use crate::config::{self, ContextMode};
 use crate::cost::{Entry, Event};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Thinking, clients};
-use crate::layers::adapter::Next;
-use crate::layers::embeddings::Embeddings;
-use crate::layers::learned::Lesson;
 use crate::layers::meter::Accounting;
+use crate::layers::support::async_layer::Next;
+use crate::layers::support::embeddings::Embeddings;
+use crate::layers::support::learned::LearnedEntry;
+use crate::layers::support::subrequest::Subrequests;
 use crate::telemetry::Step;
 use crate::units::Usage;
 
@@ -67,8 +66,8 @@ impl Default for Memory {
 }
 
 impl Memory {
-    pub fn lessons(&self) -> Vec<Lesson> {
-        self.limit_cache.lessons()
+    pub fn entries(&self) -> Vec<LearnedEntry> {
+        self.limit_cache.entries()
     }
 
     pub fn forget_all(&self) {
@@ -109,7 +108,7 @@ impl Context {
         let bounds =
             Bounds::new(&self.settings, call.target.model.as_deref(), &call.request.caller.agent, &call.payload);
         if self.memory.limit_cache.may_bind(&call) || self.memory.truncations.suspects(&call) {
-            return Box::pin(self.send_by_memory(call, bounds)).await;
+            return Box::pin(self.send_with_learned_limits(call, bounds)).await;
         }
         self.send(call, bounds, LearnedLimits::default()).await
     }
@@ -122,7 +121,7 @@ impl Context {
     }
 
     /// Sends a call that something learned may bear on.
-    async fn send_by_memory(&self, call: Call, mut bounds: Bounds) -> Outcome {
+    async fn send_with_learned_limits(&self, call: Call, mut bounds: Bounds) -> Outcome {
         let (route, is_off) = (scope::route(&call).await, self.is_off(&call));
         if !is_off {
             bounds.silent_limit = self.silent_limit(&call, route).await;
@@ -209,17 +208,17 @@ impl Context {
             }
             let next = match (self.prepare(&call, bounds).await, refusal.clone()) {
                 (Ok(next), _) => next,
-                (Err(Unprepared::Failed(failure)), _) => return Err(failure),
-                (Err(Unprepared::Unfit(unfit @ Unfit::WholeDocument)), Some(refusal)) => {
+                (Err(PrepareError::Failed(failure)), _) => return Err(failure),
+                (Err(PrepareError::Unfit(unfit @ FitError::WholeDocument)), Some(refusal)) => {
                     return Err(refusal::with_hint(refusal, &unfit.to_string()));
                 }
-                (Err(Unprepared::Unfit(_)), Some(refusal)) => return Err(refusal),
+                (Err(PrepareError::Unfit(_)), Some(refusal)) => return Err(refusal),
                 // Past a limit that was only learned, the upstream has the last word.
-                (Err(Unprepared::Unfit(_)), None) if bounds.learned.limits_size() => {
+                (Err(PrepareError::Unfit(_)), None) if bounds.learned.limits_size() => {
                     bounds.learned = LearnedLimits { thinking: bounds.learned.thinking, ..LearnedLimits::default() };
                     continue;
                 }
-                (Err(Unprepared::Unfit(unfit)), None) => return Err(too_long(&unfit, &bounds)),
+                (Err(PrepareError::Unfit(unfit)), None) => return Err(too_long(&unfit, &bounds)),
             };
             if let Some(failure) = &refusal {
                 if next.call.payload.bytes == sent.call.payload.bytes {
@@ -294,7 +293,7 @@ fn is_too_large(failure: &Failure) -> bool {
 }
 
 /// The gateway's own refusal, of a call that the upstream has not seen.
-fn too_long(unfit: &Unfit, bounds: &Bounds) -> Failure {
+fn too_long(unfit: &FitError, bounds: &Bounds) -> Failure {
     let limit = bounds.firm_ceiling().unwrap_or_default();
     let cause = if bounds.silent_limit == Some(limit) {
         "past which the upstream drops text in silence (in Ollama, raise `OLLAMA_CONTEXT_LENGTH`)"

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use http::HeaderName;
 
 use super::Context;
-use super::fitter::{Fitted, Fitter, Unfit};
+use super::fitter::{FitError, Fitted, Fitter};
 use super::learned::Size;
 use super::window::Bounds;
 use crate::call::{Call, Failure};
 use crate::compress::{Chunked, PieceId, Similarity, SummaryOf};
 use crate::config::ContextMode;
-use crate::layers::embeddings::Lookup;
+use crate::layers::support::embeddings::Lookup;
 use crate::runtime::cpu;
 use crate::units::Usage;
 
@@ -30,8 +30,8 @@ impl Prepared {
     }
 }
 
-pub enum Unprepared {
-    Unfit(Unfit),
+pub enum PrepareError {
+    Unfit(FitError),
     /// A call to read part of the document failed.
     Failed(Failure),
 }
@@ -49,12 +49,12 @@ pub async fn measure(call: &Call, limit: usize) -> Option<Size> {
 }
 
 impl Context {
-    pub(super) async fn prepare(&self, call: &Call, bounds: Bounds) -> Result<Prepared, Unprepared> {
+    pub(super) async fn prepare(&self, call: &Call, bounds: Bounds) -> Result<Prepared, PrepareError> {
         let mut prepared = Prepared::unchanged(call);
         if call.request.context_mode == Some(ContextMode::MapReduce)
             && let Some(Size { tokens: before, .. }) = measure(call, usize::MAX).await
             && let Some(budget) = bounds.budget().filter(|_| Some(before) > bounds.ceiling())
-            && let Some((payload, usage)) = self.read_in_pieces(call, budget).await.map_err(Unprepared::Failed)?
+            && let Some((payload, usage)) = self.read_in_pieces(call, budget).await.map_err(PrepareError::Failed)?
         {
             (prepared.call, prepared.extra_usage) = (call.with_payload(payload), Some(usage));
             prepared.tokens = measure(&prepared.call, usize::MAX).await.map(|after| (before, after.tokens));
@@ -83,7 +83,7 @@ impl Context {
         Ok(Prepared { lowered_max_tokens: fitted.lowered_max_tokens, ..prepared })
     }
 
-    async fn fit(&self, call: &Call, bounds: Bounds, lookup: Option<Arc<Lookup>>) -> Result<Fitted, Unprepared> {
+    async fn fit(&self, call: &Call, bounds: Bounds, lookup: Option<Arc<Lookup>>) -> Result<Fitted, PrepareError> {
         let (call, memory) = (call.clone(), self.memory.clone());
         let (keep_recent, model) = (self.settings.keep_recent, self.settings.summary_model.clone());
         let fitted = cpu::run_for(call.payload.bytes.len(), move || {
@@ -103,6 +103,6 @@ impl Context {
             }
             .fit(&call.payload)
         });
-        fitted.await.map_err(Unprepared::Unfit)
+        fitted.await.map_err(PrepareError::Unfit)
     }
 }

@@ -5,14 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use tokio::sync::OnceCell;
 
 use super::Subrequests;
 use crate::call::{Call, Caller};
 use crate::compress::{Piece, PieceId};
 use crate::dialect::fault::Fault;
+use crate::runtime::cache::{Cache, Expiry};
 
 const AT_ONCE: usize = 4;
 const MAX_SUMMARIES: u64 = 20_000;
@@ -23,17 +22,16 @@ const KEPT_UNUSED: Duration = Duration::from_secs(24 * 3600);
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub struct Summaries {
-    texts: Cache<[u8; 32], Arc<OnceCell<Arc<str>>>>,
+    texts: Cache<Arc<OnceCell<Arc<str>>>>,
     /// By the caller and model after an outage, and by the piece too after a refusal, which may be of its text alone.
-    resting: Cache<[u8; 32], ()>,
+    resting: Cache<()>,
 }
 
 impl Default for Summaries {
     fn default() -> Self {
-        let texts = Cache::builder().max_capacity(MAX_SUMMARIES).eviction_policy(EvictionPolicy::lru());
         Self {
-            texts: texts.time_to_idle(KEPT_UNUSED).build(),
-            resting: Cache::builder().max_capacity(MAX_SUMMARIES).time_to_live(REST_AFTER_FAILURE).build(),
+            texts: Cache::new(MAX_SUMMARIES, Expiry::WhenUnusedFor(KEPT_UNUSED)),
+            resting: Cache::new(MAX_SUMMARIES, Expiry::AfterWrite(REST_AFTER_FAILURE)),
         }
     }
 }
@@ -48,8 +46,8 @@ impl Summaries {
         let caller = &call.request.caller;
         let every_piece = key(caller, model, &PieceId::default());
         let pieces: Vec<_> =
-            pieces.iter().filter(|piece| !self.resting.contains_key(&key(caller, model, &piece.id))).collect();
-        if pieces.is_empty() || self.resting.contains_key(&every_piece) {
+            pieces.iter().filter(|piece| !self.resting.contains(&key(caller, model, &piece.id))).collect();
+        if pieces.is_empty() || self.resting.contains(&every_piece) {
             return false;
         }
         let made = AtomicBool::new(false);
@@ -57,7 +55,7 @@ impl Summaries {
             let (piece, made) = (pieces[at], &made);
             async move {
                 let key = key(caller, model, &piece.id);
-                let cell = self.texts.get_with(key, Arc::default);
+                let cell = self.texts.get_or_insert_with(key, Arc::default);
                 let summary = cell.get_or_try_init(|| summarise(subrequests, call, model, piece)).await;
                 summary.map_err(|fault| {
                     (fault, if matches!(fault, Fault::Rejected | Fault::Filtered) { key } else { every_piece })

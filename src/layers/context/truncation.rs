@@ -8,7 +8,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -17,6 +16,7 @@ use super::scope::{self, Key};
 use super::{Context, prepare};
 use crate::call::{Body, Call, Reply};
 use crate::dialect::fault::Fault;
+use crate::runtime::cache::Cache;
 
 const SMALLEST_WINDOW: usize = 2048;
 /// A shorter body cannot overflow any such window by enough to show.
@@ -97,8 +97,8 @@ pub struct Truncations {
     /// Read without touching the caches, which most gateways never fill.
     has_suspects: AtomicBool,
     /// The models that have been suspected on some route.
-    suspects: Cache<Key, ()>,
-    by_route: Cache<Key, Arc<Mutex<State>>>,
+    suspects: Cache<()>,
+    by_route: Cache<Arc<Mutex<State>>>,
 }
 
 impl Default for Truncations {
@@ -109,14 +109,14 @@ impl Default for Truncations {
 
 impl Truncations {
     pub fn forget_all(&self) {
-        self.by_route.invalidate_all();
-        self.suspects.invalidate_all();
+        self.by_route.clear();
+        self.suspects.clear();
     }
 
     pub fn suspects(&self, call: &Call) -> bool {
         call.payload.bytes.len() >= SMALLEST_BODY
             && self.has_suspects.load(Relaxed)
-            && self.suspects.contains_key(&scope::of_model(call))
+            && self.suspects.contains(&scope::of_model(call))
     }
 
     /// Takes in the usage of `reply`, which answers `sent`, once it is known.
@@ -185,7 +185,7 @@ impl Context {
             Some(true) => State::Proved { window, usable, at: Instant::now() },
             // The window was raised, and the new one is yet to be found.
             Some(false) if matches!(state, State::Proved { .. }) => {
-                truncations.by_route.invalidate(&route);
+                truncations.by_route.remove(&route);
                 return None;
             }
             Some(false) => State::Cleared,

@@ -11,9 +11,9 @@ use crate::compress::{self, Indexed, Similarity};
 use crate::config::Config;
 use crate::dialect::{Payload, questions};
 use crate::documents::Named;
-use crate::layers::adapter::Next;
-use crate::layers::context::Subrequests;
-use crate::layers::embeddings::{Embeddings, Lookup};
+use crate::layers::support::async_layer::Next;
+use crate::layers::support::embeddings::{Embeddings, Lookup};
+use crate::layers::support::subrequest::Subrequests;
 use crate::runtime::cpu;
 use crate::telemetry::{Step, Telemetry};
 

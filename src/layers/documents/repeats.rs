@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use moka::sync::Cache;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -13,6 +12,7 @@ use crate::config::named_documents::DEFAULT_TOKENS;
 use crate::conversation::tokens::estimate;
 use crate::dialect::questions;
 use crate::json::Node;
+use crate::runtime::cache::{Cache, Expiry};
 
 pub const MIN_BYTES: usize = 100_000;
 const ARRIVALS: usize = 5;
@@ -35,13 +35,13 @@ pub struct Hint {
 
 pub struct Repeats {
     calls: AtomicUsize,
-    arrivals: Cache<[u8; 32], Arc<AtomicUsize>>,
+    arrivals: Cache<Arc<AtomicUsize>>,
     hints: Mutex<Vec<Hint>>,
 }
 
 impl Default for Repeats {
     fn default() -> Self {
-        Self { calls: AtomicUsize::new(0), arrivals: Cache::new(1000), hints: Mutex::default() }
+        Self { calls: AtomicUsize::new(0), arrivals: Cache::new(1000, Expiry::Never), hints: Mutex::default() }
     }
 }
 
@@ -68,7 +68,7 @@ impl Repeats {
             return;
         }
         let key = blake3::keyed_hash(&call.request.caller.scope, &text[SAMPLE]).into();
-        if self.arrivals.get_with(key, Arc::default).fetch_add(1, Relaxed) + 1 != ARRIVALS
+        if self.arrivals.get_or_insert_with(key, Arc::default).fetch_add(1, Relaxed) + 1 != ARRIVALS
             || self.hints.lock().len() >= MAX_HINTS
         {
             return;

@@ -10,7 +10,7 @@ use http::{HeaderMap, header};
 use http_body::Body as _;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::{bad_response, causes, timed_out};
+use super::failures::{bad_response, causes, timed_out};
 use crate::call::{Buffers, Call, Chunk, Decoder, End, Failure, MAX_HELD_REPLY, Source};
 use crate::dialect::Progress;
 use crate::dialect::fault::Fault;

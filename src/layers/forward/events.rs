@@ -11,13 +11,12 @@ use bytes::{Bytes, BytesMut};
 use http::response::Parts;
 use tokio::time::timeout_at;
 
-use super::bad_response;
 use super::download::Download;
-use super::reading::{aborted, classify, window_is_full};
+use super::failures::{aborted, bad_response, classify, window_is_full};
 use crate::call::{Body, Buffers, Call, Chunk, End, Failure, Flow, Outcome, Reply, Source, redact};
 use crate::config;
 use crate::dialect::sse::{self, Framer};
-use crate::dialect::{self, Dialect, Pattern, Progress, Signal, Whole};
+use crate::dialect::{self, Dialect, EventTemplate, Progress, ReplyKind, Signal};
 use crate::json::{self, Node};
 use crate::units::Usage;
 
@@ -33,7 +32,7 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
         framer: Framer::default(),
         progress: Progress::default(),
         hide_usage,
-        pattern: None,
+        template: None,
         opening: Opening::Preamble,
         ready: None,
         is_over: false,
@@ -70,7 +69,7 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
         // Read as a whole reply, the event may turn out to be an error with a meaning of its own.
         return match dialect::read_whole(events.dialect, call.endpoint().kind, data) {
             _ if dialect::is_bare_overflow(Node::new(data)) => Err(window_is_full().billed(events.progress.usage)),
-            whole @ Whole::Error => classify(call, head, data.clone().into(), whole),
+            whole @ ReplyKind::Error => classify(call, head, data.clone().into(), whole),
             _ => {
                 Err(bad_response(&call.target.upstream, &events.cut.unwrap_or_default()).billed(events.progress.usage))
             }
@@ -135,7 +134,7 @@ struct Events {
     progress: Progress,
     hide_usage: bool,
     /// Of the latest event, if that held only text.
-    pattern: Option<Pattern>,
+    template: Option<EventTemplate>,
     opening: Opening,
     /// Read before the stream committed.
     ready: Option<Bytes>,
@@ -223,7 +222,8 @@ impl Events {
     fn inspect(&mut self, whole: Bytes) -> Bytes {
         let (mut shown, mut offset): (Option<Vec<u8>>, usize) = (None, 0);
         loop {
-            let alike = self.pattern.as_ref().map_or(0, |pattern| pattern.skip(&whole[offset..], &mut self.progress));
+            let alike =
+                self.template.as_ref().map_or(0, |template| template.skip(&whole[offset..], &mut self.progress));
             shown.iter_mut().for_each(|shown| shown.extend_from_slice(&whole[offset..][..alike]));
             offset += alike;
             let Some(event) = sse::events(&whole[offset..]).next() else { break };
@@ -248,7 +248,8 @@ impl Events {
             self.progress.calls_tool |= signal == Signal::ToolCall;
             let is_content = matches!(signal, Signal::Text | Signal::Content);
             self.has_content |= is_content || signal == Signal::ToolCall;
-            self.pattern = is_content.then(|| Pattern::of(self.dialect, &event, before, self.progress)).flatten();
+            self.template =
+                is_content.then(|| EventTemplate::of(self.dialect, &event, before, self.progress)).flatten();
             match (&self.opening, signal) {
                 (Opening::Preamble, Signal::Error) => self.opening = Opening::Failed,
                 (Opening::Preamble, Signal::Text | Signal::Content | Signal::ToolCall) => {

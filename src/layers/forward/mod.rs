@@ -2,23 +2,25 @@
 
 mod download;
 mod events;
+mod failures;
 mod reading;
 mod report;
 mod request;
 #[cfg(test)]
 mod tests;
 
-use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::time::{Instant, timeout_at};
 
-use crate::call::{Buffers, Call, Code, Failure, Outcome};
-use crate::dialect::fault::Fault;
+use failures::{bad_response, timed_out};
+pub use failures::{causes, unreachable};
+
+use crate::call::{Buffers, Call, Outcome};
 use crate::telemetry::spans::Span;
 use crate::telemetry::{Step, UpstreamError};
-use crate::upstream::{SendError, Upstream, lacks_descriptors};
+use crate::upstream::SendError;
 
 /// One sending of a call.
 pub struct Attempt {
@@ -138,46 +140,4 @@ impl Drop for UnderWay<'_> {
             upstream_error: self.upstream_error.take(),
         });
     }
-}
-
-pub fn unreachable(upstream: &Upstream, error: &(dyn Error + 'static)) -> Failure {
-    if lacks_descriptors(error) {
-        return Failure::own(
-            Code::OVERLOADED,
-            "the gateway has no file descriptor left; try again shortly, or raise `ulimit -n`",
-        );
-    }
-    let causes = causes(error);
-    let (fault, fix) = match () {
-        () if causes.contains("certificate") => {
-            (Fault::Misconfigured, "if it has a private authority, name that in `SSL_CERT_FILE`")
-        }
-        () if causes.contains("InvalidContentType") => {
-            (Fault::Misconfigured, "it does not speak TLS, so start its `url` with `http://`")
-        }
-        () => (Fault::Unreachable, "check its `url` and `proxy`"),
-    };
-    let message =
-        format!("cannot connect to upstream `{}` at {} ({causes}); {fix}", upstream.name, upstream.settings.url);
-    let mut failure = Failure::own(Code::UPSTREAM_UNREACHABLE, message);
-    failure.fault = fault;
-    failure
-}
-
-fn bad_response(upstream: &Upstream, what: &str) -> Failure {
-    Failure::own(Code::UPSTREAM_BAD_RESPONSE, format!("upstream `{}` {what}", upstream.name))
-}
-
-fn timed_out(upstream: &Upstream, setting: &str) -> Failure {
-    Failure::own(
-        Code::UPSTREAM_TIMEOUT,
-        format!("upstream `{}` was silent for longer than its `{setting}`", upstream.name),
-    )
-}
-
-/// What lies under an error of the HTTP client, whose own words say only that there was one.
-pub fn causes(error: &dyn Error) -> String {
-    let causes: Vec<_> =
-        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string).collect();
-    if causes.is_empty() { error.to_string() } else { causes.join(": ") }
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 use http_body_util::Full;
 
 use crate::call::{Call, Code, Failure};
-use crate::config::{Auth, Issuer};
+use crate::config::{Auth, BaseUrl, Issuer};
 use crate::headers::{bare_key, header_text, is_other_credential, query};
 
 /// They belong to the caller's account, and go only where its key may.
@@ -32,7 +32,7 @@ pub fn build(
     let (endpoint, settings) = (call.endpoint(), &call.target.upstream.settings);
     let mut headers = call.request.headers.clone();
     if call.forwards_credentials() {
-        check_issuer(settings.url.host(), &call.request.caller.credentials)?;
+        check_issuer(call.target.upstream.issuer, &settings.url, &call.request.caller.credentials)?;
     } else {
         ACCOUNT_HEADERS.into_iter().for_each(|name| drop(headers.remove(name)));
     }
@@ -83,12 +83,17 @@ pub fn build(
 }
 
 /// With no upstream set, calls go to OpenAI and Anthropic, who could only refuse another provider's key, and keep it.
-fn check_issuer(host: &str, credentials: &[(HeaderName, HeaderValue)]) -> Result<(), Failure> {
-    let Some(expected) = Issuer::of_host(host) else { return Ok(()) };
+fn check_issuer(
+    expected: Option<Issuer>,
+    url: &BaseUrl,
+    credentials: &[(HeaderName, HeaderValue)],
+) -> Result<(), Failure> {
+    let Some(expected) = expected else { return Ok(()) };
     let is_foreign = |value| Issuer::of_key(bare_key(value)).is_some_and(|issuer| issuer != expected);
     if credentials.is_empty() || !credentials.iter().all(|(_, value)| is_foreign(value)) {
         return Ok(());
     }
+    let host = url.host();
     let message = format!(
         "the API key is another provider's, so it was not sent to {host}; start the gateway with `--upstream` and \
          that provider's URL"
@@ -157,7 +162,8 @@ mod tests {
             ("relay.test", "sk-ant-a", true),
         ] {
             let credentials = [(header::AUTHORIZATION, header_text(&format!("Bearer {key}")))];
-            assert_eq!(check_issuer(host, &credentials).is_ok(), is_sent, "{host} {key}");
+            let url = BaseUrl::parse(&format!("https://{host}")).unwrap();
+            assert_eq!(check_issuer(Issuer::of_host(host), &url, &credentials).is_ok(), is_sent, "{host} {key}");
         }
     }
 }

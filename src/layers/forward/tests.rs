@@ -13,7 +13,7 @@ use super::{Attempt, reading};
 use crate::call::{Body, Buffers, Call, End, Outcome};
 use crate::config::GuardMode;
 use crate::dialect::fault::Fault;
-use crate::layers::adapter::{Next, service};
+use crate::layers::support::async_layer::{Next, service};
 use crate::layers::testing::{call, drain, mock};
 use crate::layers::tool_guard::ToolGuard;
 use crate::telemetry::Telemetry;

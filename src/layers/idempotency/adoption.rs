@@ -11,10 +11,11 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::{Calls, digest, hedge};
+use super::{Calls, hedge};
 use crate::call::{Call, Outcome, Request};
-use crate::layers::adapter::Next;
 use crate::layers::route::answering_model;
+use crate::layers::support::async_layer::Next;
+use crate::runtime::digest;
 use crate::store::Digest;
 use crate::telemetry::Step;
 

@@ -23,7 +23,8 @@ use crate::call::{Body, Buffers, Call, Code, Failure, Outcome, Request};
 use crate::config::{self, ContextMode};
 use crate::cost::{Entry, Event, Ledger};
 use crate::dialect::{Kind, clients};
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
+use crate::runtime::digest;
 use crate::store::{Claim, Digest, Store};
 use crate::telemetry::{Step, Telemetry};
 use crate::units::Money;
@@ -255,12 +256,4 @@ async fn fingerprint(call: &Call) -> Digest {
         digest(&parts[..parts.len() - usize::from(documents.is_empty())])
     })
     .await
-}
-
-fn digest(parts: &[&[u8]]) -> Digest {
-    let mut hasher = blake3::Hasher::new();
-    for part in parts {
-        hasher.update(&(part.len() as u64).to_le_bytes()).update(part);
-    }
-    hasher.finalize().into()
 }

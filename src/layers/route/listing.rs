@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{HeaderMap, HeaderValue, StatusCode, header};
-use moka::sync::Cache;
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::Route;
 use crate::call::{Body, Call, Outcome, Reply, Target};
 use crate::dialect::{Payload, models};
+use crate::runtime::cache::{Cache, Expiry};
+use crate::runtime::{Digest, digest};
 use crate::upstream::Upstream;
 
 /// Claude Code gives the model list three seconds, so a dead upstream must not hold up the others' models.
@@ -24,47 +25,45 @@ const SPELLING_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_LISTS: u64 = 256;
 const MAX_SPELLINGS: u64 = 10_000;
 
-/// An upstream and a caller, since what a relay offers depends on the key.
-type Viewer = ([u8; 32], [u8; 32]);
-
 pub struct Spellings {
     any: AtomicBool,
-    corrections: Cache<(Viewer, String), Arc<str>>,
-    lists: Cache<Viewer, Arc<OnceCell<Vec<String>>>>,
+    corrections: Cache<Arc<str>>,
+    lists: Cache<Arc<OnceCell<Vec<String>>>>,
 }
 
 impl Default for Spellings {
     fn default() -> Self {
         Self {
             any: AtomicBool::new(false),
-            corrections: Cache::builder().max_capacity(MAX_SPELLINGS).time_to_live(SPELLING_LIFETIME).build(),
-            lists: Cache::builder().max_capacity(MAX_LISTS).time_to_live(LIST_LIFETIME).build(),
+            corrections: Cache::new(MAX_SPELLINGS, Expiry::AfterWrite(SPELLING_LIFETIME)),
+            lists: Cache::new(MAX_LISTS, Expiry::AfterWrite(LIST_LIFETIME)),
         }
     }
 }
 
 impl Spellings {
     pub fn forget_all(&self) {
-        self.corrections.invalidate_all();
-        self.lists.invalidate_all();
+        self.corrections.clear();
+        self.lists.clear();
     }
 
     pub(super) fn recall(&self, call: &Call, name: &str) -> Option<Arc<str>> {
-        self.any.load(Ordering::Relaxed).then(|| self.corrections.get(&(viewer(call), name.to_owned())))?
+        self.any.load(Ordering::Relaxed).then(|| self.corrections.get(&key(call, name)))?
     }
 
     pub(super) fn remember(&self, call: &Call, name: &str, spelling: Arc<str>) {
-        self.corrections.insert((viewer(call), name.to_owned()), spelling);
+        self.corrections.insert(key(call, name), spelling);
         self.any.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn forget(&self, call: &Call, name: &str) {
-        self.corrections.invalidate(&(viewer(call), name.to_owned()));
+        self.corrections.remove(&key(call, name));
     }
 }
 
-fn viewer(call: &Call) -> Viewer {
-    (call.target.upstream.state.id, call.request.caller.scope)
+/// Includes the caller, since what a relay offers depends on the API key.
+fn key(call: &Call, model: &str) -> Digest {
+    digest(&[&call.target.upstream.state.id, &call.request.caller.scope, model.as_bytes()])
 }
 
 impl Route {
@@ -104,7 +103,7 @@ impl Route {
 
     /// The call's model as the upstream lists it, if that is in another letter case.
     pub(super) async fn listed_spelling(&self, call: &Call) -> Option<Arc<str>> {
-        let list = self.spellings.lists.get_with(viewer(call), Arc::default);
+        let list = self.spellings.lists.get_or_insert_with(key(call, ""), Arc::default);
         let fetch = || async {
             let list =
                 timeout(SPELLING_TIMEOUT, self.fetch_list(call, &call.target.upstream)).await.ok().and_then(Result::ok);

@@ -15,7 +15,7 @@ use crate::call::{Call, Code, Failure, Outcome, Reply, Target};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Kind, Payload};
 use crate::headers::header_text;
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
 use crate::telemetry::{Step, Telemetry};
 
 const MODEL_HEADER: &str = "x-outrigger-model";

@@ -12,10 +12,10 @@ use http::{HeaderMap, StatusCode};
 use tokio::time::{Instant, timeout_at};
 
 use super::review::ModelOutput;
-use super::{Guard, Judged, MAX_ANSWER, caller_timeout, delivery_deadline, lost_calls};
+use super::{Guard, GuardedReply, MAX_ANSWER, caller_timeout, delivery_deadline, lost_calls};
 use crate::call::{Call, Chunk, End, Flow, Source, Stage};
 use crate::dialect::fault::{self, Fault};
-use crate::dialect::leaks::Scanner;
+use crate::dialect::tool_markup::Scanner;
 use crate::dialect::{self, Progress, Signal, recovery, sse};
 use crate::json::Node;
 use crate::providers::Finish;
@@ -73,7 +73,7 @@ impl Source for Watching {
             return Poll::Ready(Chunk::Data(chunk));
         };
         let may_ask = self.may_ask;
-        let leaks = self.may_lose_calls.then(|| Leaks::after(self.latest.drain(..).rev(), &call));
+        let tool_markup = self.may_lose_calls.then(|| Leaks::after(self.latest.drain(..).rev(), &call));
         let now = Instant::now();
         self.flow.replace_with(|flow| {
             let holding = Holding {
@@ -86,7 +86,7 @@ impl Source for Watching {
                 held: BytesMut::new(),
                 release_at: None,
                 holds_text: false,
-                leaks,
+                tool_markup,
                 lost: None,
                 may_ask,
                 sent_at: now,
@@ -113,7 +113,7 @@ struct Holding {
     release_at: Option<Instant>,
     /// Later text must not overtake text that is held.
     holds_text: bool,
-    leaks: Option<Leaks>,
+    tool_markup: Option<Leaks>,
     lost: Option<Lost>,
     may_ask: bool,
     added_silence: Duration,
@@ -148,7 +148,7 @@ enum Lost {
 
 enum State {
     Gathering,
-    Judging(BoxFuture<'static, Judged>),
+    Judging(BoxFuture<'static, GuardedReply>),
     Released,
     /// The stream ended in an error, and a second answer has taken that error's place.
     Replaced,
@@ -243,7 +243,7 @@ impl Holding {
 
     /// Tells whether this event may be part of a lost call.
     fn follow(&mut self, data: Node, signal: Signal, raw: &[u8]) -> bool {
-        let Some(Leaks { scanner, tools }) = &mut self.leaks else { return false };
+        let Some(Leaks { scanner, tools }) = &mut self.tool_markup else { return false };
         scanner.push(&recovery::text(data), tools);
         let rules = &self.call.target.upstream.settings.errors;
         if signal == Signal::Error
@@ -264,7 +264,7 @@ impl Holding {
         let limit = self.release_at.unwrap_or_else(|| Instant::now() + LONGEST_HOLD);
         let deadline = Some(timeout.map_or(limit, |timeout| timeout.min(limit)))
             .filter(|_| self.may_ask && !progress.ran_hosted_tool);
-        let markup = self.leaks.as_ref().and_then(|leaks| leaks.scanner.markup()).map(String::from);
+        let markup = self.tool_markup.as_ref().and_then(|tool_markup| tool_markup.scanner.markup()).map(String::from);
         // A stream that has whole calls beside the lost one is left as it is, so that none is made twice.
         let lost = self.lost.as_ref().filter(|_| self.release_at.is_none()).map(|lost| match lost {
             Lost::Refused(error) => Some(error.clone()),

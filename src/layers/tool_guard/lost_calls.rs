@@ -4,11 +4,11 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
 use super::review::{ModelOutput, Review};
-use super::{Guard, Judged, summed};
+use super::{Guard, GuardedReply, summed};
 use crate::call::{Call, Failure, Outcome};
-use crate::dialect::leaks::{self, Scanner};
-use crate::dialect::{self, CHAT, Kind, recovery, sse, tools};
-use crate::json::{Node, Splice};
+use crate::dialect::tool_markup::{self, Scanner};
+use crate::dialect::{CHAT, Kind, recovery, tools};
+use crate::json::Node;
 use crate::providers::Finish;
 use crate::units::Usage;
 
@@ -36,11 +36,11 @@ pub fn from_markup(call: &Call, answer: &ModelOutput, markup: &str) -> Option<Mo
         || !is_finished
         || has_real_calls()
         || !recovery::allows_calls(request)
-        || leaks::was_shown(markup, request)
+        || tool_markup::was_shown(markup, request)
     {
         return None;
     }
-    let calls = leaks::parse(markup, &tools::declared(request))?;
+    let calls = tool_markup::parse(markup, &tools::declared(request))?;
     let bytes = recovery::replace_markup(&answer.bytes, &documents, markup.len(), &calls, answer.is_events).into();
     Some(ModelOutput { bytes, is_recovered: true, ..*answer })
 }
@@ -90,38 +90,23 @@ impl Guard {
         error: Option<Bytes>,
         usage: Option<Usage>,
         deadline: Option<Instant>,
-    ) -> Judged {
+    ) -> GuardedReply {
         let asking = async {
             let remark = recovery::complaint(error.as_deref());
             let (second, extra) =
                 timeout_at(deadline.filter(|_| self.may_replace(call))?, self.ask_again(call, remark)).await.ok()??;
             let (review, total) = (Review::of(call, second).await, summed(usage, extra));
             let calls = review.runnable_calls()?;
-            let bytes = if first.is_events { ended_with(&first, &calls, total) } else { review.rewritten(CHAT, total) };
-            Some(Judged { bytes, usage: total.or(usage), result: Some("reasked") })
+            let bytes = if first.is_events {
+                recovery::ended_with(&first.bytes, &calls, total).into()
+            } else {
+                review.rewritten(CHAT, total)
+            };
+            Some(GuardedReply { bytes, usage: total.or(usage), result: Some("reasked") })
         };
         let judged =
-            asking.await.unwrap_or_else(|| Judged { bytes: first.bytes.clone(), usage, result: Some("failed") });
+            asking.await.unwrap_or_else(|| GuardedReply { bytes: first.bytes.clone(), usage, result: Some("failed") });
         judged.result.inspect(|result| self.report(call, result));
         judged
     }
-}
-
-/// The held events of a stream, with `calls` in place of the way that it ended.
-fn ended_with(held: &ModelOutput, calls: &[leaks::LeakedCall], total: Option<Usage>) -> Bytes {
-    let events: Vec<_> = sse::events(&held.bytes).collect();
-    let first = events.iter().map(|event| Node::new(&event.data)).find(|data| data.is_object()).unwrap_or_default();
-    let (mut ended, mut usage_events) = (Vec::new(), Vec::new());
-    for event in &events {
-        let data = Node::new(&event.data);
-        if CHAT.usage_node(data).is_object() {
-            let mut splice = Splice::new(data.raw());
-            splice.set(data, "choices", "[]");
-            total.into_iter().for_each(|total| dialect::restate_usage(CHAT, &mut splice, &[data], total));
-            usage_events = [b"data: ", &splice.finish()[..], b"\n\n"].concat();
-        } else if !recovery::is_ending(data) {
-            ended.extend_from_slice(event.raw);
-        }
-    }
-    [ended, recovery::closing_events(first, calls), usage_events, b"data: [DONE]\n\n".into()].concat().into()
 }

@@ -7,6 +7,7 @@ mod holding;
 mod lost_calls;
 mod pairing;
 mod review;
+mod reviewed;
 mod structured;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use crate::call::{Body, Call, Chunk, End, Flow, Outcome, Reply};
 use crate::config::GuardMode;
 use crate::dialect::fault::Fault;
 use crate::dialect::{self, Progress, tools};
-use crate::layers::adapter::Next;
+use crate::layers::support::async_layer::Next;
 use crate::telemetry::{Step, Telemetry};
 use crate::units::Usage;
 use review::{ModelOutput, Review};
@@ -95,7 +96,7 @@ fn delivery_deadline(call: &Call) -> Option<Instant> {
     Some(call.trace().started + (timeout - DELIVERY_MARGIN.min(timeout / 5)))
 }
 
-struct Judged {
+struct GuardedReply {
     bytes: Bytes,
     usage: Option<Usage>,
     /// `None` if the answer calls no tool.
@@ -103,7 +104,7 @@ struct Judged {
 }
 
 impl Guard {
-    async fn judge_whole(&self, call: &Call, bytes: Bytes, usage: Option<Usage>, may_ask: bool) -> Judged {
+    async fn judge_whole(&self, call: &Call, bytes: Bytes, usage: Option<Usage>, may_ask: bool) -> GuardedReply {
         let limit = Instant::now()
             + if may_ask { SECOND_ASK_TIMEOUT.max(call.trace().started.elapsed()) } else { Duration::ZERO };
         let deadline = delivery_deadline(call).map_or(limit, |deadline| deadline.min(limit));
@@ -123,7 +124,7 @@ impl Guard {
         }
         match tools::may_hold_calls(&answer.bytes) {
             true => self.judge(call, answer, usage, Some(deadline)).await,
-            false => Judged { bytes: answer.bytes, usage, result: None },
+            false => GuardedReply { bytes: answer.bytes, usage, result: None },
         }
     }
 
@@ -140,7 +141,13 @@ impl Guard {
     }
 
     /// The model may be asked again only if there is a `deadline` for its answer.
-    async fn judge(&self, call: &Call, answer: ModelOutput, usage: Option<Usage>, deadline: Option<Instant>) -> Judged {
+    async fn judge(
+        &self,
+        call: &Call,
+        answer: ModelOutput,
+        usage: Option<Usage>,
+        deadline: Option<Instant>,
+    ) -> GuardedReply {
         let mut review = Review::of(call, answer).await;
         let mut total = None;
         let may_reask = !review.is_final && self.may_ask_again(call);
@@ -159,7 +166,7 @@ impl Guard {
         if let Some(result) = result {
             call.trace().note(Step::ToolGuard { result });
         }
-        Judged { bytes: review.rewritten(call.dialect(), total), usage: total.or(usage), result }
+        GuardedReply { bytes: review.rewritten(call.dialect(), total), usage: total.or(usage), result }
     }
 
     /// Streamed if the first call was, since some upstreams serve nothing else.

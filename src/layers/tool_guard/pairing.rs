@@ -1,9 +1,9 @@
 //! Finds each invalid call's correction in a second answer. In doubt there is none.
 
-use super::review::Reviewed;
+use super::reviewed::Reviewed;
 use crate::dialect::tools::Declared;
 use crate::json::fingerprint;
-use crate::schema::{Draft, Tolerance, is_respelling, lookup_object, words};
+use crate::schema::{InvalidArguments, Tolerance, is_respelling, lookup_object, words};
 
 /// What models put before a tool's name.
 const PREFIXES: [&str; 4] = ["functions.", "functions:", "default_api.", "default_api:"];
@@ -23,7 +23,7 @@ pub fn corrections<'a>(first: &[Reviewed], second: &'a [Reviewed], declared: &De
     for call in invalid {
         let mut named = offers.iter().copied().filter(|offer| is_same_tool(call, offer, declared)).peekable();
         let tool = named.peek()?.tool();
-        let draft = Draft::new(&call.arguments, declared.schema(&tool).unwrap_or_default());
+        let draft = InvalidArguments::new(&call.arguments, declared.schema(&tool).unwrap_or_default());
         let tolerance = match lookup_object(&named.peek()?.name) {
             Some(_) if is_alone => Tolerance::SingleLookup,
             Some(_) => Tolerance::Lookup,

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use bytes::Bytes;
 
 use super::pairing;
+use super::reviewed::{Reviewed, State};
 use crate::call::Call;
 use crate::compress::omission;
 use crate::dialect::tools::{self, Declared, ToolCall};
@@ -64,32 +65,6 @@ pub struct Review {
     /// Asking again cannot help, or would repeat work.
     pub is_final: bool,
     cut_short: bool,
-}
-
-/// A call as it should reach the caller.
-pub struct Reviewed {
-    pub namespace: String,
-    pub name: String,
-    pub arguments: String,
-    state: State,
-}
-
-impl Reviewed {
-    pub fn tool(&self) -> String {
-        tools::qualified(&self.namespace, &self.name)
-    }
-
-    pub fn is_invalid(&self) -> bool {
-        matches!(self.state, State::Invalid(_))
-    }
-}
-
-#[derive(PartialEq, Eq)]
-enum State {
-    Valid,
-    Repaired,
-    Reasked,
-    Invalid(String),
 }
 
 impl Review {

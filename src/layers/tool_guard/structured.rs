@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
 use super::review::QUOTED_BYTES;
-use super::{Guard, Judged, summed};
+use super::{Guard, GuardedReply, summed};
 use crate::call::Call;
 use crate::dialect::{self, tools};
 use crate::json::{self, Node, Splice};
@@ -27,11 +27,11 @@ impl Guard {
         reply: &Bytes,
         usage: Option<Usage>,
         deadline: Instant,
-    ) -> Option<Judged> {
+    ) -> Option<GuardedReply> {
         let first = check(call, reply.clone()).await?;
         let (mut text, mut total, mut result) = (None, None, "failed");
         match first.verdict {
-            Verdict::Valid => return Some(Judged { bytes: reply.clone(), usage, result: None }),
+            Verdict::Valid => return Some(GuardedReply { bytes: reply.clone(), usage, result: None }),
             Verdict::Repaired(repaired) => (text, result) = (Some(repaired), "repaired"),
             Verdict::Invalid(problem) if !first.is_final && self.may_ask_again(call) && Instant::now() < deadline => {
                 let asking = self.ask_again(call, complaint(call, &first.text, &problem));
@@ -52,7 +52,7 @@ impl Guard {
         text.into_iter()
             .for_each(|text| splice.replace(dialect.final_text(root).unwrap_or_default(), json::quote(&text)));
         total.into_iter().for_each(|total| dialect::restate_usage(dialect, &mut splice, &[root], total));
-        Some(Judged { bytes: splice.finish().into(), usage: total.or(usage), result: Some(result) })
+        Some(GuardedReply { bytes: splice.finish().into(), usage: total.or(usage), result: Some(result) })
     }
 }
 

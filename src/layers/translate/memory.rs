@@ -3,20 +3,18 @@
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
-
 use crate::dialect::codec::{Origin, Part, Reasoning, ReplyCall, Request, Role, Turn, texts};
 use crate::json::{self, Node};
+use crate::runtime::cache::{Cache, Expiry};
 
 const REASONING_BYTES: u64 = 64 << 20;
 const RESPONSE_BYTES: u64 = 128 << 20;
-const IDLE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const EXPIRY: Expiry = Expiry::WhenUnusedFor(Duration::from_secs(24 * 3600));
 /// What the cache itself holds for an entry.
 const ENTRY_BYTES: usize = 256;
 
 type Key = [u8; 32];
-type Entries<T> = LazyLock<Cache<Key, Arc<[T]>>>;
+type Entries<T> = LazyLock<Cache<Arc<[T]>>>;
 
 pub struct Conversations {
     /// By the calls that it led to.
@@ -28,24 +26,16 @@ pub struct Conversations {
 impl Default for Conversations {
     fn default() -> Self {
         Self {
-            reasoning: LazyLock::new(|| cache(REASONING_BYTES, reasoning_bytes)),
-            items: LazyLock::new(|| cache(RESPONSE_BYTES, <[u8]>::len)),
+            reasoning: LazyLock::new(|| {
+                Cache::of_bytes(REASONING_BYTES, EXPIRY, |all| ENTRY_BYTES + reasoning_bytes(all))
+            }),
+            items: LazyLock::new(|| Cache::of_bytes(RESPONSE_BYTES, EXPIRY, |items| ENTRY_BYTES + items.len())),
         }
     }
 }
 
 fn reasoning_bytes(all: &[Reasoning]) -> usize {
     all.iter().map(|reasoning| reasoning.text.bytes().len() + reasoning.seal.data.bytes().len()).sum()
-}
-
-fn cache<T: Send + Sync + 'static>(max_bytes: u64, size: fn(&[T]) -> usize) -> Cache<Key, Arc<[T]>> {
-    let weight = move |_: &Key, value: &Arc<[T]>| u32::try_from(ENTRY_BYTES + size(value)).unwrap_or(u32::MAX);
-    Cache::builder()
-        .max_capacity(max_bytes)
-        .weigher(weight)
-        .time_to_idle(IDLE_LIFETIME)
-        .eviction_policy(EvictionPolicy::lru())
-        .build()
 }
 
 impl Conversations {

@@ -17,8 +17,8 @@ use crate::call::{Call, Failure, Outcome};
 use crate::cost::Prices;
 use crate::dialect::codec::{self, Quirks};
 use crate::dialect::{Api, Operation, fault, stored_items};
-use crate::layers::adapter::Next;
-use crate::layers::learned::{Learned, Lesson};
+use crate::layers::support::async_layer::Next;
+use crate::layers::support::learned::{Learned, LearnedEntry};
 use crate::telemetry::Telemetry;
 
 /// What the layer remembers, across reloads too.
@@ -30,8 +30,8 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn lessons(&self) -> Vec<Lesson> {
-        [self.apis.lessons("api", |api| api.name().into()), self.quirks.lessons("translation", Quirks::to_string)]
+    pub fn entries(&self) -> Vec<LearnedEntry> {
+        [self.apis.entries("api", |api| api.name().into()), self.quirks.entries("translation", Quirks::to_string)]
             .concat()
     }
 

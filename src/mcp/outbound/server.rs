@@ -23,11 +23,11 @@ use crate::config::mcp::{Settings, Transport};
 use crate::mcp::fault::{Fault, within};
 use crate::mcp::notices::Notifier;
 use crate::mcp::secrets::Secrets;
+use crate::runtime::backoff::Backoff;
 
 /// How many requests may queue on one connection, beyond its `concurrency`.
 const MAX_WAITING: usize = 2000;
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(30);
+const RESTARTS: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(30) };
 /// A connection that lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(30);
 /// Requests wait for a restart that is due within this time, and otherwise fail at once.
@@ -155,7 +155,7 @@ impl Server {
 
     /// Runs until the server is retired and its child is gone.
     pub async fn supervise(self: Arc<Self>) {
-        let mut backoff = FIRST_BACKOFF;
+        let mut backoff = RESTARTS.first;
         loop {
             let mut child = None;
             let ended = tokio::select! {
@@ -168,12 +168,13 @@ impl Server {
                 why = format!("{why} ({status})");
             }
             tracing::warn!(server = self.name(), "the MCP server {why}; trying again in {backoff:?}");
-            let is_worth_waiting = if self.is_remote() { backoff == FIRST_BACKOFF } else { backoff < MAX_RESTART_WAIT };
+            let is_worth_waiting =
+                if self.is_remote() { backoff == RESTARTS.first } else { backoff < MAX_RESTART_WAIT };
             if !is_worth_waiting {
                 self.state.send_replace(State::Down { why, at: Instant::now() });
             }
             let asked_for = async {
-                sleep(FIRST_BACKOFF).await;
+                sleep(RESTARTS.first).await;
                 self.wanted.notified().await;
             };
             tokio::select! {
@@ -182,7 +183,7 @@ impl Server {
                 () = self.drained() => break,
             }
             self.state.send_replace(State::Starting);
-            backoff = (backoff * 2).min(MAX_BACKOFF);
+            backoff = RESTARTS.after(backoff);
         }
         self.state.send_replace(State::Down { why: "has been stopped".into(), at: Instant::now() });
     }
@@ -220,7 +221,7 @@ impl Server {
         }
         link.dispatcher.closed.cancel();
         if link.proven.load(Ordering::Relaxed) || began.elapsed() >= STABLE_AFTER {
-            *backoff = FIRST_BACKOFF;
+            *backoff = RESTARTS.first;
             *self.awaited_until.lock() = Instant::now() + LIST_TIMEOUT;
         }
         "stopped".into()

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::mcp::client::Client;
 use crate::mcp::numbers;
+use crate::runtime::cache::{Cache, Expiry};
 use crate::store::StoredReply;
 
 const MAX_REMEMBERED_HEADERS: u64 = 10_000;
@@ -21,12 +22,11 @@ pub struct Key {
 }
 
 /// The call that each header key was last used for, or `None` once it has been used for two different calls.
-pub struct HeaderKeys(moka::sync::Cache<[u8; 32], Option<[u8; 32]>>);
+pub struct HeaderKeys(Cache<Option<[u8; 32]>>);
 
 impl Default for HeaderKeys {
     fn default() -> Self {
-        let cache = moka::sync::Cache::builder().max_capacity(MAX_REMEMBERED_HEADERS);
-        Self(cache.eviction_policy(moka::policy::EvictionPolicy::lru()).build())
+        Self(Cache::new(MAX_REMEMBERED_HEADERS, Expiry::Never))
     }
 }
 
@@ -34,10 +34,9 @@ impl HeaderKeys {
     /// Records a call, and returns whether its key has been used for different calls, and so is set connection-wide.
     pub fn is_connection_wide(&self, key: &Key) -> bool {
         key.header.is_some_and(|header| {
-            let only_call = self.0.entry(header).and_upsert_with(|seen| {
-                Some(key.digest).filter(|call| seen.is_none_or(|seen| seen.into_value() == Some(*call)))
-            });
-            only_call.into_value().is_none()
+            let only_call =
+                |seen: Option<_>| Some(key.digest).filter(|call| seen.is_none_or(|seen| seen == Some(*call)));
+            self.0.update(header, only_call).is_none()
         })
     }
 }

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool};
 use serde_json::{Value, json};
 
 use crate::compress;
 use crate::conversation::tokens::within;
+use crate::runtime::cache::{Cache, Expiry};
 use crate::runtime::cpu;
+use crate::runtime::digest;
 
 pub const TOOL_NAME: &str = "outrigger_read_omitted";
 /// The mark that names the tool takes about this many tokens.
@@ -31,15 +31,16 @@ struct Original {
 
 pub struct Originals {
     /// By their client and id.
-    texts: Cache<([u8; 32], String), Arc<Original>>,
+    texts: Cache<Arc<Original>>,
     has_been_used: AtomicBool,
 }
 
 impl Default for Originals {
     fn default() -> Self {
-        let weight = |_: &_, original: &Arc<Original>| u32::try_from(original.text.len()).unwrap_or(u32::MAX);
-        let texts = Cache::builder().max_capacity(MAX_BYTES).weigher(weight).time_to_idle(LIFETIME);
-        Self { texts: texts.eviction_policy(EvictionPolicy::lru()).build(), has_been_used: AtomicBool::new(false) }
+        Self {
+            texts: Cache::of_bytes(MAX_BYTES, Expiry::WhenUnusedFor(LIFETIME), |original| original.text.len()),
+            has_been_used: AtomicBool::new(false),
+        }
     }
 }
 
@@ -73,13 +74,18 @@ impl Originals {
             "[Parts of this result ({} bytes) are omitted. To search or read them, call {TOOL_NAME} with id \"{id}\".]",
             text.len()
         );
-        self.texts.insert((client, id), Arc::new(Original { text, max_tokens: max_tokens.max(MIN_ANSWER_TOKENS) }));
+        self.texts.insert(
+            digest(&[&client, id.as_bytes()]),
+            Arc::new(Original { text, max_tokens: max_tokens.max(MIN_ANSWER_TOKENS) }),
+        );
         (ContentBlock::text(mark), !self.has_been_used.swap(true, Ordering::Relaxed))
     }
 
     pub async fn read(&self, client: [u8; 32], arguments: JsonObject) -> CallToolResult {
         let argument = |name: &str| arguments.get(name).unwrap_or(&Value::Null);
-        let Some(original) = self.texts.get(&(client, argument("id").as_str().unwrap_or_default().into())) else {
+        let Some(original) =
+            self.texts.get(&digest(&[&client, argument("id").as_str().unwrap_or_default().as_bytes()]))
+        else {
             let text = "No result is kept under that `id`. Check it, or call the tool that gave the result again.";
             return CallToolResult::error(vec![ContentBlock::text(text)]);
         };

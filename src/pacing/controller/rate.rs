@@ -129,7 +129,7 @@ impl Pace {
         match self.estimate {
             Some(estimate) if self.progress < CREEP_STEPS => {
                 self.progress += (interval / step).min(1.0 / FIRM) / self.confidence;
-                self.per_second = estimate * creep(self.progress);
+                self.per_second = estimate * pace_factor(self.progress);
             }
             _ if binds => self.per_second *= 1.0 + (interval / (4.0 * verdict).max(self.rise)).min(0.1),
             _ => {}
@@ -176,7 +176,7 @@ impl Pace {
             }
         }
         self.progress = 0.0;
-        self.per_second = self.estimate.unwrap_or(measured) * creep(0.0);
+        self.per_second = self.estimate.unwrap_or(measured) * pace_factor(0.0);
         self.trailing = self.per_second;
     }
 
@@ -192,6 +192,6 @@ impl Pace {
 }
 
 /// The pace as a share of the estimate: just under it for a step, then above it ever faster.
-fn creep(steps: f64) -> f64 {
+fn pace_factor(steps: f64) -> f64 {
     0.96 + 0.025 * steps + 0.005 * steps.powi(3)
 }

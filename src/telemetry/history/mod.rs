@@ -141,8 +141,10 @@ impl History {
         };
         for log in [Log::Failed, Log::Succeeded, Log::Refused] {
             let recent = &self.recent[log as usize];
-            let mut requests = recent.lock().take_unsaved();
-            requests.retain(|_| !keep.is_zero());
+            if keep.is_zero() {
+                recent.lock().unsaved = 0;
+            }
+            let requests = recent.lock().take_unsaved();
             let count = requests.len();
             let write = move || requests.into_iter().map(|request| entry(request, capture)).collect();
             let entries = if count == 0 { Vec::new() } else { cpu::run(write).await };

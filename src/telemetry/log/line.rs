@@ -1,6 +1,5 @@
 //! The fields of one log line, as `key=value` text or as JSON.
 
-use std::fmt::Display;
 use std::io::Write;
 
 use super::Format;
@@ -32,17 +31,15 @@ impl Line<'_> {
     #[inline(always)]
     pub fn number(&mut self, name: &str, value: impl Into<Option<u64>>) {
         if let Some(value) = value.into() {
-            self.name(name);
-            self.raw([itoa::Buffer::new().format(value).as_bytes()]);
+            self.literal(name, itoa::Buffer::new().format(value).as_bytes());
         }
     }
 
     /// A value that reads the same in JSON as in text.
-    pub fn literal(&mut self, name: &str, value: Option<impl Display>) {
-        if let Some(value) = value {
-            self.name(name);
-            drop(write!(self.out, "{value}"));
-        }
+    #[inline(always)]
+    pub fn literal(&mut self, name: &str, value: &[u8]) {
+        self.name(name);
+        self.raw([value]);
     }
 
     #[inline(always)]
@@ -81,8 +78,17 @@ impl Line<'_> {
     }
 }
 
+/// Whether a byte needs no quotes. A table, since every byte of every line is tested.
 fn is_plain(byte: u8) -> bool {
-    byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\' | b'=')
+    const PLAIN: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], b'!');
+        while byte <= b'~' {
+            table[byte as usize] = !matches!(byte, b'"' | b'\\' | b'=');
+            byte += 1;
+        }
+        table
+    };
+    PLAIN[usize::from(byte)]
 }
 
 #[cfg(test)]

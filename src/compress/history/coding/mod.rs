@@ -4,19 +4,13 @@
 mod eviction;
 mod work;
 
-use super::History;
 use super::quoting::sanitised;
-use crate::compress::draft::Part;
+use super::turns::History;
 use crate::compress::edits::Edits;
 use crate::compress::omission::mark_with;
-use crate::compress::shrink::{self, Focus, counted};
+use crate::compress::shrink::counted;
 use eviction::{Form, Plan, Presence};
 use work::Work;
-
-const HOLES_NOTE: &str = "[Lines of this file are omitted. Read the part that you need again before editing it]\n";
-const HOLES_NOTE_TOKENS: usize = 24;
-/// With less room, excerpts of a file are of no use.
-const MIN_VIEW_TOKENS: usize = 100;
 
 /// `None` if this is no coding work, or it cannot fit in this way. `steady_room` is `room`, rounded down.
 pub fn fit(history: &History, room: usize, steady_room: usize) -> Option<Edits> {
@@ -56,8 +50,8 @@ fn omit(history: &History, work: &Work, plan: &Plan, run: &[usize], edits: &mut 
         run.iter().filter(|at| plan.presence[**at] == Presence::Listed).map(|at| &*work.steps[*at].account.0).collect();
     lines.dedup();
     let note = match (turns.clone().count(), sanitised(&lines.concat())) {
-        (messages, lines) if lines.is_empty() => format!("[{messages} messages omitted here]"),
-        (messages, lines) => format!("[{messages} messages omitted here, in which you:\n{lines}]"),
+        (messages, lines) if lines.is_empty() => mark_with(messages, "message", " here"),
+        (messages, lines) => mark_with(messages, "message", &format!(" here, in which you:\n{lines}")),
     };
     edits.dropped.extend(turns);
     // Some models refuse a user's message after a result, so the note joins the result.
@@ -74,21 +68,4 @@ fn omit(history: &History, work: &Work, plan: &Plan, run: &[usize], edits: &mut 
             edits.notes.push((history.steps[run[0]].turns.start, note, tokens));
         }
     }
-}
-
-/// What stands for a view of a file that is omitted.
-fn blank_view(part: &Part) -> (String, usize) {
-    counted(mark_with(part.text.lines().count(), "line", "; read it again before editing"))
-}
-
-/// An old view is omitted whole. The agent would only ask for a fresh one again, so that gets excerpts and a warning.
-pub fn shrink_view(part: &Part, room: usize, is_fresh: bool, focus: Focus) -> (String, usize) {
-    let shrunk = match is_fresh {
-        true if room >= MIN_VIEW_TOKENS => {
-            counted(HOLES_NOTE.to_owned() + &shrink::cut(&part.text, part.tokens, room - HOLES_NOTE_TOKENS, focus).0)
-        }
-        true => counted(mark_with(part.text.lines().count(), "line", "; read fewer at a time")),
-        false => blank_view(part),
-    };
-    if shrunk.1 <= room { shrunk } else { shrink::cut(&part.text, part.tokens, room, focus) }
 }

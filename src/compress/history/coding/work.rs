@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::blank_view;
 use crate::compress::action::{Action, Call, error_in, exit_code, has_failed, is_refusal};
-use crate::compress::history::History;
+use crate::compress::history::turns::History;
+use crate::compress::history::views;
 use crate::compress::omission::mark_with;
 use crate::compress::segments::head;
 use crate::compress::shrink::counted;
@@ -85,7 +85,7 @@ impl Work {
                 errors.extend(part.call.zip(error_in(&part.text).filter(|_| may_be_undone && code.is_none())));
                 let details = code.map(|code| format!("; exit code {code}")).unwrap_or_default();
                 let blank = match action {
-                    Action::View(_) | Action::Read => blank_view(part),
+                    Action::View(_) | Action::Read => views::blank(part),
                     _ => counted(mark_with(part.text.lines().count(), "line", &details)),
                 };
                 let source = match draft.turns[place.0].role {
@@ -99,7 +99,7 @@ impl Work {
                 if source == Source::Assistant {
                     said = &part.text;
                     let words = head(said, MAX_SAID_BYTES)
-                        .split(|sign: char| !(sign.is_ascii_alphanumeric() || "._-".contains(sign)));
+                        .split(|character: char| !(character.is_ascii_alphanumeric() || "._-".contains(character)));
                     touches.extend(words.filter_map(|word| by_name.get(word.trim_end_matches('.'))));
                 }
                 let file = call.and_then(|call| files.get(call.file()?).copied());

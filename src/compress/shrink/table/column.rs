@@ -79,7 +79,9 @@ impl<'a> Column<'a> {
             match word.is_ascii() {
                 true => {
                     word.len() > 2
-                        && question.split(|sign: char| !sign.is_ascii_alphanumeric()).any(|it| it.starts_with(start))
+                        && question
+                            .split(|character: char| !character.is_ascii_alphanumeric())
+                            .any(|it| it.starts_with(start))
                 }
                 false => question.contains(word.as_str()),
             }
@@ -90,16 +92,16 @@ impl<'a> Column<'a> {
     /// The words of a name in snake case or camel case, without the objects that hold it.
     fn name_words(&self) -> Vec<String> {
         let (mut words, mut was_lower) = (vec![String::new()], false);
-        for sign in self.name.rsplit('.').next().unwrap_or_default().chars() {
-            if !sign.is_alphanumeric() || (was_lower && sign.is_uppercase()) {
+        for character in self.name.rsplit('.').next().unwrap_or_default().chars() {
+            if !character.is_alphanumeric() || (was_lower && character.is_uppercase()) {
                 words.push(String::new());
             }
             words
                 .last_mut()
                 .into_iter()
-                .filter(|_| sign.is_alphanumeric())
-                .for_each(|word| word.extend(sign.to_lowercase()));
-            was_lower = sign.is_lowercase();
+                .filter(|_| character.is_alphanumeric())
+                .for_each(|word| word.extend(character.to_lowercase()));
+            was_lower = character.is_lowercase();
         }
         words.retain(|word| !word.is_empty());
         words

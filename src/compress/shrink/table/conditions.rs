@@ -20,7 +20,7 @@ const MONTHS: &str = "january february march april may june july august septembe
 const COUNTS: [&str; 2] = ["two three four five six seven eight nine ten", "两 三 四 五 六 七 八 九 十"];
 const RANGE_WORDS: [&str; 6] = [" to ", "between ", " through ", " until ", "到", "至"];
 const MAX_TOP: usize = 20;
-/// Each sign, the words that stand before its number, and those that stand after it.
+/// Each operator, the words that stand before its number, and those that stand after it.
 const COMPARISONS: [(&str, &str, &str); 4] = [
     (
         ">=",
@@ -49,7 +49,8 @@ pub fn find(columns: &[Column], mentions: &[usize], question: &str) -> Vec<Vec<C
     let (mut terms, mut words) = (Vec::new(), Vec::new());
     let (all_words, mut last_period) = (words_of(question), None::<(usize, String)>);
     for span in &all_words {
-        let found = threshold(question, span).map(|(sign, limit)| past(columns, mentions, sign, limit));
+        let found =
+            threshold(question, span).map(|(operator, limit)| threshold_conditions(columns, mentions, operator, limit));
         let in_period = || {
             let digits = period(question, span, &all_words)?;
             // A second date ends the period that the first began.
@@ -85,7 +86,7 @@ pub fn top_count(question: &str) -> usize {
     let in_digits = words_of(question).into_iter().filter_map(|span| question[span].parse().ok());
     let lower = question.to_lowercase();
     let is_said = |name: &str| match name.is_ascii() {
-        true => lower.split(|sign: char| !sign.is_ascii_alphabetic()).any(|word| word == name),
+        true => lower.split(|character: char| !character.is_ascii_alphabetic()).any(|word| word == name),
         false => lower.contains(name),
     };
     let in_words = COUNTS.iter().flat_map(|names| (2..).zip(names.split(' '))).filter(|(_, name)| is_said(name));
@@ -101,11 +102,12 @@ fn condition(columns: &[Column], column: usize, test: String, holds: impl Fn(usi
 
 /// The words in scripts with spaces, and the numbers, without the punctuation around them.
 fn words_of(question: &str) -> Vec<Range<usize>> {
-    let parts = question.split(|sign: char| sign.is_whitespace() || sign >= '\u{2e80}' || "<>=≥≤".contains(sign));
+    let parts = question
+        .split(|character: char| character.is_whitespace() || character >= '\u{2e80}' || "<>=≥≤".contains(character));
     let words = parts.map(|part| {
-        let is_negative = part.starts_with('-') && part[1..].starts_with(|sign: char| sign.is_ascii_digit());
-        let word = part.trim_end_matches(|sign: char| !sign.is_alphanumeric()).trim_end_matches("'s");
-        if is_negative { word } else { word.trim_start_matches(|sign: char| !sign.is_alphanumeric()) }
+        let is_negative = part.starts_with('-') && part[1..].starts_with(|character: char| character.is_ascii_digit());
+        let word = part.trim_end_matches(|character: char| !character.is_alphanumeric()).trim_end_matches("'s");
+        if is_negative { word } else { word.trim_start_matches(|character: char| !character.is_alphanumeric()) }
     });
     let span = |word: &str| word.as_ptr().addr() - question.as_ptr().addr();
     words.filter(|word| !word.is_empty()).map(|word| span(word)..span(word) + word.len()).collect()
@@ -123,22 +125,27 @@ fn threshold(question: &str, word: &Range<usize>) -> Option<(&'static str, f64)>
     let follows =
         |(_, _, tails): &&(&str, &str, &str)| tails.split(',').any(|it| !it.is_empty() && after.starts_with(it));
     let upper_end = (before.ends_with(" and ") && before.contains("between ")).then_some("<=");
-    let leads = COMPARISONS.iter().flat_map(|(sign, leads, _)| leads.split(',').map(move |lead| (*sign, lead)));
-    let found = leads.filter_map(|(sign, lead)| {
+    let leads = COMPARISONS.iter().flat_map(|(operator, leads, _)| leads.split(',').map(move |lead| (*operator, lead)));
+    let found = leads.filter_map(|(operator, lead)| {
         let at = before.rfind(lead).filter(|at| {
             !(lead.is_ascii() && before[..*at].ends_with(|it: char| it.is_ascii_alphabetic())) || lead.len() < 3
         })?;
         let between = &before[at + lead.len()..];
-        let is_near = between.len() <= REACH_BYTES && !between.contains(|sign: char| sign.is_ascii_digit());
-        is_near.then_some((at + lead.len(), lead.len(), sign))
+        let is_near = between.len() <= REACH_BYTES && !between.contains(|character: char| character.is_ascii_digit());
+        is_near.then_some((at + lead.len(), lead.len(), operator))
     });
-    let sign = COMPARISONS.iter().find(follows).map(|(sign, ..)| *sign).or(upper_end).or(found.max().map(|it| it.2))?;
-    Some((sign, limit))
+    let operator = COMPARISONS
+        .iter()
+        .find(follows)
+        .map(|(operator, ..)| *operator)
+        .or(upper_end)
+        .or(found.max().map(|it| it.2))?;
+    Some((operator, limit))
 }
 
 /// In the columns that the question names best, else in those where few rows pass.
-fn past(columns: &[Column], mentions: &[usize], sign: &str, limit: f64) -> Vec<Condition> {
-    let passes = |value: f64| match sign {
+fn threshold_conditions(columns: &[Column], mentions: &[usize], operator: &str, limit: f64) -> Vec<Condition> {
+    let passes = |value: f64| match operator {
         ">" => value > limit,
         ">=" => value >= limit,
         "<" => value < limit,
@@ -151,7 +158,7 @@ fn past(columns: &[Column], mentions: &[usize], sign: &str, limit: f64) -> Vec<C
         0 => (1..=columns[*at].cells.len() / 2).contains(&passing(*at)),
         _ => mentions[*at] == best,
     };
-    let test = |at: usize| condition(columns, at, format!("{sign} {limit}"), |row| passes(columns[at].values[row]));
+    let test = |at: usize| condition(columns, at, format!("{operator} {limit}"), |row| passes(columns[at].values[row]));
     amounts().filter(is_likely).take(MAX_COLUMNS_PER_TERM).map(test).collect()
 }
 
@@ -239,8 +246,9 @@ fn named_values(
 
 /// The first column of text in which some cell has `name` as a word.
 fn containing(columns: &[Column], name: &str) -> Vec<Condition> {
-    let has =
-        |cell: &str| cell.contains(name) && cell.split(|sign: char| !sign.is_alphanumeric()).any(|word| word == name);
+    let has = |cell: &str| {
+        cell.contains(name) && cell.split(|character: char| !character.is_alphanumeric()).any(|word| word == name)
+    };
     let is_text = |column: &Column| column.values.is_empty() && !column.is_url && !column.is_constant;
     let first = columns.iter().position(|column| is_text(column) && column.cells.iter().any(|cell| has(cell)));
     Vec::from_iter(

@@ -71,7 +71,8 @@ fn is_header(record: &StringRecord) -> bool {
     let is_name = |(at, name): (usize, &&str)| {
         let is_year = at > 0 && name.len() == 4 && name.parse::<u16>().is_ok();
         let is_plain = !name.contains(['{', '=', '"', '。']) && name.split(' ').count() <= 5 && !name.ends_with('.');
-        let starts_well = is_year || !name.starts_with(|sign: char| sign.is_ascii_digit() || sign == '[');
+        let starts_well =
+            is_year || !name.starts_with(|character: char| character.is_ascii_digit() || character == '[');
         name.len() <= MAX_NAME_BYTES && is_plain && starts_well && !names[..at].contains(name)
     };
     record.len() <= MAX_COLUMNS && names.len() >= 2 && names.iter().enumerate().all(is_name)

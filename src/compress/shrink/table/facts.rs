@@ -1,6 +1,5 @@
 //! States what holds for a whole table, so that the rows shown are not taken for all of it.
 
-use super::Selection;
 use super::column::{Column, is_blank};
 use super::conditions::Condition;
 use crate::compress::segments::head;
@@ -17,8 +16,8 @@ const ADDING: [&str; 11] =
 pub struct Group {
     pub conditions: usize,
     pub rows: Vec<usize>,
-    label: String,
-    sums: String,
+    pub label: String,
+    pub sums: String,
 }
 
 impl Group {
@@ -72,31 +71,4 @@ pub fn of_omitted<'c>(columns: impl Iterator<Item = &'c Column<'c>>) -> Vec<Stri
         _ => format!("{} (constant)", name(column)),
     };
     constants.into_iter().map(constant).chain(urls.into_iter().map(name)).collect()
-}
-
-impl Selection {
-    /// The note for a table of which some rows are shown. It leaves out lesser facts to stay within `most` bytes.
-    pub(super) fn note(&self, is_shown: impl Fn(usize) -> bool, most: usize) -> String {
-        let shown = (0..self.rows).filter(|row| is_shown(*row)).count();
-        let mut note = format!("[Gateway: {shown} of {} rows shown, {} omitted", self.rows, self.rows - shown);
-        note.extend(
-            (self.uncounted > 0).then(|| format!(", beside {} irregular lines that no count includes", self.uncounted)),
-        );
-        for Group { rows, label, sums, .. } in &self.groups {
-            let fact = match rows.iter().filter(|row| is_shown(**row)).count() {
-                _ if label.is_empty() => format!(". Over all rows{sums}"),
-                shown => format!(". {} of the {} have {label} ({shown} shown){sums}", rows.len(), self.rows),
-            };
-            note.extend((note.len() + fact.len() <= most).then_some(fact));
-        }
-        if !self.omitted.is_empty() {
-            note += &format!(". {} columns of URLs or constants omitted", self.omitted.len());
-            let mut left = most.saturating_sub(note.len()) / 2;
-            let fits = |column: &&String| left.checked_sub(column.len() + 2).map(|rest| left = rest).is_some();
-            let listed: Vec<_> = self.omitted.iter().take_while(fits).map(String::as_str).collect();
-            let more = if listed.len() < self.omitted.len() { ", …" } else { "" };
-            note.extend((!listed.is_empty()).then(|| format!(": {}{more}", listed.join(", "))));
-        }
-        note + "]"
-    }
 }

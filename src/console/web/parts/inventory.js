@@ -6,7 +6,7 @@ import { notes, t, word } from "../text/index.js";
 import { table } from "./table.js";
 import { badge, card, share } from "./widgets.js";
 
-/** @import { Document, Documents, Lesson, Relay } from "../api.js" */
+/** @import { Document, Documents, LearnedEntry, Relay } from "../api.js" */
 /** @import { Child } from "../dom.js" */
 
 const MAX_ROWS = 50;
@@ -69,12 +69,12 @@ export function documentsCard() {
 /** @param {() => void} forget */
 export function learnedCard(forget) {
   const { fields, inventory: words } = t;
-  /** @type {import("./table.js").Column<Lesson>[]} */
+  /** @type {import("./table.js").Column<LearnedEntry>[]} */
   const columns = [
-    { title: fields.upstream, style: "name minor", cell: (lesson) => lesson.upstream },
-    { title: fields.model, style: "name", cell: (lesson) => lesson.model },
-    { title: words.about, style: "name", cell: (lesson) => word(words.kinds, lesson.kind) },
-    { title: words.lesson, style: "name", cell: ({ value }) => (Number(value) ? count(Number(value)) : notes(value)) },
+    { title: fields.upstream, style: "name minor", cell: (entry) => entry.upstream },
+    { title: fields.model, style: "name", cell: (entry) => entry.model },
+    { title: words.about, style: "name", cell: (entry) => word(words.kinds, entry.kind) },
+    { title: words.learned, style: "name", cell: ({ value }) => (Number(value) ? count(Number(value)) : notes(value)) },
   ];
   const button = html("button", { type: "button", class: "button small", click: forget }, words.forget);
   const list = listCard(words.learned, button, columns);

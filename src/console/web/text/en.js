@@ -147,7 +147,7 @@ export const en = {
     updated: "Updated",
     learned: "What has been learned",
     about: "About",
-    lesson: "Learned",
+    learned: "Learned",
     kinds: {
       api: "API",
       translation: "Translation",

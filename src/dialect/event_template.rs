@@ -12,7 +12,7 @@ const MAX_EVENT: usize = 1024;
 const NOISE: [&str; 2] = ["obfuscation", "sequence_number"];
 
 /// An event with holes in it. One that matches says nothing new but its text.
-pub struct Pattern {
+pub struct EventTemplate {
     event: Box<[u8]>,
     /// In order.
     holes: Vec<(Range<usize>, Hole)>,
@@ -24,7 +24,7 @@ enum Hole {
     Noise,
 }
 
-impl Pattern {
+impl EventTemplate {
     /// `before` and `after` are the stream's progress around `event`. `None` if it did more than add some text.
     pub fn of(dialect: &dyn Dialect, event: &Event, before: Progress, after: Progress) -> Option<Self> {
         if event.raw.len() > MAX_EVENT || (Progress { output_bytes: before.output_bytes, ..after }) != before {
@@ -81,14 +81,14 @@ mod tests {
     use super::super::{ANTHROPIC, CHAT, RESPONSES, sse};
     use super::*;
 
-    /// How many of `later`'s bytes the pattern of `first` takes, and the text that it counts in them.
+    /// How many of `later`'s bytes the template of `first` takes, and the text that it counts in them.
     fn skipped(dialect: &dyn Dialect, first: &str, later: &str) -> Option<(usize, u64)> {
         let (event, mut progress) = (sse::events(first.as_bytes()).next().unwrap(), Progress::default());
         dialect.read_event(Node::new(&event.data), &mut progress);
         let before = progress;
         dialect.read_event(Node::new(&event.data), &mut progress);
-        let (pattern, mut counted) = (Pattern::of(dialect, &event, before, progress)?, Progress::default());
-        Some((pattern.skip(later.as_bytes(), &mut counted), counted.output_bytes))
+        let (template, mut counted) = (EventTemplate::of(dialect, &event, before, progress)?, Progress::default());
+        Some((template.skip(later.as_bytes(), &mut counted), counted.output_bytes))
     }
 
     #[test]

@@ -34,7 +34,7 @@ pub enum Tolerance {
 }
 
 /// The arguments of an invalid tool call, parsed as far as possible.
-pub struct Draft<'a> {
+pub struct InvalidArguments<'a> {
     text: String,
     form: Form,
     schema: Node<'a>,
@@ -60,7 +60,7 @@ struct Faults {
     wrong: HashSet<String>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> InvalidArguments<'a> {
     /// `schema` is a missing node for a tool that has none.
     pub fn new(arguments: &str, schema: Node<'a>) -> Self {
         let mut text = arguments.to_owned();
@@ -298,8 +298,8 @@ mod tests {
         "dry_run":{"type":"boolean"},"speed":{"enum":["slow","instant"]},"tags":{"type":"array"},
         "card":{"anyOf":[{"type":"object","required":["id","pin"]},{"type":"null"}]}}}"#;
 
-    fn mends(old: &str, new: &str) -> bool {
-        Draft::new(old, Node::new(SCHEMA.as_bytes())).is_corrected_by(new, Tolerance::Strict)
+    fn is_correction(old: &str, new: &str) -> bool {
+        InvalidArguments::new(old, Node::new(SCHEMA.as_bytes())).is_corrected_by(new, Tolerance::Strict)
     }
 
     #[test]
@@ -321,7 +321,7 @@ mod tests {
             r#"{"to":B "amount":7}"#,
             "to=B, amount=7",
         ] {
-            assert!(mends(old, r#"{"to":"B","amount":7}"#), "{old}");
+            assert!(is_correction(old, r#"{"to":"B","amount":7}"#), "{old}");
         }
         for (old, new) in [
             (r#""speed":"Instant""#, r#""speed":"instant""#),
@@ -331,7 +331,7 @@ mod tests {
             (r#""from":"C:\dir\new""#, r#""from":"C:\\dir\\new""#),
         ] {
             let [old, new] = [old, new].map(|member| format!(r#"{{"to":"B","amount":7,{member}}}"#));
-            assert!(mends(&old, &new), "{old}");
+            assert!(is_correction(&old, &new), "{old}");
         }
     }
 
@@ -355,7 +355,7 @@ mod tests {
             r#"{"to":"B","amount":7}{"to":"C","amount":7}"#,
             "<to>A</to>",
         ] {
-            assert!(!mends(old, r#"{"to":"B","amount":7}"#), "{old}");
+            assert!(!is_correction(old, r#"{"to":"B","amount":7}"#), "{old}");
         }
         for (old, new) in [
             (r#""speed":"never""#, r#""speed":"instant""#),
@@ -364,7 +364,10 @@ mod tests {
             (r#""card":{"id":1}"#, r#""card":{"id":3,"pin":2}"#),
             (r#""from":"A""#, r#""from":"A","speed":"instant""#),
         ] {
-            assert!(!mends(&format!(r#"{{"to":"B",{old}}}"#), &format!(r#"{{"to":"B","amount":7,{new}}}"#)), "{old}");
+            assert!(
+                !is_correction(&format!(r#"{{"to":"B",{old}}}"#), &format!(r#"{{"to":"B","amount":7,{new}}}"#)),
+                "{old}"
+            );
         }
     }
 
@@ -377,9 +380,13 @@ mod tests {
             r#"{"to":"B","amount":7,"currency":"EUR"}"#,
             r#"{"to":"Al"#,
         ] {
-            let draft = Draft::new(old, Node::new(SCHEMA.as_bytes()));
-            let mends = |tolerance| draft.is_corrected_by(r#"{"to":"B","amount":7}"#, tolerance);
-            assert_eq!((mends(Tolerance::Strict), mends(Tolerance::SingleLookup)), (false, true), "{old}");
+            let draft = InvalidArguments::new(old, Node::new(SCHEMA.as_bytes()));
+            let is_correction = |tolerance| draft.is_corrected_by(r#"{"to":"B","amount":7}"#, tolerance);
+            assert_eq!(
+                (is_correction(Tolerance::Strict), is_correction(Tolerance::SingleLookup)),
+                (false, true),
+                "{old}"
+            );
         }
     }
 }

@@ -3,12 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use serde::Serialize;
 
 use crate::call::Call;
 use crate::dialect::Api;
+use crate::runtime::cache::{Cache, Expiry};
 
 /// No success can contradict it, since calls no longer go the old way. Relearning costs one refused call.
 const LIFETIME: Duration = Duration::from_secs(600);
@@ -17,18 +16,18 @@ const MAX_ENTRIES: u64 = 10_000;
 /// Made on first use, so that a gateway which never learns anything pays nothing.
 pub struct Learned<T>(OnceLock<Entries<T>>);
 
-type Entries<T> = Cache<[u8; 32], (T, Arc<Lesson>)>;
+type Entries<T> = Cache<(T, Arc<LearnedEntry>)>;
 
 /// Something learned, as the console lists it.
 #[derive(Clone, Serialize, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Lesson {
+pub struct LearnedEntry {
     upstream: Arc<str>,
     model: String,
     kind: &'static str,
     value: String,
 }
 
-impl Lesson {
+impl LearnedEntry {
     /// Its kind and value are filled in when it is listed.
     pub fn about(call: &Call) -> Arc<Self> {
         let (upstream, model) = (call.target.upstream.name.clone(), call.payload.model().into());
@@ -52,26 +51,25 @@ impl<T: Clone + Send + Sync + 'static> Learned<T> {
     }
 
     pub fn keep(&self, call: &Call, api: Api, value: T) {
-        let cache = || {
-            Cache::builder()
-                .max_capacity(MAX_ENTRIES)
-                .time_to_live(LIFETIME)
-                .eviction_policy(EvictionPolicy::lru())
-                .build()
-        };
-        self.0.get_or_init(cache).insert(key(call, api), (value, Lesson::about(call)));
+        let cache = || Cache::new(MAX_ENTRIES, Expiry::AfterWrite(LIFETIME));
+        self.0.get_or_init(cache).insert(key(call, api), (value, LearnedEntry::about(call)));
     }
 
-    pub fn lessons(&self, kind: &'static str, describe: impl Fn(&T) -> String) -> Vec<Lesson> {
-        self.0.get().into_iter().flatten().map(|(_, (value, about))| about.saying(kind, describe(&value))).collect()
+    pub fn entries(&self, kind: &'static str, describe: impl Fn(&T) -> String) -> Vec<LearnedEntry> {
+        self.0
+            .get()
+            .into_iter()
+            .flat_map(Cache::iter)
+            .map(|(_, (value, about))| about.saying(kind, describe(&value)))
+            .collect()
     }
 
     pub fn forget_all(&self) {
-        self.0.get().inspect(|cache| cache.invalidate_all());
+        self.0.get().inspect(|cache| cache.clear());
     }
 
     pub fn forget(&self, call: &Call, api: Api) {
-        self.0.get().inspect(|cache| cache.invalidate(&key(call, api)));
+        self.0.get().inspect(|cache| cache.remove(&key(call, api)));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::codec::Adaptations;
 use super::fault::ErrorBody;
-use super::{Kind, Payload};
+use super::{Kind, Payload, embeddings};
 use crate::json::{self, Node};
 use crate::providers::WORDS;
 
@@ -13,7 +13,7 @@ const NEW_LIMIT_NAME: &str = "max_completion_tokens";
 const SAMPLING: [&str; 5] = ["temperature", "top_p", "top_k", "presence_penalty", "frequency_penalty"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mend {
+pub enum RequestFix {
     RenameLimit {
         from: &'static str,
         to: &'static str,
@@ -34,41 +34,41 @@ pub enum Mend {
     NoCacheMarks,
 }
 
-impl Mend {
-    /// The mends that a refusal of `request` suggests, the likeliest first.
+impl RequestFix {
+    /// The fixes that a refusal of `request` suggests, the likeliest first.
     pub fn for_refusal(error: &[u8], kind: Kind, request: &Payload) -> Vec<Self> {
         let (error, words) = (ErrorBody::read(error), &WORDS.form);
         let said = format!("{} {}", error.param().unwrap_or_default().to_lowercase(), error.message);
         if kind == Kind::Embeddings {
-            return Vec::from_iter(super::embeddings::batch_for_refusal(&said, request).map(Self::Batch));
+            return Vec::from_iter(batch_for_refusal(&said, request).map(Self::Batch));
         }
         let is_unsupported = words.unsupported.any_in(&said);
-        let mut mends = Vec::new();
+        let mut fixes = Vec::new();
         if words.output_limit.any_in(&said) && !words.input.any_in(&said) {
             let stated = request.max_tokens.and_then(|sent| highest_below(error.own_words(), LEAST_OUTPUT_LIMIT, sent));
             // Gemini names the first value that it does not take.
-            mends.extend(stated.map(|limit| Self::LowerOutput(limit - u64::from(said.contains("exclusive")))));
+            fixes.extend(stated.map(|limit| Self::LowerOutput(limit - u64::from(said.contains("exclusive")))));
         }
         // A server that does not know the new name would ignore it, and the limit would be lost.
         let is_about_name = is_unsupported || said.contains("instead") || said.contains("same time");
         if kind == Kind::Chat && said.contains(NEW_LIMIT_NAME) && is_about_name {
             let names_old = said.contains(OLD_LIMIT_NAME);
-            mends.extend(names_old.then_some(Self::RenameLimit { from: OLD_LIMIT_NAME, to: NEW_LIMIT_NAME }));
-            mends.push(Self::RenameLimit { from: NEW_LIMIT_NAME, to: OLD_LIMIT_NAME });
+            fixes.extend(names_old.then_some(Self::RenameLimit { from: OLD_LIMIT_NAME, to: NEW_LIMIT_NAME }));
+            fixes.push(Self::RenameLimit { from: NEW_LIMIT_NAME, to: OLD_LIMIT_NAME });
         }
         if words.role.any_in(&said) {
-            mends.push(Self::RenameRole { from: "developer", to: "system" });
+            fixes.push(Self::RenameRole { from: "developer", to: "system" });
             if said.contains("not support 'system'") {
-                mends.push(Self::RenameRole { from: "system", to: "developer" });
+                fixes.push(Self::RenameRole { from: "system", to: "developer" });
             }
         }
         // xAI writes the names in camel case.
         let (words_alone, is_choice) = (said.replace('_', ""), words.choice.any_in(error.own_words()));
         if (is_unsupported || words.fixed.any_in(error.own_words())) && !is_choice {
             let named = SAMPLING.into_iter().filter(|name| words_alone.contains(&name.replace('_', "")));
-            mends.extend(named.map(|name| Self::LeaveOut { name, reasoning: reasoning_of(request) }));
+            fixes.extend(named.map(|name| Self::LeaveOut { name, reasoning: reasoning_of(request) }));
         }
-        mends
+        fixes
     }
 
     /// Whether a refusal is about the model, rather than a combination that the next request may not have.
@@ -76,7 +76,7 @@ impl Mend {
         !ErrorBody::read(error).says(&WORDS.form.conditions)
     }
 
-    /// Whether this mend makes `earlier` useless or undoes it.
+    /// Whether this fix makes `earlier` useless or undoes it.
     pub fn replaces(self, earlier: Self) -> bool {
         self == earlier
             || (std::mem::discriminant(&self) == std::mem::discriminant(&earlier)
@@ -85,7 +85,7 @@ impl Mend {
 
     /// `None` if it changes nothing in this body.
     pub fn apply(self, request: &Payload, notes: &mut Adaptations) -> Option<Payload> {
-        let (mended, note) = match self {
+        let (fixed, note) = match self {
             Self::RenameLimit { from, to } => {
                 let [old, new] = request.root().pick([from, to]);
                 let value = String::from_utf8_lossy(new.or(old.if_set()?).raw());
@@ -111,11 +111,11 @@ impl Mend {
             Self::Batch(_) | Self::NoCacheMarks => return None,
         };
         notes.push(note);
-        Some(mended)
+        Some(fixed)
     }
 }
 
-impl std::fmt::Display for Mend {
+impl std::fmt::Display for RequestFix {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::RenameLimit { from, to } | Self::RenameRole { from, to } => write!(formatter, "{from} → {to}"),
@@ -132,6 +132,19 @@ fn reasoning_of(request: &Payload) -> u64 {
     let settings = request.root().pick(["reasoning_effort", "reasoning", "thinking", "enable_thinking"]);
     let letters = settings.iter().flat_map(|setting| setting.raw()).filter(|byte| byte.is_ascii_alphabetic());
     letters.fold(0, |hash: u64, byte| hash.wrapping_mul(31).wrapping_add(u64::from(*byte)))
+}
+
+/// The batch size that a refusal asks for: the one that it states, else half. `said` is in lower case.
+fn batch_for_refusal(said: &str, request: &Payload) -> Option<usize> {
+    let count = Some(embeddings::inputs(request).len()).filter(|count| *count > 1)?;
+    // The figure in a limit on tokens is no count of inputs.
+    if said.contains("tokens per request") {
+        return Some(count.div_ceil(2));
+    }
+    let stated = || highest_below(said, 1, count as u64).filter(|_| !said.contains("token"));
+    let is_about_count = WORDS.form.batch.any_in(said) && WORDS.form.batch_limit.any_in(said);
+    let half = (said.contains("batch") || said.contains("too many inputs")).then_some(count.div_ceil(2));
+    stated().map(|size| size as usize).or(half).filter(|_| is_about_count)
 }
 
 /// The highest number that stands alone in `said`, from `least` up and under `sent`.
@@ -165,13 +178,13 @@ mod tests {
     use super::*;
 
     /// What is done to a request that has everything.
-    fn mended(message: &str) -> String {
+    fn fixed(message: &str) -> String {
         let request = json!({"max_tokens": 200_000, "temperature": 0.2, "top_p": 0.5, "presence_penalty": 1, "messages": [{"role": "developer"}]});
         let (request, mut notes) = (Payload::scan(request.to_string().into()), Adaptations::default());
         let error = json!({"error": {"message": message}}).to_string();
-        Mend::for_refusal(error.as_bytes(), Kind::Chat, &request)
+        RequestFix::for_refusal(error.as_bytes(), Kind::Chat, &request)
             .into_iter()
-            .find_map(|mend| mend.apply(&request, &mut notes));
+            .find_map(|fix| fix.apply(&request, &mut notes));
         notes.to_string()
     }
 
@@ -189,12 +202,12 @@ mod tests {
             ),
             ("max_tokens is too large: 200000. This model supports at most 4096 completion tokens", 4096),
         ] {
-            assert_eq!(mended(said), format!("lowered max_tokens to {limit}"));
+            assert_eq!(fixed(said), format!("lowered max_tokens to {limit}"));
         }
     }
 
     #[test]
-    fn names_roles_and_fixed_parameters_are_mended() {
+    fn names_roles_and_fixed_parameters_are_fixed() {
         for (said, note) in [
             (
                 "'max_tokens' is not supported. Use 'max_completion_tokens' instead.",
@@ -209,7 +222,7 @@ mod tests {
             ),
             ("This model does not support parameter presencePenalty.", "left out presence_penalty"),
         ] {
-            assert_eq!(mended(said), note);
+            assert_eq!(fixed(said), note);
         }
     }
 
@@ -228,15 +241,36 @@ mod tests {
             "temperature 只支持两位小数",
             "n * max_tokens must not exceed 4096",
         ] {
-            assert_eq!(mended(said), "", "{said}");
+            assert_eq!(fixed(said), "", "{said}");
         }
     }
 
     #[test]
     fn a_parameter_stays_in_requests_that_reason_otherwise() {
         let at = |effort| Payload::scan(json!({"temperature": 0, "reasoning_effort": effort}).to_string().into());
-        let mends = Mend::for_refusal(br#"{"error":"Unsupported parameter: temperature"}"#, Kind::Chat, &at("high"));
-        let applies = |effort| mends[0].apply(&at(effort), &mut Adaptations::default()).is_some();
+        let fixes =
+            RequestFix::for_refusal(br#"{"error":"Unsupported parameter: temperature"}"#, Kind::Chat, &at("high"));
+        let applies = |effort| fixes[0].apply(&at(effort), &mut Adaptations::default()).is_some();
         assert!(applies("high") && !applies("none"));
+    }
+
+    #[test]
+    fn a_batch_size_is_read_from_each_wording() {
+        let request = Payload::scan(json!({"input": vec!["a"; 200]}).to_string().into());
+        for (said, size) in [
+            ("<400> batch size is invalid, it should not be larger than 10.: input.contents", Some(10)),
+            ("input数组最大不得超过64条", Some(64)),
+            ("embeddings api input limit exceeded: max 10, got 200.", Some(10)),
+            ("at most 100 requests can be in one batch", Some(100)),
+            ("too many inputs. the max number of inputs is 1.", Some(1)),
+            ("input batch size 200 > maximum allowed batch size 64", Some(64)),
+            ("batch too large", Some(100)),
+            ("requested 400000 tokens, max 300000 tokens per request", Some(100)),
+            ("input 3 has more than 128 tokens", None),
+            ("dimensions must be 64", None),
+        ] {
+            assert_eq!(batch_for_refusal(said, &request), size, "{said}");
+        }
+        assert_eq!(batch_for_refusal("batch", &Payload::scan(r#"{"input":[1,2,3]}"#.into())), None);
     }
 }

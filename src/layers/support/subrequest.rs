@@ -8,8 +8,8 @@ use crate::call::{Body, Call, Code, Failure, Reply, Target};
 use crate::dialect::fault::Fault;
 use crate::dialect::{Endpoint, Payload, embeddings};
 use crate::json::Node;
-use crate::layers::adapter::{Next, OutcomeFuture};
 use crate::layers::route::Routes;
+use crate::layers::support::async_layer::{Next, OutcomeFuture};
 use crate::runtime::cpu;
 use crate::units::Usage;
 
@@ -39,7 +39,7 @@ impl Subrequests {
     }
 
     /// Asks `model` for one plain answer, on behalf of the caller of `call`.
-    pub(super) async fn ask(
+    pub async fn ask(
         &self,
         call: &Call,
         model: &str,

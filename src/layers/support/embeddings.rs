@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use crate::call::Call;
 use crate::compress::Chunked;
-use crate::layers::context::Subrequests;
+use crate::layers::support::subrequest::Subrequests;
+use crate::runtime::cache::{Cache, Expiry};
 
 /// A document with more chunks, which is about 8 MB of text, is ranked by its words alone.
 const MAX_CHUNKS: usize = 20_000;
@@ -40,17 +39,15 @@ struct Vectors {
 }
 
 pub struct Embeddings {
-    vectors: Cache<Key, Arc<Vectors>>,
-    resting: Cache<Key, ()>,
+    vectors: Cache<Arc<Vectors>>,
+    resting: Cache<()>,
 }
 
 impl Default for Embeddings {
     fn default() -> Self {
-        let weight = |_: &_, vectors: &Arc<Vectors>| (vectors.count * VECTOR_BYTES) as u32;
-        let vectors = Cache::builder().max_capacity(MAX_CACHED_BYTES).weigher(weight);
         Self {
-            vectors: vectors.eviction_policy(EvictionPolicy::lru()).build(),
-            resting: Cache::builder().max_capacity(10_000).time_to_live(REST_AFTER_FAILURE).build(),
+            vectors: Cache::of_bytes(MAX_CACHED_BYTES, Expiry::Never, |vectors| vectors.count * VECTOR_BYTES),
+            resting: Cache::new(10_000, Expiry::AfterWrite(REST_AFTER_FAILURE)),
         }
     }
 }
@@ -89,7 +86,7 @@ impl Lookup {
     fn get(&self, id: &[u8], texts: &dyn Fn() -> Vec<String>) -> Option<Arc<Vectors>> {
         let key = blake3::keyed_hash(&self.owner, id).into();
         let found = self.embeddings.vectors.get(&key).filter(|vectors| vectors.fetched.initialized());
-        if found.is_none() && !self.embeddings.resting.contains_key(&self.owner) {
+        if found.is_none() && !self.embeddings.resting.contains(&self.owner) {
             self.wanted.lock().push((key, texts()));
         }
         found
@@ -114,9 +111,10 @@ impl Lookup {
 
     async fn embed(self: Arc<Self>, subrequests: Subrequests, call: Call, key: Key, texts: Vec<String>) -> bool {
         let Embeddings { vectors, resting } = &*self.embeddings;
-        let vectors = vectors.get_with(key, || Arc::new(Vectors { count: texts.len(), fetched: OnceCell::new() }));
+        let vectors =
+            vectors.get_or_insert_with(key, || Arc::new(Vectors { count: texts.len(), fetched: OnceCell::new() }));
         let fetch = || async {
-            if resting.contains_key(&self.owner) {
+            if resting.contains(&self.owner) {
                 return Err(());
             }
             let batch =

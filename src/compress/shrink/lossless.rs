@@ -2,16 +2,18 @@
 
 use std::borrow::Cow;
 
-use super::{literal, shrink};
+use super::table::Delimited;
+use crate::compress::{literal, omission};
+use crate::json;
 
 /// A smaller saving is not worth an edit or a marker.
 const MIN_SAVED_BYTES: usize = 16;
 const MIN_FOLDED_BYTES: usize = 96;
 
 pub fn tidy(text: &str) -> Cow<'_, str> {
-    let is_json = text.trim_start().starts_with(['{', '[']) && crate::json::is_valid(text.as_bytes());
+    let is_json = text.trim_start().starts_with(['{', '[']) && json::is_valid(text.as_bytes());
     // A table's rows are counted later, so equal ones stay.
-    let tidied = if is_json { minify(text) } else { fold(text).filter(|_| !shrink::is_table(text)) };
+    let tidied = if is_json { minify(text) } else { fold(text).filter(|_| !Delimited::is_one(text)) };
     tidied.filter(|tidied| tidied.len() + MIN_SAVED_BYTES <= text.len()).map_or(text.into(), Cow::from)
 }
 
@@ -33,9 +35,10 @@ fn minify(mut json: &str) -> Option<String> {
 fn push_readable(out: &mut String, mut string: &str) {
     while let Some((plain, escape)) = string.find('\\').map(|at| string.split_at(at)) {
         out.push_str(plain);
-        let letter = literal::unicode_escape(escape).filter(|(sign, _)| !sign.is_ascii() && !sign.is_control());
+        let letter = json::unicode_escape(escape.as_bytes())
+            .filter(|(character, _)| !character.is_ascii() && !character.is_control());
         match letter {
-            Some((sign, _)) => out.push(sign),
+            Some((character, _)) => out.push(character),
             None => out.push_str(&escape[..2]),
         }
         string = &escape[letter.map_or(2, |(_, length)| length)..];
@@ -51,7 +54,7 @@ fn fold(text: &str) -> Option<String> {
         at += line.len();
         if repeats >= 2 && repeats * line.len() >= MIN_FOLDED_BYTES {
             out += &text[copied..at];
-            out += &format!("[{repeats} repeats of the line above omitted]\n");
+            out += &(omission::repeated_lines(repeats) + "\n");
             copied = at + repeats * line.len();
         }
         at += repeats * line.len();
