@@ -66,18 +66,19 @@ impl Stack {
         let subrequests = Subrequests::new(routes.clone());
 
         let service = ServiceBuilder::new()
-            // Nothing runs for a stranger.
+            // First, so that no other layer runs for an unauthenticated caller.
             .layer(layer(|next| Access::new(&policy, owners, &routes, telemetry, next), Access::call))
-            // Sees what the caller sees.
+            // Above the rest, so that it reports the outcome that the caller gets.
             .layer(layer(
                 |next| Observe { telemetry: telemetry.clone(), secrets: secrets.clone(), next },
                 Observe::call,
             ))
-            // A replay costs nothing below.
+            // A replay skips every layer below.
             .layer(layer(|next| Idempotency::new(&config, calls, next), Idempotency::call))
-            // Under idempotency, so that those who join a call are kept alive too.
+            // Below `idempotency`, so that callers who join a call are kept alive too.
             .layer(layer(|next| KeepAlive { next }, KeepAlive::call))
-            // Under idempotency, so that a retry replays whatever the version. Over the budget, which counts the passages.
+            // Below `idempotency`, so that a retry is replayed even if a document has changed.
+            // Above `budget`, which counts the added passages.
             .layer(only_if(
                 Documents::applies,
                 layer(
@@ -85,25 +86,25 @@ impl Stack {
                     Documents::call,
                 ),
             ))
-            // Under idempotency, so that replays stay free.
+            // Below `idempotency`, so that replays stay free.
             .layer(only_if(
                 Budget::applies(ledger.clone()),
                 layer(|next| Budget::new(ledger, &prices, &routes, next), Budget::call),
             ))
-            // Summaries and map calls come back in here.
+            // Subrequests, such as summaries and map calls, enter the stack here.
             .layer_fn(|inner| subrequests.enter_at(Next::new(inner)))
-            // Windows and prices depend on the model.
+            // Above `context` and `meter`, since windows and prices depend on the model.
             .layer(layer(|next| Route::new(&routes, spellings, telemetry, next), Route::call))
-            // Each fallback has its own dialect, and the layers below work in the one that is sent.
+            // Below `route`, since each fallback has its own dialect. The layers below see the dialect that is sent.
             .layer(layer(|next| Translate::new(translation, &prices, telemetry, next), Translate::call))
-            // Its second call is fitted and limited like any other.
+            // Above `context` and `limit`, so that the guard's second call is fitted and limited like any other.
             .layer(layer(|next| ToolGuard::new(config.tool_guard, telemetry.clone(), next), ToolGuard::call))
-            // Runs once, not for each attempt.
+            // Above `retry`, so that a call is fitted once rather than for each attempt.
             .layer(layer(|next| Context::new(&config, context, &subrequests, &accounting, next), Context::call))
-            // Under the context layer, so that a refusal of the form is not taken for one of the length.
+            // Below `context`, so that a rejected parameter is not mistaken for a context overflow.
             .layer(layer(|next| Adapt { memory: fixes.clone(), telemetry: telemetry.clone(), next }, Adapt::call))
             .layer(layer(|next| Retry { settings: config.retry, telemetry: telemetry.clone(), next }, Retry::call))
-            // Every attempt waits its turn.
+            // Below `retry`, so that every attempt waits its turn.
             .layer(layer(|next| Limit { store: store.clone(), telemetry: telemetry.clone(), next }, Limit::call))
             // At the bottom, so that summaries and second calls are billed too.
             .layer(layer(|next| Meter::new(accounting.clone(), next), Meter::call))

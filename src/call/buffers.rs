@@ -23,7 +23,7 @@ impl Buffers {
         Collector { buffers: self, expected, first: Bytes::new(), joined: Vec::new(), claim: None, yielded_at: 0 }
     }
 
-    /// A share of the count, of no bytes so far.
+    /// A new, empty claim on the count.
     pub fn claim(&self) -> Claim {
         Claim { buffers: self.clone(), bytes: 0 }
     }
@@ -89,7 +89,7 @@ impl Collector<'_> {
     }
 }
 
-/// Bytes that count until it is dropped.
+/// A number of bytes that stay counted until the claim is dropped.
 pub struct Claim {
     buffers: Buffers,
     bytes: usize,
@@ -97,7 +97,7 @@ pub struct Claim {
 
 impl Claim {
     pub fn resize(&mut self, bytes: usize) {
-        // A wrapping sum takes away as well.
+        // Wrapping arithmetic lets the same addition shrink the count.
         self.buffers.0.fetch_add(bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes)), Ordering::Relaxed);
     }
 }

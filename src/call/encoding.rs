@@ -29,7 +29,7 @@ impl Encoding {
         }
     }
 
-    /// For a body that is read as it comes. `None` if there is nothing to undo, or no way to.
+    /// A decoder for a streamed body. `None` if the body is not encoded, or cannot be decoded.
     pub fn decoder(self) -> Option<Box<Decoder>> {
         let sink = match self {
             Self::Identity | Self::Unknown => return None,
@@ -79,7 +79,7 @@ enum Sink {
 }
 
 impl Decoder {
-    /// Only once [`Self::next`] has run dry.
+    /// Call this only after [`Self::next`] has returned `None`, since it replaces any unread input.
     pub fn push(&mut self, input: Bytes) {
         self.input = input;
     }

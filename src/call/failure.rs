@@ -153,7 +153,7 @@ impl Failure {
         dialect.error_event(status, code, &format!("Outrigger: {message}; the answer is incomplete")).into()
     }
 
-    /// As the caller gets it.
+    /// The failure as the HTTP reply that the caller gets.
     pub fn into_reply(mut self, dialect: &dyn Dialect) -> Reply {
         let mut headers = std::mem::take(&mut self.headers);
         let Details { fault, status, ref own, retry_after, retries_spent, .. } = *self.0;
@@ -172,7 +172,7 @@ impl Failure {
     }
 }
 
-/// Some relays quote the key that they refuse, which may be the gateway's and none of the caller's business.
+/// Hides `keys` in `error`. Some relays quote the key that they refuse, which may be the gateway's own.
 pub fn redact<'a>(error: &mut Bytes, keys: impl Iterator<Item = &'a str>) {
     // Anything shorter is a placeholder for a local server, and may well be an ordinary word.
     const SHORTEST_KEY: usize = 8;

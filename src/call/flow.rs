@@ -18,9 +18,9 @@ pub enum Chunk {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {
     Complete,
-    /// It stopped short, and its last event says so.
+    /// The stream stopped short, and its last event says so.
     Failed,
-    /// It stopped short, and only breaking the connection can say so.
+    /// The stream stopped short, and only breaking the connection can tell the caller.
     Broken,
     /// The reader left.
     Abandoned,
@@ -50,7 +50,7 @@ pub struct Ending {
 pub trait Source: Send {
     fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk>;
 
-    /// What the chunks given so far have said.
+    /// The reply's progress, as of the chunks returned so far.
     fn progress(&self) -> Progress;
 
     /// As in [`Ending`].
@@ -91,7 +91,7 @@ impl Flow {
         Self::new(Staged { steps: Box::pin(steps), progress }, is_events)
     }
 
-    /// Puts a flow that is made from this one in its place.
+    /// Replaces this flow with one that wraps it.
     pub fn replace_with(&mut self, wrap: impl FnOnce(Self) -> Self) {
         let inner = std::mem::replace(self, Self::new(Nothing, self.is_events));
         *self = wrap(inner);
@@ -132,7 +132,7 @@ impl Drop for Flow {
     fn drop(&mut self) {
         if self.ended.is_none() {
             let (progress, usage_report) = (self.progress(), self.source.usage_report());
-            // A flow that this one is made from ends first, as it does when read to its end.
+            // Dropping the source ends any wrapped flow first, so hooks run in the same order as at a normal end.
             self.source = Box::new(Nothing);
             // An SDK hangs up as soon as it has read the last event.
             let end = match () {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use http::HeaderMap;
 use parking_lot::Mutex;
 
-/// Wakes no one: the reader polls the very future that beats, and looks afterwards.
+/// Needs no waker: the reader itself polls the future that beats, and checks for a beat after each poll.
 #[derive(Default)]
 pub struct Heartbeat {
     is_new: AtomicBool,

@@ -53,7 +53,7 @@ impl Request {
         self.waiting.load(Ordering::Relaxed) > 0
     }
 
-    /// The names of its documents, as a part of its identity. Empty if it has none.
+    /// The names of the request's documents, joined for hashing. Empty if it has none.
     pub fn document_names(&self) -> String {
         self.documents.iter().flat_map(|named| [",", &named.name]).collect()
     }
@@ -76,7 +76,7 @@ impl Request {
         now + limit.map_or(HOLD_FOR_UNKNOWN_TIMEOUT, half_of_rest)
     }
 
-    /// An upstream's timeout, stretched for a caller who waits longer. One that the user has shortened stands.
+    /// The upstream's timeout `setting`, adjusted to the caller's. A setting below the SDKs' default is left as it is.
     pub fn timeout(&self, setting: Duration) -> Duration {
         let callers = self.gives_up_at.filter(|_| setting >= SDK_TIMEOUT).map(|limit| limit - self.trace.started);
         // The caller of a held stream cannot see a silent upstream, so the gateway gives up when it would have.
@@ -89,7 +89,7 @@ pub struct Caller {
     /// The name under `[clients]`.
     pub client: Option<Arc<str>>,
     pub agent: Arc<str>,
-    /// For a subagent that its program named, the agent that the program's own calls go by.
+    /// For a subagent named by its client program, that program's main agent.
     pub parent_agent: Option<Arc<str>>,
     /// A digest of the client's name, else of the credential with its organisation and project.
     pub scope: [u8; 32],

@@ -9,7 +9,7 @@ use crate::dialect::{Dialect, Endpoint};
 use crate::pacing::Ticket;
 use crate::upstream::Upstream;
 
-/// Routing sets it, and each fallback replaces it.
+/// Where a call is sent. Routing sets the target, and each fallback replaces it.
 #[derive(Clone)]
 pub struct Target {
     pub upstream: Arc<Upstream>,
@@ -42,7 +42,7 @@ impl Target {
         }
     }
 
-    /// The wire format that is sent to it.
+    /// The wire format that is sent to this target.
     pub fn dialect(&self) -> &'static dyn Dialect {
         self.endpoint.dialect
     }

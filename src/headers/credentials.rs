@@ -3,7 +3,7 @@
 use http::{HeaderName, HeaderValue};
 
 pub const CREDENTIALS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
-/// How the gateways in front of a provider, such as Azure's and Cloudflare's, end the names of their own key headers.
+/// Suffixes of the key headers used by gateways in front of a provider, such as Azure's and Cloudflare's.
 const OTHER_CREDENTIALS: [&str; 8] = [
     "-api-key",
     "-subscription-key",

@@ -12,7 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, header};
 pub use credentials::{CREDENTIALS, bare_key, is_other_credential};
 pub use idempotency::{idempotency_key, is_valid_key};
 
-/// Marks the requests of this process, so that one which comes back to it is known for a loop.
+/// Marks the requests that this process sends, so that one which comes back is recognised as a loop.
 pub static VIA: LazyLock<HeaderValue> =
     LazyLock::new(|| HeaderValue::from_static(format!("1.1 outrigger-{:08x}", fastrand::u32(..)).leak()));
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode_str;
 
 const KEYS: [&str; 6] = ["key", "api-key", "api_key", "apikey", "x-api-key", "access_token"];
-/// Azure's API Management, which stands between the gateway and the provider.
+/// The key parameter of Azure's API Management, which stands between the gateway and the provider.
 const OTHER_KEYS: [&str; 1] = ["subscription-key"];
 
 /// Whether `pair` carries the caller's key for the provider.

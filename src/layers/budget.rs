@@ -19,7 +19,7 @@ use crate::units::Money;
 /// Reserved for input that is stored upstream, such as earlier turns or a file, whose size no request shows.
 const STORED_INPUT_TOKENS: u64 = 100_000;
 
-/// A shorter wait is only the store's own answer.
+/// A shorter wait is just the store's latency, so it is not reported as queueing.
 const NOTABLE_WAIT: Duration = Duration::from_millis(20);
 
 pub struct Budget {

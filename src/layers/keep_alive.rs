@@ -123,7 +123,7 @@ impl Source for LateReply {
                 return self.poll_next(context);
             }
             Poll::Ready(Ok(Reply { body: Body::Whole { bytes, .. }, .. })) => (End::Complete, bytes),
-            // Under the 200 that has gone out, only a broken connection makes an SDK raise, or retry.
+            // The 200 has already been sent, so only a broken connection makes an SDK raise an error or retry.
             Poll::Ready(Err(failure)) => (End::Broken, failure.into_body(self.request.endpoint.dialect)),
         };
         self.state = State::Over(end);

@@ -22,7 +22,7 @@ const MAX_KEY_TESTS: usize = 3;
 /// How long a test on another key may queue, while the caller waits for what is most likely an error.
 const KEY_TEST_WAIT: Duration = Duration::from_secs(5);
 
-/// A call that asks for its turn.
+/// A call waiting to be admitted to its upstream.
 pub struct Admission {
     pub call: Call,
     /// How long it may stay in the queue.
@@ -69,8 +69,8 @@ impl Limit {
         }
     }
 
-    /// A refusal that no rule explains may be the key's fault. It is believed to be only if another key works, and then
-    /// only for this model.
+    /// Tries other keys, since a refusal that no rule explains may be the key's fault. The key is blamed only if
+    /// another works, and then only for this model.
     async fn test_other_keys(&self, call: &Call, refused: KeyId, first: Failure, deadline: Instant) -> Outcome {
         let is_unexplained = |failure: &Failure| {
             matches!(failure.fault, Fault::Rejected | Fault::UnknownModel | Fault::Blocked) && failure.own.is_none()
@@ -152,7 +152,7 @@ impl Limit {
         Err(Refused { failure, key: Some(permit.key()), advice })
     }
 
-    /// Also gives the tokens that were reserved with the other replicas.
+    /// Waits for a permit. Also returns the tokens reserved in the limit that replicas share.
     async fn admit(&self, call: &Call, choice: Choice, deadline: Instant) -> Result<(Permit, Option<u64>), Failure> {
         let (request, upstream) = (&call.request, &call.target.upstream);
         let _timer = QueueTimer { call, telemetry: &self.telemetry, began: Instant::now() };
@@ -219,7 +219,7 @@ impl Limit {
         if let Some(reserved) = reserved_shared {
             self.store.settle_tokens(shared_key(call, permit), reserved, 0);
         }
-        // The others cannot test a pause, so they hear only of one that is surely meant for every call.
+        // Other replicas cannot test a pause, so only one that surely applies to every call is shared.
         let is_for_all = |pause: &Duration| {
             !pause.is_zero() && *pause <= LONGEST_TRUSTED_HOLD && !pacing::may_be_too_large(size(call), *pause)
         };
@@ -229,7 +229,7 @@ impl Limit {
     }
 }
 
-/// A service tier has limits of its own.
+/// The name that a call's limits are tracked under: its model, and its service tier, which has its own limits.
 fn lane(call: &Call) -> Cow<'_, str> {
     match call.payload.tier {
         Tier::Standard => call.payload.model().into(),

@@ -81,7 +81,7 @@ impl Meter {
         self.next.run(Attempt { call, hides_usage: false, is_sent: is_sent.clone() })
     }
 
-    /// Asking must not fail a call that would succeed as it came.
+    /// Asks for the stream's usage. If the upstream refuses the option, the call is sent again without it.
     async fn with_usage(&self, call: Call, is_sent: &Arc<AtomicBool>) -> Outcome {
         if self.refusals.holds_for(&call) || stream_usage::keeps_failing(&call) {
             return self.send(call, is_sent).await;

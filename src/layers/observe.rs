@@ -89,7 +89,7 @@ struct Watch {
     error: Option<&'static str>,
     cause: Option<String>,
     first_token: Option<Duration>,
-    /// Where bodies are captured.
+    /// The request's body and the keys to hide in it, if bodies are captured.
     received: Option<(bytes::Bytes, Arc<[String]>)>,
 }
 

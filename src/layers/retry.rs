@@ -19,7 +19,7 @@ use crate::runtime::backoff::Backoff;
 use crate::telemetry::{Step, Telemetry};
 use crate::upstream::{Attempt, AttemptKind, Identity, Symptom};
 
-/// What the official SDKs make by default.
+/// The official SDKs' default number of attempts.
 const SDK_ATTEMPTS: u32 = 3;
 /// A conversation queues this long for the upstream that has its cache, before it turns to another.
 const WAIT_BESIDE_A_PEER: Duration = Duration::from_millis(500);
@@ -177,7 +177,8 @@ fn symptom(failure: &Failure) -> Symptom {
     }
 }
 
-/// Whether telling the SDK to stop takes nothing from it. Claude Code goes on for minutes, which the gateway does not.
+/// Whether the SDK can be told not to retry, since as many attempts were made as it would make.
+/// Claude Code is excepted: it retries for minutes, which the gateway does not.
 fn has_replaced_the_sdks_retries(request: &Request, failed: u32) -> bool {
     let in_all = failed.saturating_add(request.sdk_retries().unwrap_or(0));
     failed > 1 && in_all >= SDK_ATTEMPTS && !clients::is_claude_code(&request.headers)
@@ -201,7 +202,7 @@ impl Drop for HangWatch<'_> {
     }
 }
 
-/// The upstream's error, with the gateway's idea of the wait if it came with none.
+/// The upstream's error. A 429 that named no wait gets the gateway's estimate as `Retry-After`.
 fn hand_over(mut upstreams: Failure, refusal: &Failure) -> Failure {
     if let (Fault::Throttled, None, Some(wait)) = (upstreams.fault, upstreams.retry_after, refusal.retry_after) {
         upstreams.headers.insert(http::header::RETRY_AFTER, (wait.as_secs() + 1).into());

@@ -1,7 +1,7 @@
 //! A bounded cache that drops what was used least recently.
 //!
-//! Values are stored with their type hidden, so that moka is compiled once. A copy of it for each type of value made up a
-//! tenth of the binary, and of the time to build it.
+//! Values are stored with their type hidden, so that moka is compiled once. A copy for each type of value would make
+//! up a tenth of the binary and of the build time.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -15,7 +15,7 @@ use super::Digest;
 type Value = Arc<dyn Any + Send + Sync>;
 type Weigher = Box<dyn Fn(&Value) -> u32 + Send + Sync>;
 
-/// When an entry goes, even though there is room for it.
+/// When an entry is dropped even though there is room for it.
 #[derive(Clone, Copy)]
 pub enum Expiry {
     Never,

@@ -55,7 +55,7 @@ pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError
 struct Slot {
     limit: Arc<ConnectionLimit>,
     _tracked: TaskTrackerToken,
-    /// Its clones count a thread's connections.
+    /// The reference count tracks how many connections the thread has.
     _thread: Arc<()>,
 }
 
@@ -70,7 +70,7 @@ impl Workers {
         let (mut threads, mut inboxes) = (Vec::new(), Vec::new());
         for number in 0..crate::runtime::cpu::cores().min(MAX_THREADS) {
             let (inbox, mut connections) = mpsc::unbounded_channel::<(std::net::TcpStream, Slot)>();
-            // Its own copy of the routes, so that threads do not contend for their reference counts.
+            // Each thread has its own copy of the routes, so that threads do not contend for reference counts.
             let (app, gateway, stop) = (app(gateway.clone()), gateway.clone(), stop.clone());
             let work = async move {
                 while let Some((stream, slot)) = connections.recv().await {

@@ -62,7 +62,7 @@ pub struct Gateway {
     pub stack: ArcSwap<Stack>,
     pub mcp: Arc<Hub>,
     pub started: Instant,
-    /// Tells a page that the gateway has restarted.
+    /// Lets the console notice that the gateway has restarted.
     started_at: jiff::Timestamp,
     /// Cancelled when shutdown begins.
     draining: CancellationToken,
@@ -80,7 +80,7 @@ impl Gateway {
 /// A gateway that is serving. Its background work runs on the runtime that started it.
 pub struct Server {
     pub gateway: Arc<Gateway>,
-    /// With the port that the system chose, where the configuration gave none.
+    /// The bound address, with the port that the system chose if the configuration gave none.
     pub address: SocketAddr,
     workers: Workers,
 }

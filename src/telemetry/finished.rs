@@ -36,7 +36,7 @@ pub struct Finished {
     #[serde(rename = "ended_ms", serialize_with = "unix_milliseconds")]
     pub ended: SystemTime,
     pub route: &'static str,
-    /// As the caller named it.
+    /// The model as the caller named it.
     pub model: Option<Arc<str>>,
     pub agent: Arc<str>,
     pub client: Option<Arc<str>>,
@@ -54,7 +54,7 @@ pub struct Finished {
     pub attempts: u32,
     pub usage: Option<Usage>,
     pub cost_usd: Option<Money>,
-    /// This and the id are those of the last attempt.
+    /// The upstream of the last attempt. `upstream_request_id` is that attempt's too.
     pub upstream: Option<Arc<str>>,
     pub upstream_request_id: Option<Arc<str>>,
     #[serde(serialize_with = "timeline")]

@@ -45,7 +45,7 @@ pub struct Metrics {
     gauges: Mutex<Gauges>,
 }
 
-/// Read off the upstreams at each scrape.
+/// Gauges that are set from the current state at each scrape.
 struct Gauges {
     queued: GaugeVec,
     in_flight: GaugeVec,

@@ -14,7 +14,7 @@ use super::{Metrics, Step};
 pub struct Totals {
     pub requests: u64,
     pub errors: u64,
-    /// Not among the errors, since their status was a success.
+    /// Streams that were cut short. They are not among `errors`, since their status was a success.
     pub streams_cut: u64,
     /// This and the next two count only for requests that then succeeded.
     pub retries: u64,
@@ -27,7 +27,7 @@ pub struct Totals {
     pub queue_wait_seconds: f64,
 }
 
-/// The trouble that callers never saw.
+/// Counts of the failures that the gateway recovered from, which callers never saw.
 #[derive(Default)]
 pub struct Saved {
     retries: AtomicU64,

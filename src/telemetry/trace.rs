@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use crate::units::{Money, Usage};
 
-/// Steps past this are counted but not listed.
+/// Steps past this many are not recorded.
 const MAX_STEPS: usize = 64;
 
 pub struct Trace {
@@ -29,7 +29,7 @@ pub struct Record {
     pub cost: Option<Money>,
     /// Some call had no price, so `cost` is incomplete.
     pub unpriced: bool,
-    /// With the milliseconds from the request's start.
+    /// Each step, with its time in milliseconds from the request's start.
     pub steps: Vec<(u64, Step)>,
     /// The body of the latest attempt, where bodies are captured.
     pub sent: Option<Bytes>,
@@ -55,7 +55,7 @@ pub enum Step {
     Attempt {
         upstream: Arc<str>,
         model: Option<Arc<str>>,
-        /// The upstream's, if it answered.
+        /// The upstream's status, if it answered.
         status: Option<u16>,
         error: Option<&'static str>,
         duration_ms: u64,

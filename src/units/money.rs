@@ -29,7 +29,7 @@ impl Money {
         self.0
     }
 
-    /// Exact, with no exponent, trailing zeros or currency sign.
+    /// The exact amount in dollars, with no exponent, trailing zeros or currency sign.
     pub fn decimal(self, buffer: &mut [u8; 32]) -> &[u8] {
         let mut digits = itoa::Buffer::new();
         let dollars = digits.format(self.0 / NANOS_PER_USD).as_bytes();

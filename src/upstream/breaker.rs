@@ -18,10 +18,10 @@ use tokio::time::Instant;
 use crate::runtime::backoff::Backoff;
 
 const FAILURES_TO_OPEN: u64 = 8;
-/// By width, from one agent to everyone.
+/// How many distinct sources must fail for a circuit to open: for an agent, a credential and everyone.
 const SOURCES_TO_OPEN: [usize; 3] = [5, 3, 3];
 const PROBES: Backoff = Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(4) };
-/// A probe that has run this much longer than any failure took is a model writing its answer.
+/// A probe that runs this much longer than twice the slowest failure is taken to be succeeding.
 const PROBE_SURVIVAL: Duration = Duration::from_secs(3);
 /// A run of failures is forgotten after this long with no call.
 const MEMORY: Duration = Duration::from_secs(60);
@@ -39,7 +39,7 @@ pub struct Identity<'a> {
 pub enum Symptom {
     /// The request may have caused it.
     Unclear,
-    /// It is how an outage looks, though a relay may answer a bad request in the same way.
+    /// The failure looks like an outage, though a relay may answer a bad request in the same way.
     Outage,
     /// No request can cause it, as with a refused connection.
     CertainOutage,
@@ -48,11 +48,11 @@ pub enum Symptom {
 /// Decides when an open circuit holds an attempt back.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum AttemptKind {
-    /// The gateway's own retry: by any open circuit.
+    /// The gateway's own retry, which any open circuit holds back.
     Retry,
-    /// The caller's attempt: only in an outage.
+    /// The caller's attempt, which is held back only in an outage.
     First,
-    /// Never.
+    /// An attempt that is never held back.
     Guaranteed,
 }
 
@@ -149,7 +149,7 @@ impl Breaker {
 }
 
 impl Circuit {
-    /// `None` if closed.
+    /// The time until the next probe, or `None` if the circuit is closed.
     fn wait(&mut self, now: Instant) -> Option<Duration> {
         let run = self.run.as_ref()?;
         let probing_since = run.open.as_ref().and_then(|open| open.probing_since);

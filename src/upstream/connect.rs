@@ -67,7 +67,7 @@ impl Connector {
         self.is_https
     }
 
-    /// For an HTTP proxy that is handed each request, rather than asked for a tunnel.
+    /// The credentials for an HTTP proxy that is handed each request, rather than asked for a tunnel.
     pub fn forwarding_credentials(&self) -> Option<&HeaderValue> {
         self.proxy.as_ref().filter(|_| !self.is_https)?.basic_auth()
     }
@@ -175,7 +175,7 @@ fn secure<C>(transport: C, offer_http2: bool) -> Result<HttpsConnector<C>, rustl
 #[derive(Debug, thiserror::Error)]
 #[error("through the proxy {proxy}")]
 struct ProxyError {
-    /// Without its password.
+    /// The proxy's URL, without its password.
     proxy: Uri,
     source: BoxError,
 }
@@ -190,7 +190,7 @@ impl<T: Service<Uri, Response: Io + Connection, Error: Into<BoxError>, Future: S
 
 pub struct Link {
     pub io: Box<dyn Io>,
-    /// It leads to a proxy that is handed each request.
+    /// The connection is to a proxy that is handed each request, not a tunnel.
     pub is_forwarded: bool,
     pub is_http2: bool,
 }

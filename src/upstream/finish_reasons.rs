@@ -5,11 +5,11 @@ use std::hash::{BuildHasher, Hash, RandomState};
 
 use parking_lot::Mutex;
 
-/// Each stream with a reason adds one to a model's score, and each without takes one away.
+/// The score from which a model is expected to send a finish reason. A stream with one adds 1; one without takes 1 off.
 const BELIEVED_FROM: i8 = 2;
-/// A model that stops sending reasons is believed again after this many streams, less [`BELIEVED_FROM`].
+/// Caps the score, so that a model which stops sending reasons soon falls below [`BELIEVED_FROM`].
 const HIGHEST_SCORE: i8 = 5;
-/// A model that has been seen to do without must send many in a row.
+/// The score after a stream with no reason from a model not expected to send one. It takes many in a row to recover.
 const DOUBTED_SCORE: i8 = -20;
 const MAX_MODELS: usize = 10_000;
 
@@ -20,10 +20,10 @@ pub struct FinishReasons {
 }
 
 impl FinishReasons {
-    /// Takes in a stream that reached its end marker, and tells whether it is whole. Streams of one `scope` share a habit.
+    /// Scores a stream that reached its end marker, and returns whether it is whole. Scores are kept for each `scope`.
     ///
-    /// Some relays give a reason after text and none after a tool call, so each has a score of its own. Until the second
-    /// says otherwise, the first stands for it.
+    /// Some relays give a reason after text and none after a tool call, so the two are scored apart. Until the
+    /// tool-call score is negative, a reason is expected after a tool call if it is after text.
     pub fn is_whole(&self, scope: impl Hash, calls_tool: bool, has_reason: bool) -> bool {
         let after_text = self.hasher.hash_one(scope);
         let mut scores = self.scores.lock();

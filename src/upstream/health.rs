@@ -20,7 +20,7 @@ const SLOW_MARGIN: Duration = Duration::from_millis(300);
 /// Calls that have all had no answer for this long, and for far longer than the peers take, are hanging.
 const SHORTEST_HANG: Duration = Duration::from_secs(5);
 
-/// By the name that the configuration gives the model on this upstream, so callers cannot make it grow.
+/// Keyed by the model's configured name on this upstream, so callers cannot make the map grow.
 #[derive(Default)]
 pub struct HealthByModel(Mutex<HashMap<String, Arc<Mutex<Health>>>>);
 
@@ -46,9 +46,9 @@ pub struct Health {
 /// Moving averages. Whole replies and streams are not comparable, so each has its own.
 #[derive(Clone, Copy, Default)]
 pub struct Latency {
-    /// For each hundred tokens of a whole reply, and until a stream's first content.
+    /// The time per hundred tokens of a whole reply, and the time to a stream's first content.
     pace: [Option<Duration>; 2],
-    /// Of any reply, however long.
+    /// The wait for a reply of either kind, whatever its length.
     wait: Option<Duration>,
 }
 

@@ -43,7 +43,7 @@ pub struct Upstream {
 
 /// What outlives a reload of the configuration.
 pub struct State {
-    /// Stands for the URL in the keys of what is learned and shared.
+    /// A hash of the URL, used in the keys of learned and shared state.
     pub id: [u8; 32],
     pub gate: Arc<Gate>,
     pub breaker: Breaker,

@@ -88,7 +88,8 @@ impl Authenticator {
     }
 }
 
-/// The same whichever header carries the key. Stored replies are found by it, so it must never change.
+/// A digest of the caller's keys and account, whichever headers carry the keys.
+/// Stored replies are found by this digest, so it must never change.
 fn scope_of(keys: Vec<&[u8]>, headers: &HeaderMap, query: Option<&str>) -> [u8; 32] {
     let pairs = query.into_iter().flat_map(|query| query.split('&'));
     let in_query: Vec<_> =
@@ -112,7 +113,7 @@ fn scope_of(keys: Vec<&[u8]>, headers: &HeaderMap, query: Option<&str>) -> [u8; 
         text.extend_from_slice(part);
         text.push(b'\n');
     }
-    // With no line end, so that it cannot pass for a key.
+    // The workspace gets no line end, so that it cannot be mistaken for a key.
     text.extend_from_slice(workspace.unwrap_or_default());
     blake3::hash(&text).into()
 }

@@ -14,7 +14,7 @@ use crate::call::{Buffers, Code, Encoding, Failure};
 use crate::config;
 use crate::dialect::{Endpoint, Kind, Payload};
 
-/// Beyond `read_timeout`, a body gets one second for each of these many bytes.
+/// Beyond `read_timeout`, a body gets extra time at this rate for the bytes received so far.
 const SLOWEST_BYTES_PER_SECOND: u64 = 4096;
 const LONGEST_DISCARD: Duration = Duration::from_secs(10);
 
@@ -28,7 +28,7 @@ impl Upload {
 }
 
 impl Drop for Upload {
-    /// Most clients read a refusal only after they have sent everything, and would otherwise see a broken pipe.
+    /// Drains the body. Most clients read a refusal only after sending everything, and would see a broken pipe.
     fn drop(&mut self) {
         if let (Some(mut body), Ok(runtime)) =
             (self.0.take().filter(|body| !body.is_end_stream()), tokio::runtime::Handle::try_current())

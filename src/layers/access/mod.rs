@@ -1,4 +1,4 @@
-//! Turns an HTTP request into a call, or refuses it. Nothing below runs for a stranger.
+//! Turns an HTTP request into a call, or refuses it. No layer below runs for an unauthenticated caller.
 
 mod authenticate;
 mod body;
@@ -42,7 +42,7 @@ pub struct Policy {
     pub bodies: BodyReader,
     own_keys: OwnKeys,
     library: Arc<Library>,
-    /// Those of the configuration.
+    /// The documents named in the configuration.
     pub documents: Vec<Document>,
 }
 
@@ -129,7 +129,7 @@ impl Access {
         Ok(reply)
     }
 
-    /// `known` gets the agent and the client of a caller who is no stranger.
+    /// `known` is set to the caller's agent and client once the caller is authenticated.
     async fn admit(
         &self,
         id: u64,

@@ -67,7 +67,7 @@ pub fn take_options(headers: &mut HeaderMap) -> Result<Options, InvalidHeader> {
         options.idempotency_key = idempotency_key(headers)?;
     }
     if is_browser {
-        // These are about the page and the gateway. The cookies are those of every app on this host.
+        // These headers are meant for the gateway, not the upstream. The cookies are those of every app on this host.
         let is_about_page =
             |name: &&HeaderName| matches!(name.as_str(), "cookie" | "referer") || name.as_str().starts_with("sec-");
         consumed.extend(headers.keys().filter(is_about_page).cloned());
@@ -93,7 +93,7 @@ pub fn agent(headers: &HeaderMap, wanted: &str) -> Result<Option<Arc<str>>, Inva
     }
 }
 
-/// The name of a client program that stands for its main agent.
+/// The default agent name for a recognised client program.
 pub fn program(headers: &HeaderMap) -> Option<Arc<str>> {
     clients::is_claude_code(headers).then(|| "claude-code".into())
 }

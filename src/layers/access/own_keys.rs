@@ -13,7 +13,7 @@ use crate::headers::query;
 pub struct OwnKeys {
     /// Hashes, so that how long a comparison takes says nothing of a key but its length.
     hashes: HashSet<blake3::Hash>,
-    /// In order. Only a word of one of these lengths is hashed.
+    /// The keys' lengths, sorted. Only a word of one of these lengths is hashed.
     lengths: Vec<usize>,
     warning: Once,
 }

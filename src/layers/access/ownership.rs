@@ -77,7 +77,7 @@ pub fn closed_route() -> Failure {
     Failure::own(Code::FORBIDDEN_ROUTE, message)
 }
 
-/// Records what one reply leaves with the provider as its client's, before the client learns the ids.
+/// Records the client as the owner of the stored ids in one reply, before the client sees them.
 pub struct Recorder {
     owners: Arc<Owners>,
     caller: Digest,
@@ -123,7 +123,7 @@ impl Recorder {
 
     /// `bytes` is a whole reply, or whole events.
     async fn read(&mut self, bytes: Bytes) {
-        // Most events are deltas, which have neither.
+        // Most events are deltas, which hold neither a container nor an id.
         let has = |name: &str| memchr::memmem::find(&bytes, name.as_bytes()).is_some();
         if !(has("\"container") || self.is_stored && has("\"id\"")) {
             return;
@@ -151,11 +151,11 @@ struct Watched {
     buffers: Buffers,
 }
 
-/// What has passed and cannot be read yet.
+/// Bytes already passed on, kept until they form a whole event or document to read ids from.
 enum Held {
     Nothing,
     Event(sse::Framer),
-    /// With its length.
+    /// The chunks so far, and their total length.
     Document(Vec<Bytes>, usize),
     /// Past the limit, or read already.
     Done,

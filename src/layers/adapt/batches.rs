@@ -12,7 +12,7 @@ use crate::runtime::cpu;
 use crate::units::Usage;
 
 const AT_ONCE: usize = 4;
-/// OpenAI's own limit, in batches of one.
+/// OpenAI's limit on inputs per request, so that a full request can still be sent in batches of one.
 const MAX_BATCHES: usize = 2048;
 
 pub fn split(payload: &Payload, fixes: &[RequestFix], notes: &mut Adaptations) -> Vec<(Payload, usize)> {

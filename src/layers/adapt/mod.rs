@@ -1,5 +1,5 @@
 //! Gives a request the form that its upstream takes: the configured `set` and `remove`, cache marks, and the fixes that
-//! the upstream's refusals ask for. A fix is remembered once a call has succeeded by it.
+//! the upstream's refusals ask for. A fix is remembered once a call has succeeded with it.
 
 mod batches;
 
@@ -34,7 +34,7 @@ pub struct Adapt {
 /// A call as it is sent.
 struct Adapted {
     call: Call,
-    /// Empty unless it goes in several parts.
+    /// Empty unless the call is split into batches.
     batches: Vec<(Payload, usize)>,
     notes: Adaptations,
     has_cache_marks: bool,
@@ -77,7 +77,7 @@ impl Adapt {
             (fixes, sent) = (with(&fixes, fix), next);
             outcome = self.send(&sent).await;
         }
-        // An overflow shows that the form got through, and the layer above will send the call again.
+        // An overflow shows that the parameters were accepted, and the layer above will send the call again.
         let has_worked = outcome.as_ref().err().is_none_or(|failure| matches!(failure.fault, Fault::Overflow(_)));
         if has_worked && lasting != known {
             self.memory.keep(&call, api_of(&call), lasting);
@@ -104,7 +104,7 @@ impl Adapt {
     }
 }
 
-/// Tells the caller and the timeline what was changed, ahead of what a lower layer has told.
+/// Reports what was changed to the caller and the timeline. The header lists `notes` before a lower layer's.
 pub fn report(call: &Call, headers: &mut HeaderMap, notes: &str) {
     let earlier = headers.get(ADAPTED).and_then(|value| value.to_str().ok());
     headers.insert(ADAPTED, header_text(&Vec::from_iter([notes].into_iter().chain(earlier)).join(", ")));
@@ -145,7 +145,7 @@ async fn next_fix(
     let refused = sent.batches.first().map_or_else(|| sent.call.clone(), |(first, _)| call.with_payload(first.clone()));
     let error = refusal.body.clone();
     let mut suggested = refused.on_payload(move |payload| RequestFix::for_refusal(&error, kind, payload)).await;
-    // The marks are the gateway's own doing, so whatever is refused is tried without them.
+    // The gateway added the cache marks itself, so a refused call is also tried without them.
     if sent.has_cache_marks && refusal.fault != Fault::UnknownModel {
         let is_named = fault::message(&refusal.body).contains("cache");
         suggested.insert(if is_named { 0 } else { suggested.len() }, RequestFix::NoCacheMarks);

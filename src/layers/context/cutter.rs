@@ -1,4 +1,4 @@
-//! Lends the compressor to the dialects, which do not import it.
+//! Implements `Cutter` with the compressor, so that the dialects need not import it.
 
 use crate::compress;
 use crate::dialect::{Chunking, Cutter};

@@ -1,4 +1,4 @@
-//! One request, made to meet its bounds. CPU-heavy, with no I/O; `outrigger fit` runs the very same code.
+//! Fits one request to its bounds. CPU-heavy, with no I/O; `outrigger fit` runs the same code.
 
 use super::cutter::Compressor;
 use super::window::Bounds;
@@ -23,7 +23,7 @@ pub struct Fitted {
     pub payload: Payload,
     /// A value that `anthropic-beta` must include.
     pub beta: Option<&'static str>,
-    /// Before and after, if the conversation was changed.
+    /// The token counts before and after, if the conversation was changed.
     pub tokens: Option<(usize, usize)>,
     pub lowered_max_tokens: Option<usize>,
     /// What was done and why, for people.
@@ -58,7 +58,7 @@ impl Fitter<'_> {
         let (ceiling, budget) = (self.bounds.ceiling(), self.bounds.budget());
         let mut tokens = transcript.size_up_to(ceiling.unwrap_or(usize::MAX)).0;
         if let Some((ceiling, budget)) = ceiling.zip(budget).filter(|(ceiling, _)| tokens > *ceiling) {
-            // Where nothing less will do, the input may have the output's room too.
+            // If the input cannot be cut to the budget, it may also use the room reserved for output.
             let fit = self.cut(&transcript.conversation, budget).or_else(|unfit| match ceiling > budget {
                 true => self.cut(&transcript.conversation, ceiling),
                 false => Err(unfit),

@@ -15,17 +15,17 @@ use crate::runtime::cache::{Cache, Expiry};
 
 const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_ROUTES: u64 = 10_000;
-/// A fitted call cannot show that its limit is false. So after this many, or this long, one is sent as it came.
+/// Fitted calls never test a learned limit, so after this many calls or this long, one is sent unfitted.
 const TRUSTED_CALLS: usize = 8;
 const TRUSTED_TIME: Duration = Duration::from_secs(300);
 /// A higher scale says more about one text than about the provider's tokenizer.
 const MAX_KEPT_SCALE: f64 = 2.0;
 
-/// A request in the gateway's tokens.
+/// The size of a request, in the gateway's tokens.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     pub tokens: usize,
-    /// Without the guesses for media and encoded data.
+    /// `tokens` without the estimates for media and encoded data.
     pub counted: usize,
     pub longest_message: usize,
     pub has_uncountable: bool,
@@ -44,11 +44,11 @@ pub struct LearnedLimits {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Window {
     pub tokens: usize,
-    /// It leaves out the output.
+    /// The limit applies to the input only, not to input and output together.
     pub input_only: bool,
 }
 
-/// From refusals that gave no figures.
+/// A limit guessed from refusals that gave no figures.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Guess {
     /// The smallest input that was refused, and its output limit.
@@ -81,7 +81,7 @@ impl LearnedLimits {
         limits.into_iter().flatten().max().unwrap_or(usize::MAX)
     }
 
-    /// The part of it that holds for other requests than the one that taught it, on top of what was `known`.
+    /// The limits that also hold for other requests than the refused one, merged with those already `known`.
     pub fn generalised(self, known: Self, has_uncountable: bool) -> Self {
         let is_measured = self.window.is_some() && !has_uncountable;
         Self {
@@ -93,7 +93,7 @@ impl LearnedLimits {
         }
     }
 
-    /// A body whose bytes and output limit add up to less is not affected.
+    /// The size below which these limits cannot affect a call, measured as body bytes plus output limit.
     fn floor(&self) -> usize {
         let limits = [
             self.window.map(|window| window.tokens),
@@ -105,7 +105,7 @@ impl LearnedLimits {
     }
 }
 
-/// A learned limit since it was last proved.
+/// Learned limits, with when they were last confirmed and how often they have been used since.
 pub struct CachedLimits {
     pub learned: LearnedLimits,
     about: Arc<LearnedEntry>,
@@ -118,16 +118,16 @@ impl CachedLimits {
         Self { learned, about: LearnedEntry::about(call), proved: Instant::now(), uses: AtomicUsize::new(0) }
     }
 
-    /// Whether one more call may be fitted by it before it is sent.
+    /// Counts one use, and returns whether the limits are still trusted enough to fit a call in advance.
     pub fn take_use(&self) -> bool {
         self.uses.fetch_add(1, Relaxed) < TRUSTED_CALLS && self.proved.elapsed() < TRUSTED_TIME
     }
 }
 
 pub struct LimitCache {
-    /// Read without touching the caches, which most gateways never fill.
+    /// Lets calls skip the caches, which most gateways never fill.
     has_any: AtomicBool,
-    /// For each model, the lowest floor of its learned limits, which spares short calls the scan for their route.
+    /// For each model, the lowest floor of its learned limits. A smaller call skips computing its route key.
     floors: Cache<usize>,
     by_route: Cache<Arc<CachedLimits>>,
 }
@@ -152,7 +152,7 @@ impl LimitCache {
         self.by_route.get(route)
     }
 
-    /// Only for a learned limit that a call has just succeeded by.
+    /// Call this only after a call fitted to `learned` has succeeded.
     pub fn keep(&self, call: &Call, route: Key, learned: LearnedLimits) {
         self.by_route.insert(route, Arc::new(CachedLimits::new(learned, call)));
         self.floors.update(scope::of_model(call), |old| old.unwrap_or(usize::MAX).min(learned.floor()));

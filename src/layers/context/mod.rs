@@ -120,7 +120,7 @@ impl Context {
         }
     }
 
-    /// Sends a call that something learned may bear on.
+    /// Sends a call that a learned limit or a suspected truncation may affect.
     async fn send_with_learned_limits(&self, call: Call, mut bounds: Bounds) -> Outcome {
         let (route, is_off) = (scope::route(&call).await, self.is_off(&call));
         if !is_off {
@@ -160,7 +160,7 @@ impl Context {
         }
     }
 
-    /// Tests an unknown refusal that speaks of length with shorter requests. Unless one works, the refusal stands.
+    /// Retries with shorter requests after an unrecognised refusal that mentions length. If none works, it is returned.
     /// No limit is learned, since the shorter request may have worked by chance or by losing the message at fault.
     async fn test_with_shorter(&self, call: Call, mut bounds: Bounds, unknown: Failure) -> Outcome {
         let (mut sent, mut latest) = (Prepared::unchanged(&call), unknown.clone());
@@ -213,7 +213,7 @@ impl Context {
                     return Err(refusal::with_hint(refusal, &unfit.to_string()));
                 }
                 (Err(PrepareError::Unfit(_)), Some(refusal)) => return Err(refusal),
-                // Past a limit that was only learned, the upstream has the last word.
+                // A learned limit may be wrong, so a call that cannot be fitted to it is sent anyway.
                 (Err(PrepareError::Unfit(_)), None) if bounds.learned.limits_size() => {
                     bounds.learned = LearnedLimits { thinking: bounds.learned.thinking, ..LearnedLimits::default() };
                     continue;

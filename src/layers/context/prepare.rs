@@ -17,10 +17,10 @@ use crate::units::Usage;
 
 pub struct Prepared {
     pub call: Call,
-    /// Before and after, if the conversation was changed.
+    /// The token counts before and after, if the conversation was changed.
     pub tokens: Option<(usize, usize)>,
     pub lowered_max_tokens: Option<usize>,
-    /// Of the map calls that read the document.
+    /// The usage of the map calls that read the document.
     pub extra_usage: Option<Usage>,
 }
 

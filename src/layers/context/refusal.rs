@@ -1,4 +1,4 @@
-//! Reads an upstream's refusal for its size, and adds the gateway's advice to it.
+//! Checks whether an upstream's refusal is about the request's size, and adds the gateway's advice to it.
 
 use http::{StatusCode, header};
 
@@ -24,7 +24,7 @@ pub async fn may_be_overflow(failure: &Failure, sent: &Call) -> bool {
         && sent.on_payload(move |payload| speaks_of_length(&error, is_server_error, &payload.bytes)).await
 }
 
-/// Corrects the fault of an overflow that only quotes the request. Tells whether its figures hold for other calls.
+/// Reclassifies an overflow error that only quotes the request. Returns whether its figures hold for other calls.
 pub async fn verify(failure: &mut Failure, sent: &Call) -> bool {
     let (Fault::Overflow(overflow), None) = (failure.fault, &failure.own) else { return true };
     let (error, request) = (failure.body.clone(), sent.payload.bytes.clone());

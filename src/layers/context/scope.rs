@@ -5,17 +5,17 @@ use crate::runtime::cpu;
 
 pub type Key = [u8; 32];
 
-/// How the names start of headers that are known not to choose the host or its window. Any other may.
+/// Prefixes of the headers known not to affect which host or window serves a call. Any other header may.
 #[rustfmt::skip]
 const NOT_ROUTING: [&str; 24] = [
     "accept", "content-", "user-agent", "x-stainless-", "anthropic-version", "trace", "baggage", "sentry-", "b3", "x-b3-",
     "x-datadog-", "x-amzn-trace-", "x-request-", "x-correlation-", "x-forwarded-", "forwarded", "x-real-ip", "via",
     "origin", "referer", "sec-", "cookie", "date", "x-codex-turn-",
 ];
-/// How the names end of headers that tell one call or session from another.
+/// Suffixes of the headers that only identify a call or session.
 const IDS: [&str; 5] = ["request-id", "session-id", "session_id", "conversation_id", "idempotency-key"];
 
-/// The upstream, the caller's credential and the model. It takes no pass over the body.
+/// A key for the upstream, the caller's credential and the model. It needs no pass over the body.
 pub fn of_model(call: &Call) -> Key {
     let mut hasher = blake3::Hasher::new_keyed(&call.target.upstream.state.id);
     hasher.update(&call.request.caller.scope).update(call.payload.model().as_bytes()).finalize().into()

@@ -18,12 +18,12 @@ const MAX_SUMMARIES: u64 = 20_000;
 /// Beyond what any piece allows, so that a model that rambles cannot fill the memory.
 const MAX_SUMMARY_BYTES: usize = 16 << 10;
 const KEPT_UNUSED: Duration = Duration::from_secs(24 * 3600);
-/// After a failure, the digest stands in for this long, so that requests do not wait for another.
+/// After a failure, digests replace summaries for this long, so that requests do not wait for another failure.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub struct Summaries {
     texts: Cache<Arc<OnceCell<Arc<str>>>>,
-    /// By the caller and model after an outage, and by the piece too after a refusal, which may be of its text alone.
+    /// Recent failures, keyed by caller and model. A refusal is keyed by piece too, since its text may be the cause.
     resting: Cache<()>,
 }
 

@@ -19,23 +19,23 @@ use crate::dialect::fault::Fault;
 use crate::runtime::cache::Cache;
 
 const SMALLEST_WINDOW: usize = 2048;
-/// A shorter body cannot overflow any such window by enough to show.
+/// A shorter body cannot overflow even the smallest window by enough to detect.
 pub const SMALLEST_BODY: usize = 4 * SMALLEST_WINDOW;
 /// A count may miss the window by a few special tokens.
 const SLACK: usize = 8;
 const SHORT_PROBE_WORDS: usize = 500;
-/// The window may have been raised, and no fitted call would show that.
+/// A proved window is probed again after this long, since fitted calls would not show that it was raised.
 const PROBED_AGAIN_AFTER: Duration = Duration::from_secs(300);
-/// One token each, in any vocabulary.
+/// Words that are one token each in any vocabulary.
 const FILLER: [&str; 12] = ["the", "of", "and", "to", "in", "is", "it", "for", "on", "as", "at", "by"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
     /// One call reported far fewer tokens than it sent, and about a window's worth.
     Seen(Sample),
-    /// So did a call of another size.
+    /// A second call of a different size stopped at the same window.
     Suspected { window: usize },
-    /// `usable` is in the gateway's tokens.
+    /// The probes confirmed the window. `usable` is in the gateway's tokens.
     Proved { window: usize, usable: usize, at: Instant },
     /// The upstream does not truncate there, or its usage cannot be trusted. It is not probed while this is kept.
     Cleared,
@@ -60,7 +60,7 @@ impl Sample {
         exact.map(|(step, _)| round(step)).or(near).filter(|window| self.sent > window + window / 4)
     }
 
-    /// The window that both stopped at, though one was clearly larger.
+    /// The window at which both samples' counts stopped, though one input was clearly larger.
     fn plateau(self, other: Self) -> Option<usize> {
         let window = self.window().max(other.window())?;
         let (small, large) = if self.sent < other.sent { (self, other) } else { (other, self) };
@@ -94,7 +94,7 @@ impl State {
 }
 
 pub struct Truncations {
-    /// Read without touching the caches, which most gateways never fill.
+    /// Lets calls skip the caches, which most gateways never fill.
     has_suspects: AtomicBool,
     /// The models that have been suspected on some route.
     suspects: Cache<()>,
@@ -119,7 +119,7 @@ impl Truncations {
             && self.suspects.contains(&scope::of_model(call))
     }
 
-    /// Takes in the usage of `reply`, which answers `sent`, once it is known.
+    /// Checks the usage of `reply`, which answers `sent`, for signs of truncation once the reply ends.
     pub fn watch(self: &Arc<Self>, sent: &Call, was_fitted: bool, reply: &mut Reply) {
         if sent.payload.bytes.len() < SMALLEST_BODY || sent.payload.continues_stored_history {
             return;
@@ -208,7 +208,7 @@ impl Context {
         Some(usable)
     }
 
-    /// `None` if the upstream is in trouble, and nothing can be told now.
+    /// Probes whether the upstream stops reading at `window`. `None` if a probe failed for an unrelated reason.
     async fn stops_at(&self, call: &Call, window: usize) -> Option<bool> {
         let short = self.probe(call, SHORT_PROBE_WORDS).await?;
         if !short.is_ok_and(|read| (SHORT_PROBE_WORDS * 9 / 10..SHORT_PROBE_WORDS * 3).contains(&read)) {

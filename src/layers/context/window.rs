@@ -9,7 +9,7 @@ use crate::dialect::{Chunking, Overflow, Payload};
 const MOST_KEPT_FOR_OUTPUT: usize = 16_384;
 /// Input fits if it leaves a twentieth of the window for the answer, within these bounds.
 const LEAST_OUTPUT: (usize, usize) = (512, 8192);
-/// In a shorter request, the provider's chat template says more of the count than its tokenizer does.
+/// In a shorter request, the provider's chat template affects the count more than its tokenizer does.
 const SHORTEST_SAMPLE: usize = 256;
 const TEMPLATE_TOKENS: usize = 64;
 const DEFAULT_OVERLAP: usize = 200;
@@ -18,7 +18,7 @@ const SMALLEST_CHUNK: usize = 64;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Bounds {
     pub learned: LearnedLimits,
-    /// What an upstream that truncates in silence takes whole.
+    /// The most input that a silently truncating upstream reads in full.
     pub silent_limit: Option<usize>,
     window: Option<usize>,
     cap: Option<usize>,
@@ -61,7 +61,7 @@ impl Bounds {
         lowest([self.firm_ceiling(), learned, self.learned.guess.map(|guess| guess.budget)]).map(|most| self.net(most))
     }
 
-    /// The part of the ceiling past which nothing is sent: the user set it, or the upstream would not say no.
+    /// The ceiling that is never exceeded: the user set it, or the upstream would silently truncate beyond it.
     pub fn firm_ceiling(&self) -> Option<usize> {
         lowest([self.cap, self.silent_limit, self.configured_window().map(|window| self.ceiling_in(window))])
     }
@@ -92,7 +92,7 @@ impl Bounds {
         Some(Chunking { max_tokens, overlap, tags: self.tags })
     }
 
-    /// The parts of `learned limit` by which this request is sure to be refused. In doubt, the upstream is asked.
+    /// The `learned` limits that this request is sure to exceed. Doubtful ones are left for the upstream to decide.
     pub fn foreseen(&self, learned: LearnedLimits, size: Size) -> LearnedLimits {
         let overflows = |window: &Window| {
             // The scale was measured on other text, so it is not trusted to make a request too long.
@@ -115,7 +115,7 @@ impl Bounds {
         }
     }
 
-    /// Takes in the refusal of a request of `sent` tokens, so that the next is smaller.
+    /// Learns from the refusal of a request of `sent` tokens, so that the next is smaller.
     pub fn learn_window(&mut self, overflow: Overflow, sent: usize, known_scale: f64) {
         let lowered = self.lowered_max_tokens(sent);
         let output = lowered.or(self.max_tokens).unwrap_or(0);
@@ -132,7 +132,7 @@ impl Bounds {
         let window = Window { tokens, input_only: overflow.input_only };
         self.learned.window = Some(window);
         if let Some(theirs) = overflow.input.filter(|_| sent >= SHORTEST_SAMPLE) {
-            // In coarse steps, and not lowered for little, since a new budget moves the cuts.
+            // The scale moves in coarse steps and ignores a small drop, since a new budget moves the cuts.
             let scale = ((theirs as f64 / sent as f64 * 1.02 * 32.0).ceil() / 32.0).clamp(0.5, 8.0);
             let is_near = known_scale > 1.0 && (known_scale * 0.9..known_scale).contains(&scale);
             self.learned.scale = if is_near { known_scale } else { scale };
@@ -149,7 +149,7 @@ impl Bounds {
         }
     }
 
-    /// Takes in the refusal of a request whose longest message had `longest` tokens.
+    /// Learns from the refusal of a request whose longest message had `longest` tokens.
     pub fn learn_message_limit(&mut self, named: Option<usize>, longest: usize) {
         let (refused, chunk) = match named.map(|limit| (limit, limit - limit / 20)) {
             Some((limit, chunk)) if chunk < longest => (limit.min(longest), chunk),
@@ -179,7 +179,7 @@ impl Bounds {
     fn room_in(&self, Window { tokens, input_only }: Window) -> usize {
         let output = match self.max_tokens {
             Some(asked) if input_only => asked.min(tokens / 10),
-            // Such a limit stands for "no limit", and says nothing of how long the answer is.
+            // So high an output limit means "no limit", and says nothing of how long the answer is.
             Some(asked) if asked > tokens / 2 => tokens / 4,
             Some(asked) => asked,
             None => (tokens / 10).min(MOST_KEPT_FOR_OUTPUT),
@@ -191,7 +191,7 @@ impl Bounds {
         (theirs as f64 / self.learned.scale) as usize
     }
 
-    /// Splitting long messages repeats some text, and adds messages.
+    /// `tokens` less the overhead of splitting long messages, which repeats some text and adds messages.
     fn net(&self, tokens: usize) -> usize {
         let Some(chunking) = self.chunking().filter(|chunking| tokens > chunking.max_tokens) else { return tokens };
         tokens - (tokens * (chunking.overlap + 8) / (chunking.max_tokens * 3 / 4)).min(tokens * 2 / 3)

@@ -92,7 +92,7 @@ impl Documents {
                 if has_more { add_off_thread(&call, &opened, Some(&lookup)).await } else { by_words }
             }
         };
-        // A call that continues stored history with only a tool's result has its passages there.
+        // A call that adds only a tool result to stored history needs no passages: they are in that history.
         let payload = payload.or_else(|| call.payload.continues_stored_history.then(|| call.payload.clone()));
         let message = "`X-Outrigger-Documents` needs a request with text from the user, to look up in the documents";
         let payload = payload.ok_or_else(|| Failure::own(Code::INVALID_REQUEST, message))?;

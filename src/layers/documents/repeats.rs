@@ -20,7 +20,7 @@ const ARRIVALS: usize = 5;
 const FIRST_CALLS: usize = 64;
 const SAMPLING: usize = 32;
 const MAX_HINTS: usize = 20;
-/// A text is known by this part of it, since a question may be joined to its end.
+/// A text is identified by this byte range, since a question may be appended to it.
 const SAMPLE: std::ops::Range<usize> = 32_000..40_000;
 
 #[derive(Clone, Serialize)]
@@ -28,7 +28,7 @@ pub struct Hint {
     agent: Arc<str>,
     model: String,
     bytes: usize,
-    /// What a call sends now, and would send then.
+    /// The text's tokens as sent now. `tokens_if_named` is what a named document would add instead.
     tokens: usize,
     tokens_if_named: usize,
 }

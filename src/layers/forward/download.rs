@@ -22,12 +22,12 @@ const MAX_BLANK: usize = 1 << 20;
 pub struct Download {
     pub upstream: Arc<Upstream>,
     body: ReplyBody,
-    /// Read already, and given again first.
+    /// Bytes that were read ahead, to be returned before the rest.
     pub unread: Option<Bytes>,
     /// For a compressed stream.
     pub decoder: Option<Box<Decoder>>,
     idle_timeout: Duration,
-    /// For the first chunk only. Later deadlines are set when a wait begins.
+    /// The deadline for the first chunk. Later deadlines are set when a wait begins.
     deadline: Option<Instant>,
     /// Made only if a chunk has to be waited for.
     timer: Option<Pin<Box<Sleep>>>,
@@ -49,7 +49,7 @@ impl Download {
     }
 
     /// Reads up to the first byte that is not white space, and reports the chunks before it as heartbeats.
-    /// All of it is given again.
+    /// Everything read is put back in `unread`.
     pub async fn skip_keep_alives(&mut self, call: &Call, headers: &HeaderMap) -> Result<(), Failure> {
         let mut blank = Vec::new();
         let first = loop {
@@ -110,7 +110,7 @@ impl Download {
         Poll::Ready(Ok(None))
     }
 
-    /// The last event has come.
+    /// Shortens the idle timeout once the last event has come, since only the end of the body remains.
     pub fn expect_end(&mut self) {
         self.idle_timeout = self.idle_timeout.min(CLOSING_TIME);
         self.body.expect_end();

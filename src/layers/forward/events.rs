@@ -1,8 +1,8 @@
 //! An event stream from the upstream.
 //!
-//! It commits at its first content, or when the caller cannot be kept waiting. Until then its preamble is held and any failure is a
-//! failed attempt. Afterwards whole events pass as they come, and a stream that stops short ends in an error event.
-//! For `X-Outrigger-Stream: whole` it commits only at its end.
+//! The stream commits at its first content, or when the caller cannot be kept waiting. Until then its preamble is held
+//! and any failure is a failed attempt. Afterwards whole events pass as they come, and a stream that stops short ends
+//! in an error event. For `X-Outrigger-Stream: whole` it commits only at its end.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -55,7 +55,7 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
             }
             Some(chunk) => held.extend_from_slice(&chunk),
             None => {
-                // Labelled a stream, it may be a JSON reply, a JSON error or a web page.
+                // A body labelled as a stream may really be a JSON reply, a JSON error or a web page.
                 held.extend_from_slice(&events.framer.take_partial());
                 if matches!(held.trim_ascii_start().first(), Some(b'{' | b'<')) {
                     let whole = dialect::read_whole(events.dialect, call.endpoint().kind, &held);
@@ -88,8 +88,8 @@ pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download
     Ok(Reply { status: head.status, headers: head.headers, body: Body::Flow(Flow::new(events, true)) })
 }
 
-/// Reads the rest of the stream ahead, so that a cut is only a failed attempt. It stops early if the stream is too large
-/// to hold, or once the provider has run a tool, which a second attempt would run again.
+/// Reads the rest of the stream ahead, so that a cut is only a failed attempt. It stops early if the stream is too
+/// large to hold, or once the provider has run a tool, which a second attempt would run again.
 async fn hold_to_the_end(call: &Call, head: &Parts, events: &mut Events, buffers: &Buffers) -> Result<(), Failure> {
     let mut held = buffers.collector(0);
     held.push(events.ready.take().unwrap_or_default());
@@ -122,7 +122,7 @@ async fn hold_to_the_end(call: &Call, head: &Parts, events: &mut Events, buffers
 enum Opening {
     Preamble,
     Failed,
-    /// With the data of the event that broke the answer off.
+    /// Holds the data of the event that aborted the answer.
     Aborted(Vec<u8>),
     Committed,
 }
@@ -133,14 +133,14 @@ struct Events {
     framer: Framer,
     progress: Progress,
     hide_usage: bool,
-    /// Of the latest event, if that held only text.
+    /// The template of the latest event, if that event held only text.
     template: Option<EventTemplate>,
     opening: Opening,
-    /// Read before the stream committed.
+    /// Events that were read before the stream committed, to be sent first.
     ready: Option<Bytes>,
     /// The upstream has nothing more to give.
     is_over: bool,
-    /// What the upstream did, if an event showed the answer to be short. That event and the rest are left out.
+    /// Why the answer is incomplete, if an event showed that it is. That event and the rest are left out.
     cut: Option<String>,
     has_content: bool,
     /// The last event whose usage was itemised.
@@ -177,7 +177,7 @@ impl Events {
         Poll::Ready(Ok(None))
     }
 
-    /// Some servers leave out the last blank line. An event that is whole but for that, and ends the answer, counts.
+    /// Some servers leave out the last blank line. An otherwise complete event that ends the answer is accepted.
     fn unterminated_last_event(&mut self) -> Bytes {
         let rest = self.framer.take_partial();
         let mut progress = self.progress;
@@ -194,7 +194,7 @@ impl Events {
         }
     }
 
-    /// What the upstream did, if the event just read shows that the answer is short.
+    /// Why the answer is incomplete, if the event just read shows that it is.
     fn shortfall(&self, data: &[u8], signal: Signal, before: Progress) -> Option<String> {
         if signal == Signal::Aborted {
             return Some(aborted(data));
@@ -205,7 +205,7 @@ impl Events {
         }
         let (habits, model) = (&self.download.upstream.state.finish_reasons, self.model.as_deref().unwrap_or_default());
         let has_reason = !self.progress.lacks_finish_reason;
-        // With neither content nor a reason it is a failure anyway, and says nothing of the model's habit.
+        // A stream with neither content nor a finish reason has failed, so it does not count towards the model's score.
         let is_empty = !has_reason && !self.has_content;
         (has_ended && (is_empty || !habits.is_whole((model, self.credential), self.progress.calls_tool, has_reason)))
             .then(|| "ended its stream with no finish reason".into())

@@ -46,7 +46,7 @@ pub fn window_is_full() -> Failure {
     failure
 }
 
-/// What an upstream did, given the reply or event in which it gave up.
+/// Describes an aborted answer for an error message, given the reply or event that aborted it.
 pub fn aborted(document: &[u8]) -> String {
     let reason =
         dialect::abnormal_reason(Node::new(document)).map(|reason| format!(" with the finish reason `{reason}`"));
@@ -100,7 +100,7 @@ pub fn timed_out(upstream: &Upstream, setting: &str) -> Failure {
     )
 }
 
-/// What lies under an error of the HTTP client, whose own words say only that there was one.
+/// The chain of causes of an HTTP client error, whose own message gives no detail.
 pub fn causes(error: &dyn Error) -> String {
     let causes: Vec<_> =
         std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string).collect();

@@ -22,12 +22,12 @@ use crate::telemetry::spans::Span;
 use crate::telemetry::{Step, UpstreamError};
 use crate::upstream::SendError;
 
-/// One sending of a call.
+/// One attempt to send a call upstream.
 pub struct Attempt {
     pub call: Call,
     /// The gateway asked for the stream's usage and the caller did not, so that event is left out.
     pub hides_usage: bool,
-    /// Kept true while the upstream may have the request. It outlasts an attempt that is cancelled.
+    /// True while the upstream may have the request. Shared, so that it can be read after the attempt is cancelled.
     pub is_sent: Arc<AtomicBool>,
 }
 

@@ -48,7 +48,7 @@ pub async fn read(
     let on_part = || if is_success { beat(call, &head.headers) } else { Default::default() };
     let mut bytes = match download.whole(buffers, on_part).await {
         Ok(bytes) => bytes,
-        // The status has said what matters.
+        // An error status is enough to classify the failure without its body.
         Err(_) if !is_success => Bytes::new(),
         Err(failure) => return Err(failure),
     };

@@ -26,7 +26,7 @@ pub fn upstream_error(call: &Call, failure: &Failure) -> Option<Box<UpstreamErro
     let error = ErrorBody::read(&body);
     let (code, mut message) = error.quote();
     message.iter_mut().for_each(|message| message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES)));
-    // These two reach the log and the disk, so they must be names and not sentences.
+    // The code and the parameter reach the log and the disk, so they must be names and not sentences.
     let is_name = |text: &String| {
         text.len() <= MAX_NAME_BYTES
             && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.:[]".contains(&byte))

@@ -10,11 +10,11 @@ use crate::call::{Call, Code, Failure};
 use crate::config::{Auth, BaseUrl, Issuer};
 use crate::headers::{bare_key, header_text, is_other_credential, query};
 
-/// They belong to the caller's account, and go only where its key may.
+/// Headers that belong to the caller's account, and are sent only where its key is.
 const ACCOUNT_HEADERS: [&str; 4] = ["openai-organization", "openai-project", "anthropic-workspace-id", "cookie"];
 
-/// The idempotency key for the upstream, if the caller gave one. Callers may share an upstream's API key, and one
-/// caller's idempotency key may stand for several different bodies.
+/// The idempotency key to send upstream, if the caller gave one. It also covers the caller and the body, since callers
+/// may share an upstream's API key, and one idempotency key may lead to several different bodies.
 pub async fn derived_key(call: &Call) -> Option<(HeaderName, HeaderValue)> {
     let (name, key) = call.request.idempotency_key.as_ref().filter(|_| !call.endpoint().is_read())?;
     let (scope, key) = (call.request.caller.scope, key.clone());
@@ -82,7 +82,7 @@ pub fn build(
     Ok(request)
 }
 
-/// With no upstream set, calls go to OpenAI and Anthropic, who could only refuse another provider's key, and keep it.
+/// Keeps another provider's key from reaching OpenAI or Anthropic, where calls go when no upstream is set.
 fn check_issuer(
     expected: Option<Issuer>,
     url: &BaseUrl,

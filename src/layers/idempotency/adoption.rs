@@ -42,7 +42,7 @@ struct Running {
 #[derive(Clone, Copy, Default)]
 struct History {
     adoptions: u32,
-    /// Callers who left because their timeout ran out, or may have. One who cancels says nothing of the call.
+    /// How many callers left because they timed out, or may have. A caller who cancels says nothing of the call.
     timeouts: u32,
     surely_timed_out: bool,
 }
@@ -96,7 +96,7 @@ async fn race(calls: Arc<Calls>, next: Next, call: Call, orphan: Running) -> Out
     Ok(reply)
 }
 
-/// A retry has the very same bytes, and is fitted in the same way.
+/// The digest that matches a retry to its orphan. A retry has the same bytes, and is fitted in the same way.
 fn identity(call: &Call) -> BoxFuture<'static, Digest> {
     let request = call.request.clone();
     call.on_payload(move |payload| {

@@ -15,7 +15,7 @@ use crate::store::{Digest, Lease, StoreError, StoredReply};
 use crate::units::Money;
 
 pub struct Flight {
-    /// Of the first caller.
+    /// The first caller's request.
     request: Arc<Request>,
     state: watch::Sender<State>,
     /// Takes a retry's call when the first is thought to hang.
@@ -26,7 +26,7 @@ pub struct Flight {
 struct State {
     head: Option<Result<Head, Failure>>,
     spool: Spool,
-    /// What follows the spool's bytes, and comes with the end.
+    /// The reply's last bytes, which follow the spool's and are published together with `end`.
     tail: Bytes,
     end: Option<End>,
     /// The id of the request whose call answered; `None` if the store did.
@@ -81,7 +81,7 @@ impl Waiter {
         drop(self.0.hedges.try_send(call.hedge()));
     }
 
-    /// With the id of the request whose call gave it, or `None` if it came from the store.
+    /// The outcome, and the id of the request whose call produced it (`None` if it came from the store).
     pub async fn outcome(&self) -> (Outcome, Option<u64>) {
         let mut changes = self.0.state.subscribe();
         let (head, answered_by) = match changes.wait_for(|state| state.head.is_some()).await {
@@ -136,14 +136,14 @@ impl Stage for Reader {
     }
 }
 
-/// The writing end of a flight. However it is dropped, the key is freed and no reader waits on.
+/// The writing end of a flight. However it is dropped, the key is freed and no reader is left waiting.
 pub struct Publisher {
     pub calls: Arc<Calls>,
     pub id: (Digest, Digest),
     flight: Arc<Flight>,
     /// The request whose call answers, and which bears its cost.
     request: Arc<Request>,
-    /// Published only once the flight has left the table, so that whoever sees an end and asks again starts afresh.
+    /// The final state. It is published after the flight leaves the table, so a caller who then retries starts afresh.
     last: State,
 }
 
@@ -185,7 +185,7 @@ impl Publisher {
         self.flight
             .state
             .send_modify(|state| (state.head, state.answered_by) = (Some(Ok(head)), Some(self.request.id)));
-        // Whatever would let a caller take the reply for whole is held until the reply is stored.
+        // The final events are held until the reply is stored, so that no caller sees it complete before then.
         let (mut held, mut length) = (BytesMut::new(), 0);
         let end = loop {
             let chunk = match flow.next().await {
@@ -239,7 +239,7 @@ impl Publisher {
         Ok(())
     }
 
-    /// The body to store, if there is one, and the turn that it holds meanwhile.
+    /// The body to store, if the reply is complete. A body read from a file comes with the `storing` permit.
     async fn whole<'a>(
         &self,
         is_complete: bool,

@@ -10,7 +10,7 @@ use crate::call::Call;
 /// How much of its timeout the first retry spends on the earlier call alone.
 const WAITING_SHARE: f64 = 0.8;
 
-/// Ends when `call` should be sent, if ever. `timeouts` counts the attempts that timed out on the earlier call.
+/// Completes when `call` should be sent, if ever. `timeouts` counts the attempts that timed out on the earlier call.
 pub async fn due(call: &Call, timeouts: u32) {
     match (timeouts, call.request.gives_up_at) {
         (2.., _) => {}

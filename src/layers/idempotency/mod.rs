@@ -37,7 +37,7 @@ const MAX_CALLS_PER_KEY: usize = 3;
 
 /// The calls under way, which outlive a reload of the configuration.
 pub struct Calls {
-    /// By key and fingerprint. The store tells when one key has two fingerprints.
+    /// Keyed by idempotency key and fingerprint. The store detects a key that is used with two fingerprints.
     flights: Mutex<HashMap<(Digest, Digest), Arc<Flight>>>,
     orphans: Orphans,
     store: Store,
@@ -165,7 +165,7 @@ impl Idempotency {
         outcome
     }
 
-    /// The same content that is fitted in another way is another request. The label is part of a stored key.
+    /// Tells apart requests with the same content that are fitted differently. The label is part of a stored key.
     fn content_label(&self, request: &Request) -> String {
         let mode = match request.context_mode.unwrap_or(self.context.mode) {
             ContextMode::Auto if !clients::compacts_by_itself(&request.headers) => "",

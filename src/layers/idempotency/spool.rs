@@ -19,7 +19,7 @@ const LARGEST_READ: usize = 32 << 10;
 
 /// When and where streams leave memory.
 pub struct Spill {
-    /// Half of `max_buffered`, so that streams never crowd out requests.
+    /// Streams spill above this many buffered bytes: half of `max_buffered`, so that they never crowd out requests.
     above: usize,
     directory: PathBuf,
     /// A stream has to be whole in memory to be stored, so those from files take turns.
@@ -47,7 +47,7 @@ pub struct Spool {
 
 /// A run of a spool's bytes, which can be read after the spool's lock is let go.
 pub struct Part {
-    /// With the offset and the length.
+    /// The file, with the offset and length to read.
     file: Option<(Arc<File>, usize, usize)>,
     memory: Bytes,
 }

@@ -17,19 +17,19 @@ use crate::units::{Money, Usage};
 /// Near enough for English and for Chinese, whose characters take three bytes and about three quarters of a token.
 const BYTES_PER_TOKEN: u64 = 4;
 
-/// Reasoning that a model does not show leaves no trace but the time that it took.
+/// Hidden reasoning can be estimated only from the time that it took.
 const REASONING_TOKENS_PER_SECOND: u64 = 50;
 
 /// A reported cost with no known unit is not in dollars if it is more than this many times the list price.
 const MAX_MARKUP: u64 = 3;
 
-/// Dropped while due, it charges for the input alone.
+/// The charge for one attempt. If dropped unsettled after the request was sent, it charges for the input only.
 pub struct Bill {
     accounting: Arc<Accounting>,
     pub call: Call,
     price: Option<Arc<Price>>,
     began: Instant,
-    /// From when the request is sent.
+    /// True from when the request is sent until the bill is settled.
     pub is_due: Arc<AtomicBool>,
 }
 

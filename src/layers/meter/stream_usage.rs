@@ -55,7 +55,7 @@ pub fn keeps_failing(call: &Call) -> bool {
 
 #[derive(Default)]
 pub struct Refusals {
-    /// Spares the lock where nothing was ever refused.
+    /// Avoids taking the lock if nothing was ever refused.
     has_any: AtomicBool,
     hasher: std::hash::RandomState,
     holds: Mutex<HashMap<u64, Hold>>,
@@ -85,7 +85,7 @@ impl Refusals {
             Some(hold) if now < hold.until => return,
             Some(hold) => (hold.length * 2).clamp(FIRST_HOLD, LONGEST_HOLD),
             None if refusal == Refusal::Named => FIRST_HOLD,
-            // Once may be chance.
+            // A single refusal that does not name the option may be chance.
             None => Duration::ZERO,
         };
         if holds.len() >= MAX_REMEMBERED {

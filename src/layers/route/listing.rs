@@ -61,7 +61,7 @@ impl Spellings {
     }
 }
 
-/// Includes the caller, since what a relay offers depends on the API key.
+/// The cache key includes the caller, since what a relay offers depends on the API key.
 fn key(call: &Call, model: &str) -> Digest {
     digest(&[&call.target.upstream.state.id, &call.request.caller.scope, model.as_bytes()])
 }

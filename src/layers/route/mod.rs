@@ -57,7 +57,7 @@ impl Route {
     }
 }
 
-/// The model that `reply` came from, which an alias or a fallback makes another than the one `asked` for.
+/// The model that `reply` came from. An alias or a fallback makes it differ from the one `asked` for.
 pub fn answering_model(reply: &Reply, asked: &str) -> String {
     match reply.headers.get(MODEL_HEADER) {
         Some(name) => percent_encoding::percent_decode(name.as_bytes()).decode_utf8_lossy().into_owned(),
@@ -113,7 +113,7 @@ impl Route {
     async fn ask_in_turn(&self, call: &Call, fallbacks: &[String]) -> (Outcome, Arc<str>) {
         let asked = self.routes.asked(call);
         let mut first = None;
-        // A hedge passes over the upstream that hung, which may leave the model others.
+        // A hedge skips the upstream that hung, so it asks this model only if the model has other upstreams.
         if !call.is_hedge() || self.routes.model(asked).is_some_and(|model| model.relays.len() > 1) {
             match self.ask(call, asked, true).await {
                 (Err(failure), name) if calls_for_fallback(call, &failure) => first = Some((failure, name)),
@@ -136,7 +136,7 @@ impl Route {
         match first.filter(|(failure, _)| !matches!(failure.own, Some((Code::CIRCUIT_OPEN, _)))) {
             // The caller asked for the first model, so that model's error is the one it can act on.
             Some((failure, name)) => (Err(failure), name),
-            // It was passed over untried, in the hope of a fallback.
+            // The first model was skipped in favour of the fallbacks, so it is tried now.
             None => self.ask(call, asked, false).await,
         }
     }

@@ -1,5 +1,5 @@
-//! Spreads a model's calls over its upstreams by their weights. A conversation keeps to one, for its prompt cache, for as
-//! long as that one is healthy and has room.
+//! Spreads a model's calls over its upstreams by their weights. A conversation keeps to one, for its prompt cache, for
+//! as long as that one is healthy and has room.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,14 +14,14 @@ use crate::dialect::Kind;
 use crate::dialect::fault::Fault;
 use crate::upstream::{Health, Latency, Timing};
 
-/// Between rounds, while every upstream is at its limit.
+/// The shortest and longest pause between rounds, while upstreams are at their limits.
 const PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 
 struct Candidate<'a> {
     relay: &'a Relay,
     target: Target,
     health: Arc<Mutex<Health>>,
-    /// The fastest of the others.
+    /// The lowest latency among the other upstreams.
     peers: Latency,
     failure: Option<Failure>,
 }
@@ -89,7 +89,7 @@ impl Route {
         match last_resort {
             Some(candidate) => self.ask_relay(call, candidate, has_fallback, false).await,
             None => {
-                // A limit will pass, so it is the failure that the caller's SDK can do most with.
+                // A rate limit is temporary, so it is the most useful failure to give the caller's SDK.
                 let at = candidates.iter().position(Candidate::is_limited).unwrap_or(0);
                 Err(candidates
                     .swap_remove(at)
@@ -99,7 +99,7 @@ impl Route {
         }
     }
 
-    /// The upstreams in the order in which to ask them, and whether any but the first may be.
+    /// The upstreams in the order in which to ask them, and whether the call may go to any but the first.
     async fn rank<'a>(&self, call: &Call, model: &'a Arc<Model>) -> (Vec<Candidate<'a>>, bool) {
         let kind = call.endpoint().kind;
         let (conversation, names_state, stores_state) = call
@@ -192,11 +192,11 @@ fn draw(conversation: u64, upstream: &str, relay: &Relay) -> u64 {
         .finalize();
     let uniform =
         (f64::from(u32::from_le_bytes(std::array::from_fn(|at| digest.as_bytes()[at]))) + 0.5) / 2f64.powi(32);
-    // The bits of numbers that are not negative sort as the numbers do.
+    // The bit patterns of non-negative floats sort in numeric order.
     (-uniform.ln() / relay.weight.abs()).to_bits()
 }
 
-/// Counts a call as waiting for its answer, also if it is cancelled. One that outlasts its caller has failed.
+/// Counts a call as waiting until it ends or is cancelled. A call that outlasts its caller's timeout has failed.
 struct UnderWay<'a> {
     health: &'a Mutex<Health>,
     request: &'a Request,

@@ -17,7 +17,7 @@ pub struct Routes {
     by_name: HashMap<String, Arc<Model>>,
     /// Aliases with a `*`, in lower case, the longest first.
     patterns: Vec<(String, Arc<Model>)>,
-    /// Names that the configuration calls by itself, which no pattern takes.
+    /// Model names that the configuration itself refers to, such as fallbacks. No pattern matches them.
     literal_names: HashSet<String>,
     only_model: Option<String>,
 }

@@ -14,7 +14,7 @@ use crate::call::{Call, Failure, Outcome, Reply};
 
 pub type OutcomeFuture = BoxFuture<'static, Outcome>;
 
-/// An `async fn(&State, Request) -> Outcome`. The trait only gives its future a name, so that it can be called `Send`.
+/// An `async fn(&State, Request) -> Outcome`. The trait only names its future, so that a `Send` bound can be put on it.
 pub trait AsyncMethod<'a, State: 'a, Request>: Fn(&'a State, Request) -> Self::Future + Send + Sync {
     type Future: Future<Output = Outcome> + Send;
 }

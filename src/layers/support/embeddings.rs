@@ -21,16 +21,16 @@ const MAX_CHUNKS: usize = 20_000;
 const BATCH: usize = 64;
 const AT_ONCE: usize = 4;
 const MAX_CACHED_BYTES: u64 = 256 << 20;
-/// What a vector is taken to weigh before its length is known.
+/// The size assumed for each vector in the cache, since an entry is weighed before it is fetched.
 const VECTOR_BYTES: usize = 2048;
-/// A call waits this long for a new document, which is then embedded for later calls. It waits less for its question.
+/// How long a call waits for a new document's embeddings. After that they are still fetched, for later calls.
 const DOCUMENT_WAIT: Duration = Duration::from_secs(30);
 const QUESTION_WAIT: Duration = Duration::from_secs(3);
-/// After a failure, words alone rank for this long, so that calls do not wait for another.
+/// After a failure, ranking uses words alone for this long, so that calls do not wait for another failure.
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 type Key = [u8; 32];
-/// A direction in one byte for each dimension, and the length of those bytes as a vector.
+/// An embedding quantised to one byte per dimension, and its Euclidean norm.
 type Vector = (Box<[i8]>, f32);
 
 struct Vectors {
@@ -56,7 +56,7 @@ impl Default for Embeddings {
 pub struct Lookup {
     embeddings: Arc<Embeddings>,
     model: String,
-    /// Stands for the caller and the model.
+    /// A hash of the caller and the model.
     owner: Key,
     wanted: Mutex<Vec<(Key, Vec<String>)>>,
 }
@@ -67,7 +67,7 @@ impl Lookup {
         Arc::new(Self { embeddings: embeddings.clone(), model: model.into(), owner, wanted: Mutex::default() })
     }
 
-    /// The cosine between `question` and each chunk. `None` until both have been fetched.
+    /// A score for each chunk, proportional to its cosine with `question`. `None` until both have been fetched.
     pub fn similarity(&self, document: &Chunked, question: &str) -> Option<Vec<f32>> {
         if document.count > MAX_CHUNKS || question.trim().is_empty() {
             return None;
@@ -99,7 +99,7 @@ impl Lookup {
         let now = Instant::now();
         let half_of_rest = call.request.gives_up_at.map(|limit| limit.saturating_duration_since(now) / 2);
         let deadline = now + half_of_rest.map_or(wait, |half| half.min(wait));
-        // In tasks, so that a document which was half paid for is finished.
+        // Spawned, so that a partly embedded document is finished even if this call stops waiting.
         let spawn = |(key, texts)| tokio::spawn(self.clone().embed(subrequests.clone(), call.clone(), key, texts));
         let fetched = timeout_at(deadline, join_all(wanted.into_iter().map(spawn))).await;
         if fetched.is_err() && wait == QUESTION_WAIT {

@@ -9,7 +9,7 @@ use crate::call::Call;
 use crate::dialect::Api;
 use crate::runtime::cache::{Cache, Expiry};
 
-/// No success can contradict it, since calls no longer go the old way. Relearning costs one refused call.
+/// Entries expire, since adapted calls never show that one is out of date. Relearning costs one refused call.
 const LIFETIME: Duration = Duration::from_secs(600);
 const MAX_ENTRIES: u64 = 10_000;
 
@@ -28,7 +28,7 @@ pub struct LearnedEntry {
 }
 
 impl LearnedEntry {
-    /// Its kind and value are filled in when it is listed.
+    /// An entry for the upstream and model of `call`. Its kind and value are filled in when it is listed.
     pub fn about(call: &Call) -> Arc<Self> {
         let (upstream, model) = (call.target.upstream.name.clone(), call.payload.model().into());
         Arc::new(Self { upstream, model, kind: "", value: String::new() })

@@ -13,7 +13,7 @@ use crate::layers::support::async_layer::{Next, OutcomeFuture};
 use crate::runtime::cpu;
 use crate::units::Usage;
 
-/// Where a dialect needs an output limit, it leaves this much room for reasoning too.
+/// The lowest output limit that a subrequest sets, to leave room for reasoning.
 const LEAST_OUTPUT_LIMIT: usize = 256;
 
 #[derive(Clone)]

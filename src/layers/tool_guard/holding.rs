@@ -39,7 +39,7 @@ pub(super) fn wrap(guard: Arc<Guard>, call: Call, flow: Flow, may_ask: bool) -> 
     )
 }
 
-/// Most streams call no tool, and pay only for this.
+/// Passes a stream through until it needs holding. Most streams call no tool, and pay only for this.
 struct Watching {
     flow: Flow,
     may_lose_calls: bool,
@@ -109,7 +109,7 @@ struct Holding {
     flow: Flow,
     unsorted: Option<Bytes>,
     held: BytesMut,
-    /// Counted from the first event of a call. Markup is of no use as text, so it is held for as long as it takes.
+    /// The end of the hold, timed from a tool call's first event. Markup is useless as text, so its hold has no limit.
     release_at: Option<Instant>,
     /// Later text must not overtake text that is held.
     holds_text: bool,
@@ -129,7 +129,7 @@ struct Leaks {
 }
 
 impl Leaks {
-    /// `passed` are the chunks just before the first that is followed. They show how any markup is introduced.
+    /// Primes the scanner with the chunks already `passed` to the caller, which show how any markup is introduced.
     fn after(passed: impl Iterator<Item = Bytes>, call: &Call) -> Self {
         let (mut scanner, tools) = (Scanner::default(), lost_calls::tool_names(call));
         for chunk in passed {
@@ -142,7 +142,7 @@ impl Leaks {
 /// How the provider said that it lost the model's call.
 enum Lost {
     Dropped,
-    /// With the error event.
+    /// Holds the error event.
     Refused(Bytes),
 }
 
@@ -259,7 +259,7 @@ impl Holding {
     fn begin_judging(&mut self) {
         let (guard, call, progress) = (self.guard.clone(), self.call.clone(), self.flow.progress());
         let answer = ModelOutput::new(Bytes::copy_from_slice(&self.held), true);
-        // A caller that is still here after its timeout times only silences.
+        // A caller still connected after its timeout must be timing only silences, so it sets no deadline.
         let timeout = delivery_deadline(&call).filter(|_| call.request.gives_up_at > Some(Instant::now()));
         let limit = self.release_at.unwrap_or_else(|| Instant::now() + LONGEST_HOLD);
         let deadline = Some(timeout.map_or(limit, |timeout| timeout.min(limit)))

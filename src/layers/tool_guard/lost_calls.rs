@@ -1,4 +1,4 @@
-//! Calls that never became one: left in the text as markup, or refused or dropped by the provider.
+//! Tool calls that were lost: left in the text as markup, or refused or dropped by the provider.
 
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};

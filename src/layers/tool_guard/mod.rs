@@ -1,4 +1,5 @@
-//! Checks a model's tool calls and structured answers before the caller uses them: repairs a slip, and asks once more for anything else.
+//! Checks a model's tool calls and structured answers before the caller uses them. It repairs small mistakes, and asks
+//! once more for anything else.
 //!
 //! The caller always gets the first answer. Only the names and arguments of its bad calls are replaced, so its text,
 //! ids and signed reasoning stay true to the history that the caller holds.
@@ -33,7 +34,7 @@ const RESULT_HEADER: &str = "x-outrigger-tool-guard";
 const MAX_ANSWER: usize = 16 << 20;
 /// How long a whole reply waits for its correction, unless it took longer itself.
 const SECOND_ASK_TIMEOUT: Duration = Duration::from_secs(30);
-/// The most that is kept of a caller's timeout to deliver the first answer in.
+/// The most of a caller's timeout that is reserved for delivering the first answer.
 const DELIVERY_MARGIN: Duration = Duration::from_secs(2);
 
 pub struct ToolGuard(Arc<Guard>);
@@ -54,7 +55,7 @@ impl ToolGuard {
         if guard.mode == GuardMode::Off || !call.is_conversation() {
             return guard.next.run(call).await;
         }
-        // The second reply after a refusal is checked too, but has used up the one second ask.
+        // The reply that follows a refusal is checked too, but the model is asked again only once.
         let (mut reply, may_ask) = match guard.next.run(call.clone()).await {
             Err(failure) if failure.fault == Fault::BadToolCall => {
                 (Box::pin(guard.after_refusal(&call, failure)).await?, false)

@@ -12,7 +12,7 @@ const PREFIXES: [&str; 4] = ["functions.", "functions:", "default_api.", "defaul
 pub fn corrections<'a>(first: &[Reviewed], second: &'a [Reviewed], declared: &Declared) -> Option<Vec<&'a Reviewed>> {
     let (invalid, valid): (Vec<_>, Vec<_>) = first.iter().partition(|call| call.is_invalid());
     let is_alone = first.len() == 1 && second.len() == 1;
-    // The model may repeat itself, and the calls that were fine.
+    // The second answer may repeat its own calls, or the valid calls of the first. Repeats are ignored.
     let meaning = |call: &Reviewed| (call.tool(), fingerprint(call.arguments.as_bytes()));
     let mut seen: std::collections::HashSet<_> = valid.iter().map(|call| meaning(call)).collect();
     let offers: Vec<_> = second.iter().filter(|call| !call.is_invalid() && seen.insert(meaning(call))).collect();

@@ -38,7 +38,7 @@ impl ModelOutput {
         Self { bytes, is_events, is_recovered: false }
     }
 
-    /// With one whole fragment for each call of a Chat stream, if the SDKs would join the fragments wrongly.
+    /// Rewrites each tool call of a Chat stream as one fragment, if the SDKs would join its fragments wrongly.
     fn tidied(self) -> Self {
         match self.is_events.then(|| recovery::tidy(&self.bytes, &self.documents())).flatten() {
             Some(bytes) => Self { bytes: bytes.into(), is_recovered: true, ..self },
@@ -46,7 +46,7 @@ impl ModelOutput {
         }
     }
 
-    /// Empty if an event's data spans several lines, since that cannot be edited in place.
+    /// The JSON of the reply, or of each event. Empty if an event's data spans lines, which cannot be edited in place.
     pub fn documents(&self) -> Vec<Node<'_>> {
         if !self.is_events {
             return vec![Node::new(&self.bytes)];

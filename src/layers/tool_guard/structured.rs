@@ -85,7 +85,7 @@ async fn check(call: &Call, reply: Bytes) -> Option<Checked> {
     .await
 }
 
-/// It states the schema, since a relay that let this answer through may never have shown it to the model.
+/// What to tell the model. It includes the schema, which a relay may never have shown to the model.
 fn complaint(call: &Call, answer: &str, problem: &str) -> String {
     let schema = call.dialect().output_schema(call.payload.root()).and_then(Node::if_set);
     let schema = schema.map(|schema| format!(" that matches this schema: {}", String::from_utf8_lossy(schema.raw())));

@@ -25,7 +25,7 @@ pub struct Translation {
     pub notes: Adaptations,
     /// The conversation as a JSON list, if the caller may later name the response in its place.
     pub input_to_keep: Option<Bytes>,
-    /// For a Chat caller, what its reasoning is kept under.
+    /// For a Chat caller, the digest under which the reply's reasoning is kept.
     pub prompt_digest: [u8; 32],
 }
 
@@ -138,7 +138,7 @@ fn translate(call: &Call, profile: &Profile, memory: &Memory) -> Result<Translat
 fn remedies(failure: &Failure, sent: &Payload) -> Vec<Remedy> {
     match failure.fault {
         _ if failure.own.is_some() => Vec::new(),
-        // The window holds the output too, and agents ask for far more of that than they use.
+        // The window includes the output, and agents ask for far more output than they use.
         Fault::Overflow(overflow) => {
             let room = overflow.limit.filter(|_| !overflow.input_only).and_then(|window| {
                 let input = overflow.input.unwrap_or_else(|| sent.rough_tokens() as usize * 5 / 4);

@@ -14,7 +14,7 @@ use crate::json::{Node, Writer};
 /// Anthropic's status for what others call 503.
 const OVERLOADED: u16 = 529;
 const OVERFLOW_CODE: &str = Code::CONTEXT_LENGTH_EXCEEDED.0;
-/// Claude Code compacts on these words.
+/// Claude Code compacts its conversation when an error has these words.
 const PROMPT_TOO_LONG: &str = "prompt is too long";
 
 pub fn untranslatable(what: &Untranslatable, call: &Call, api: Api) -> Failure {
@@ -90,7 +90,7 @@ fn overflow_of(failure: &Failure) -> Option<Overflow> {
     }
 }
 
-/// The gateway's own errors get their shape later.
+/// Rewrites an upstream's error in the shape of `api`. The gateway's own errors are shaped later.
 pub fn in_dialect(failure: Failure, api: Api) -> Failure {
     if failure.own.is_some() { failure } else { rebuilt(failure, api) }
 }
@@ -134,7 +134,7 @@ pub fn failure_event(failure: &Failure, request: &Request) -> Bytes {
     api.dialect().error_event(status, &code, &message).into()
 }
 
-/// Claude Code knows each of these, and lowers its own output limit on the second.
+/// Claude Code recognises both phrases, and lowers its own output limit on the second.
 fn is_anthropics_overflow(failure: &Failure) -> bool {
     let message = fault::message(&failure.body);
     message.contains(PROMPT_TOO_LONG) || message.contains("exceed context limit")

@@ -10,14 +10,14 @@ use crate::runtime::cache::{Cache, Expiry};
 const REASONING_BYTES: u64 = 64 << 20;
 const RESPONSE_BYTES: u64 = 128 << 20;
 const EXPIRY: Expiry = Expiry::WhenUnusedFor(Duration::from_secs(24 * 3600));
-/// What the cache itself holds for an entry.
+/// The cache's own overhead for each entry.
 const ENTRY_BYTES: usize = 256;
 
 type Key = [u8; 32];
 type Entries<T> = LazyLock<Cache<Arc<[T]>>>;
 
 pub struct Conversations {
-    /// By the calls that it led to.
+    /// Reasoning, keyed by the first tool call that it led to.
     reasoning: Entries<Reasoning<'static>>,
     /// JSON lists of items: for a response's id the whole conversation up to its end, and for an item's id that item.
     items: Entries<u8>,
@@ -77,7 +77,8 @@ impl Conversations {
     }
 }
 
-/// Of a caller and the last of `turns`. Some upstreams use the same ids in every conversation, and this tells those apart.
+/// A digest of the caller and the last non-system turn. Some upstreams use the same call ids in every conversation,
+/// and this tells those calls apart.
 pub fn digest(scope: &Key, turns: &[Turn]) -> Key {
     let mut hasher = blake3::Hasher::new_keyed(scope);
     if let Some(turn) = turns.iter().rfind(|turn| turn.role != Role::System) {

@@ -1,4 +1,5 @@
-//! Sends a call in the dialect that its upstream speaks, and learns which that is. The layers below see only what is sent.
+//! Sends a call in the dialect that its upstream speaks, and learns which that is.
+//! The layers below see only what is sent.
 
 mod attempt;
 mod errors;
@@ -93,8 +94,8 @@ impl Translate {
         }
     }
 
-    /// For an upstream of the caller's own dialect, which knows neither the responses nor the reasoning of an earlier,
-    /// translated turn.
+    /// Expands the responses that the gateway stored and removes the reasoning that it sealed in earlier, translated
+    /// turns. An upstream of the caller's own dialect knows neither.
     async fn without_own_state(&self, call: &Call) -> Call {
         let (memory, scope) = (self.memory.clone(), call.request.caller.scope);
         let payload = call.on_payload(move |payload| {
@@ -129,7 +130,7 @@ impl Translate {
                 }
                 Err(failure) if was_unauthorised && failure.fault == refusal.fault => break,
                 Err(failure) if lacks_route(&failure, call) => {}
-                // Another API may be able to say it.
+                // Another API may be able to express the request.
                 Err(failure) if errors::is_untranslatable(&failure) => {
                     refusal = if was_unauthorised { refusal } else { failure }
                 }

@@ -42,7 +42,7 @@ pub async fn translate(call: &Call, api: Api, memory: &Arc<Memory>, sent: Transl
     let (owned, memory) = (call.clone(), memory.clone());
     let mut pipe = call
         .on_payload(move |payload| {
-            // Only a stream has to state its input before the upstream has.
+            // Only a stream must report its input tokens before the upstream does, so it gets the better estimate.
             let estimate = if is_streamed { sent.payload.rough_tokens() } else { sent.payload.bytes.len() as u64 / 4 };
             let head = head(payload.model(), is_streamed, estimate);
             let translator = ReplyTranslator::new(api, own, payload.root(), head, sent.plan);
@@ -170,7 +170,7 @@ impl Source for Stream {
         }
     }
 
-    /// The upstream's answer is whole some events before the caller's is.
+    /// The end is that of the translated stream, which finishes some events after the upstream's.
     fn progress(&self) -> Progress {
         let mut progress = self.flow.progress();
         let is_complete = self.end == Some(End::Complete);

@@ -1,4 +1,4 @@
-//! Counts a request's tokens for an upstream that cannot. Without an answer, Claude Code would spend real calls on it.
+//! Counts a request's tokens for an upstream that cannot. Otherwise Claude Code would make paid calls to count them.
 
 use http::{HeaderMap, StatusCode};
 use serde_json::json;

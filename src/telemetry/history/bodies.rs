@@ -9,7 +9,7 @@ use crate::telemetry::RequestId;
 
 /// A larger body is left out.
 const MAX_BODY_BYTES: usize = 16 << 20;
-/// How the names end of members that hold the keys to a provider's hosted tools and MCP servers.
+/// Suffixes of the JSON member names that hold keys to a provider's hosted tools and MCP servers.
 const SECRET_ENDINGS: [&[u8]; 10] = [
     b"authorization",
     b"authentication",
@@ -42,7 +42,7 @@ pub(super) struct Captured {
 pub struct Bodies {
     id: String,
     pub received: Option<String>,
-    /// In the last attempt. `None` if there was none.
+    /// The body sent in the last attempt. `None` if there was no attempt.
     pub sent: Option<String>,
 }
 
@@ -95,7 +95,7 @@ fn hide_secrets(splice: &mut Splice, node: Node, depth: usize) {
 }
 
 impl Bodies {
-    /// Those of a request that a search has found.
+    /// The captured bodies of a request that a search has found.
     pub async fn of(store: &Store, request: &serde_json::Value) -> Result<Option<Self>, StoreError> {
         let start = request["ended_ms"].as_i64().unwrap_or(0).saturating_mul(1000);
         let log = if request["error"].is_null() { Log::OtherBodies } else { Log::FailedBodies };

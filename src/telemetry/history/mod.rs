@@ -22,13 +22,13 @@ use bodies::Captured;
 const SAVE_EVERY: Duration = Duration::from_millis(500);
 /// An idle log is pruned once in this many saves.
 const PRUNE_EVERY: usize = 120;
-/// Of the bodies that wait to be saved. Those of successes may take half.
+/// The most bytes of captured bodies that may wait to be saved. Successful requests may take half.
 const MAX_WAITING_BYTES: usize = 128 << 20;
 
 /// The latest requests of one log.
 struct Recent {
     capacity: usize,
-    /// How many more may be saved each time. Unused allowance adds up, to the capacity.
+    /// How much the allowance of requests to save grows at each save, up to `capacity`.
     refill: usize,
     allowance: usize,
     /// Newest first.
@@ -41,7 +41,7 @@ impl Recent {
         Mutex::new(Self { capacity, refill, allowance: capacity, requests: VecDeque::new(), unsaved: 0 })
     }
 
-    /// Those past the allowance are shed.
+    /// Takes the newest unsaved requests, up to the allowance. The rest are never saved.
     fn take_unsaved(&mut self) -> Vec<Finished> {
         self.allowance = (self.allowance + self.refill).min(self.capacity);
         let count = std::mem::take(&mut self.unsaved).min(self.allowance);
@@ -54,7 +54,7 @@ pub struct History {
     settings: Mutex<config::History>,
     /// In the order of [`Log`].
     recent: [Mutex<Recent>; 3],
-    /// With their bytes.
+    /// The bodies waiting to be saved, and their total size.
     captured: Mutex<(Vec<Captured>, usize)>,
     /// Held while saving. It counts the saves.
     saving: tokio::sync::Mutex<usize>,
@@ -115,7 +115,7 @@ impl History {
         }
     }
 
-    /// Those of one log that are still in memory and pass the test, newest first.
+    /// The requests of one log that are still in memory and satisfy `is_wanted`, newest first.
     pub fn recent(&self, log: Log, limit: usize, is_wanted: impl Fn(&Finished) -> bool) -> Vec<Finished> {
         self.recent[log as usize]
             .lock()

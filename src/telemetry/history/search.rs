@@ -79,7 +79,7 @@ impl Filter {
         self.since.map_or(0, |since| since.0)..self.until.map_or(i64::MAX, |until| until.0 + 1000)
     }
 
-    /// Texts that the JSON of a matching request must hold, which spare reading the others.
+    /// Substrings that the JSON of a matching request must hold, so that other requests need not be parsed.
     fn needles(&self) -> Vec<String> {
         let member = |name: &str, value: &Option<String>| Some(format!("{name}\":{}", json!(value.as_ref()?)));
         let status = self.status.map(|status| format!("\"status\":{status},"));
@@ -87,7 +87,7 @@ impl Filter {
         named.into_iter().filter_map(|(name, value)| member(name, value)).chain(status).collect()
     }
 
-    /// The needles find a name in any attempt, as they should. Only the status must be the request's own.
+    /// The needles also match fields of any attempt. That is right for names, but the status must be the request's own.
     fn takes_stored(&self, request: &Value) -> bool {
         self.status.is_none_or(|status| request["status"] == status)
     }
@@ -125,9 +125,9 @@ pub async fn search(history: Option<&History>, store: &Store, filter: &Filter) -
     for log in
         [Log::Failed, Log::Succeeded, Log::Refused].into_iter().filter(|log| !filter.failed || *log != Log::Succeeded)
     {
-        // Strangers must not fill a list that was not asked about them.
+        // Unauthenticated requests must not crowd out the rest, unless the search is by status.
         let limit = if log == Log::Refused && filter.status.is_none() { limit.div_ceil(10) } else { limit };
-        // These come first, since they still have the upstream's message.
+        // Requests in memory come first, since they still have the upstream's message.
         let recent =
             history.map(|history| history.recent(log, limit, |request| filter.takes(request))).unwrap_or_default();
         let is_enough = filter.local || (recent.len() == limit && !store.is_shared());

@@ -26,19 +26,19 @@ use super::connect::{Connector, Link, lacks_descriptors};
 use super::early_reply::ReadsEarlyReply;
 pub use body::{CLOSING_TIME, ReplyBody};
 
-/// A connection closes at its second sweep unused: within the minute after which many load balancers drop it silently.
+/// An idle connection is closed at its second sweep, before the minute after which many load balancers drop it.
 const SWEEP_EVERY: Duration = Duration::from_secs(25);
 const PING_EVERY: Duration = Duration::from_secs(30);
 /// The least that HTTP/2 asks a server to allow.
 const STREAMS_PER_CONNECTION: usize = 100;
 const STREAM_WINDOW: u32 = 1 << 20;
-/// Of a request that HTTP/2 turns away unread.
+/// How many times a request is sent again after an HTTP/2 server turns it away unread.
 const MAX_RESENDS: usize = 4;
 /// hyper would let the buffer of each fast stream grow to 400 KiB. It also bounds a reply's headers.
 const MAX_READ_BUFFER: usize = 64 << 10;
 /// How long a call waits for another call's new connection, which it may be able to share.
 const SHARED_DIAL_WAIT: Duration = Duration::from_secs(2);
-/// Nothing tells when a descriptor is freed elsewhere in the process.
+/// How often to retry with no file descriptor left, since nothing signals when one is freed elsewhere.
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +51,7 @@ pub enum SendError {
 }
 
 enum Connection {
-    /// A proxy that `is_forwarded` requests needs their whole URL.
+    /// `is_forwarded` marks a connection to a forwarding proxy, which needs each request's whole URL.
     Http1 { sender: http1::SendRequest<Full<Bytes>>, is_forwarded: bool },
     /// The clones of `streams` count the calls under way.
     Http2 { sender: http2::SendRequest<Full<Bytes>>, streams: Arc<()> },
@@ -198,7 +198,7 @@ impl Pool {
     }
 }
 
-/// A server that retires a connection, as nginx does after every 1,000 calls, vouches that it never read the later ones.
+/// Whether the server says that it never read the request, as when nginx retires a connection after 1,000 calls.
 fn was_turned_away(error: &hyper::Error) -> bool {
     let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
     cause.filter(|cause| cause.is_remote()).is_some_and(|cause| match cause.reason() {
