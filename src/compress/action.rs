@@ -8,7 +8,7 @@ use crate::json::Node;
 
 const PATH_NAMES: [&str; 8] =
     ["path", "file_path", "filePath", "filename", "file", "target_file", "absolute_path", "relative_path"];
-/// These are read for what they say, and seldom edited, so excerpts of them are of use.
+/// Extensions of data and prose files. An agent seldom edits them, so excerpts are still useful.
 const DATA_EXTENSIONS: [&str; 14] =
     ["log", "out", "csv", "tsv", "json", "jsonl", "xml", "txt", "md", "rst", "html", "pdf", "docx", "xlsx"];
 const MAX_QUOTED_BYTES: usize = 100;
@@ -17,7 +17,7 @@ const ALL_LINES: RangeInclusive<u64> = 0..=u64::MAX;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Shows source code: these lines of it, if that is known.
+    /// Shows source code, with the range of lines if it is known.
     View(Option<RangeInclusive<u64>>),
     /// Shows a file of data or prose.
     Read,
@@ -36,7 +36,7 @@ pub struct Call {
 }
 
 impl Call {
-    /// `place` is that of a result's call, if it has one.
+    /// The call at `place`: a turn, and an index among that turn's calls.
     pub fn at(turns: &[Turn], place: Option<(usize, usize)>) -> Option<Self> {
         let (turn, index) = place?;
         Some(Self::read(turns.get(turn)?.calls.get(index)?))
@@ -97,7 +97,7 @@ impl Call {
         Self { action, subject: if is_about_file { file } else { command }.into() }
     }
 
-    /// What tells its file from others, whether the path is relative or absolute.
+    /// The last two components of the file's path, so that relative and absolute paths to it match.
     pub fn file(&self) -> Option<&str> {
         let start = self.subject.rmatch_indices(['/', '\\']).nth(1).map_or(0, |(at, _)| at + 1);
         let is_about_file = matches!(self.action, Action::View(_) | Action::Read | Action::Edit | Action::Create);
@@ -108,7 +108,7 @@ impl Call {
         self.file().is_some_and(is_source)
     }
 
-    /// Its line in a digest. `error` is the start of its result, if that says that it was not done.
+    /// The call's line in a digest. `error` is the start of its result, if the call was not carried out.
     pub fn account(&self, error: Option<&str>) -> String {
         let subject = head(&self.subject, if self.file().is_some() { 3 * MAX_QUOTED_BYTES } else { MAX_QUOTED_BYTES });
         let more = if subject.len() < self.subject.len() { "…" } else { "" };
@@ -145,7 +145,7 @@ fn viewing(path: &str, lines: Option<RangeInclusive<u64>>) -> Action {
     }
 }
 
-/// A string, or a list of words such as `["bash", "-lc", "ls"]`.
+/// The command in the arguments, given as a string or as a list such as `["bash", "-lc", "ls"]`.
 fn command_of(arguments: Node) -> Option<String> {
     let [command, brief] = arguments.pick(["command", "cmd"]);
     let words: Vec<_> = command.or(brief).items().filter_map(Node::text).collect();
@@ -164,7 +164,7 @@ fn lines_of(arguments: Node) -> Option<RangeInclusive<u64>> {
     Some(first..=last.unwrap_or(u64::MAX))
 }
 
-/// As in `'10,40p'`.
+/// The line range in a `sed` script such as `'10,40p'`.
 fn sed_lines(word: &str) -> Option<RangeInclusive<u64>> {
     let (first, last) = word.trim_matches(['"', '\'']).strip_suffix('p')?.split_once(',')?;
     Some(first.parse().ok()?..=last.parse().ok()?)

@@ -19,7 +19,7 @@ pub fn fair_shares(claims: &[RangeInclusive<usize>], room: usize) -> Vec<usize> 
 
 /// Searches for the byte limit at which `write` comes closest to `room` tokens without exceeding it.
 ///
-/// Text is selected by bytes, so only finished output is tokenized. `write` returns its output and exact token count.
+/// Text is selected by bytes, so only finished output is tokenised. `write` returns its output and exact token count.
 /// Returns `None` if the output is too long even at a limit of zero.
 pub fn fill<T>(room: usize, bytes_per_token: f64, mut write: impl FnMut(usize) -> (T, usize)) -> Option<(T, usize)> {
     let slack = if room > LARGE_ROOM { room / 10 } else { room / 30 };

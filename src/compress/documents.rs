@@ -134,7 +134,7 @@ impl<'a> LatestRequest<'a> {
         let instructions = || turns.iter().filter(|turn| turn.role == Role::System).flat_map(own_words);
         let has_job = || instructions().flat_map(ends).any(lookup::names_whole_job);
         let earlier = || turns[..asked].iter().rev().filter(|turn| turn.asks()).flat_map(own_words).flat_map(ends);
-        // A bot's user asks loosely, and once the talk is under way may only name a topic.
+        // A chatbot's user asks loosely about the manual in its system prompt, and later may only name a topic.
         let consults_manual = || {
             let mut long = documents.iter().filter(|(at, index)| turns[*at].texts[*index].text.len() > MAX_PLAIN_BYTES);
             long.all(|(at, _)| turns[*at].role == Role::System)

@@ -10,7 +10,7 @@ use crate::conversation::{Conversation, Role, Turn};
 
 /// Shorter texts are counted exactly, never sampled.
 const MIN_SAMPLED_BYTES: usize = 32 << 10;
-/// A larger file of data or prose is only read.
+/// A larger file of data or prose is assumed to be read, not edited.
 const MAX_EDITED_BYTES: usize = 32 << 10;
 
 pub struct Draft<'a> {

@@ -13,7 +13,7 @@ const MAX_LISTED: usize = 20;
 #[derive(Default)]
 pub struct Edits {
     pub dropped: BTreeSet<usize>,
-    /// By turn and text: what replaces it, and its tokens.
+    /// Each replacement text and its tokens, keyed by turn index and text index.
     pub shrunk: BTreeMap<(usize, usize), (String, usize)>,
     /// The turn that each note comes before, its text and its tokens, in order.
     pub notes: Vec<(usize, String, usize)>,

@@ -18,7 +18,7 @@ pub struct Instructions<'a> {
     draft: &'a Draft<'a>,
     /// The turn and the text of each part of the document. Empty if everything stays whole.
     document: Vec<(usize, usize)>,
-    /// The tokens of all that stays whole.
+    /// The tokens of the instructions that stay whole.
     whole: usize,
 }
 

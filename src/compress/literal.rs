@@ -12,7 +12,7 @@ pub fn is_string(value: &str) -> bool {
     value.starts_with(['"', '\'']) && string_length(value.as_bytes()) == Some(value.len())
 }
 
-/// The key, empty in an array, and the value of each child. `None` unless `value` is a well-formed container.
+/// Each child's key (empty in an array) and value. `None` unless `value` is a well-formed container.
 pub fn children(value: &str) -> Option<Vec<(&str, &str)>> {
     let is_object = value.starts_with('{');
     let mut rest = if is_object { value[1..].strip_suffix('}') } else { value.strip_prefix('[')?.strip_suffix(']') }?;

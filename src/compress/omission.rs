@@ -26,7 +26,7 @@ pub fn document_parts(parts: usize, characters: usize) -> String {
     format!("[{parts} parts of the document, {characters} characters, omitted]")
 }
 
-/// Without its brackets, since a digest may go on inside them.
+/// The marker for omitted messages. It has no brackets, since a digest adds more text inside them.
 pub fn earlier_messages(messages: usize, tokens: usize) -> String {
     format!("{messages} earlier message{} ({tokens} tokens) omitted", if messages == 1 { "" } else { "s" })
 }

@@ -16,7 +16,7 @@ const MAX_CUE: usize = 160;
 pub const MAX_PLAIN_BYTES: usize = 2000;
 /// A question with fewer words is combined with the previous one.
 const MIN_WORDS: usize = 2;
-/// Of the latest question, and of those before it.
+/// The query weights of the latest question and of the two before it.
 const WEIGHTS: [f32; 3] = [1.0, 0.45, 0.2];
 pub const QUESTIONS_WEIGHED: usize = WEIGHTS.len();
 pub const QUESTION_MARKS: [char; 3] = ['?', '？', '؟'];
@@ -93,7 +93,7 @@ fn add_turn(query: Query, turn: &Turn, weight: f32) -> Query {
     })
 }
 
-/// One of the two ends usually belongs to the document, and must not outweigh the other.
+/// Adds a long text's opening and closing paragraphs. One usually belongs to the document, so it weighs less.
 fn add_ends(query: Query, text: &str, weight: f32) -> Query {
     let body = body(text);
     let (opening, closing) = (text[..body.start].trim(), text[body.end..].trim());

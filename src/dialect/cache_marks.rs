@@ -10,8 +10,8 @@ use crate::json::{Node, Splice};
 const LEAST_TOKENS: u64 = 1024;
 const MARKABLE_BLOCKS: [&str; 6] = ["text", "image", "image_url", "document", "tool_use", "tool_result"];
 
-/// `None` where marks would save nothing. A write costs more than plain input, and pays only if the conversation goes
-/// on, so a first question gets none. A caller that sets its own knows better.
+/// `None` where marks would save nothing. A cache write costs more than plain input, and pays only if the conversation
+/// goes on, so a first question gets no marks. A request with marks of its own is left alone.
 pub fn add(request: &Payload) -> Option<Payload> {
     let [system, messages] = request.root().pick(["system", "messages"]);
     let turns: Vec<_> = messages.items().map(|turn| turn.pick(["role", "content"])).collect();

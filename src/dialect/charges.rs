@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use super::{Endpoint, Kind, Payload};
 use crate::json::Node;
 
-/// Whether no provider is known to charge for this route. An unknown one may spend.
+/// Whether the route is known to be free. An unknown route may cost money.
 pub fn is_free(endpoint: &Endpoint) -> bool {
     if endpoint.is_read() || matches!(endpoint.method, Method::DELETE | Method::OPTIONS) {
         return true;
@@ -45,11 +45,11 @@ pub fn asks_for_long_cache(payload: &Payload) -> bool {
 /// How much a request lets the model write.
 #[derive(Debug, PartialEq)]
 pub struct Generation {
-    /// Of each answer.
+    /// The output limit of each answer.
     pub max_tokens: Option<u64>,
     pub answers: u64,
     pub asks_for_reasoning: bool,
-    /// The work goes on after the reply, which so has no usage.
+    /// The work goes on after the reply, so the reply reports no usage.
     pub is_background: bool,
 }
 

@@ -61,7 +61,7 @@ impl Kind {
         }
     }
 
-    /// Gets every layer.
+    /// Whether the call is a conversation, which passes through every layer.
     pub fn is_conversation(self) -> bool {
         matches!(self, Self::Chat | Self::Responses | Self::Messages)
     }
@@ -92,7 +92,7 @@ pub struct Endpoint {
     /// Follows Anthropic's conventions for base URLs and keys.
     pub anthropic: bool,
     uri: Uri,
-    /// Where the path goes on after any `/v1`.
+    /// The offset in the path just after any `/v1`.
     start: usize,
     /// Azure's SDKs put the model in the path.
     deployment: Option<Arc<str>>,
@@ -176,7 +176,7 @@ impl Endpoint {
         self.deployment.as_deref()
     }
 
-    /// The same call, to the deployment `model`. `None` if the path names that one already, or none.
+    /// The same call, to the deployment `model`. `None` if the path already names it, or names no deployment.
     pub fn deploying(&self, model: &str) -> Option<Self> {
         self.deployment().filter(|deployment| *deployment != model && !model.is_empty())?;
         let path = decoded(self.path());
@@ -205,7 +205,7 @@ impl Endpoint {
         self.method == Method::POST && segments(&decoded(self.path())).any(is_stateful)
     }
 
-    /// `query` is a part of this endpoint's own.
+    /// This endpoint with `query`, which must be a subset of its own query.
     pub fn with_query(&self, query: &str) -> Self {
         let uri = [self.path(), if query.is_empty() { "" } else { "?" }, query].concat().parse().unwrap_or_default();
         Self { uri, start: 0, ..self.clone() }
@@ -279,7 +279,7 @@ fn classify(method: &Method, path: &str) -> Option<(Kind, bool, Option<Arc<str>>
         (&Method::POST, ["audio", "speech" | "transcriptions" | "translations"]) => Kind::Stateless,
         (&Method::POST, ["images", "generations" | "edits" | "variations"]) => Kind::Stateless,
         (&Method::POST, ["decisions" | "content_provenance_checks"]) => Kind::Stateless,
-        // Those of vLLM and Mistral.
+        // Routes of vLLM and Mistral.
         (&Method::POST, ["score" | "classify" | "tokenize" | "detokenize" | "ocr"] | ["fim", "completions"]) => {
             Kind::Stateless
         }

@@ -11,10 +11,10 @@ const MAX_EVENT: usize = 1024;
 /// Members that change with every event and that no dialect reads.
 const NOISE: [&str; 2] = ["obfuscation", "sequence_number"];
 
-/// An event with holes in it. One that matches says nothing new but its text.
+/// An event with placeholders for the parts that vary. A matching event adds nothing but its text.
 pub struct EventTemplate {
     event: Box<[u8]>,
-    /// In order.
+    /// The byte ranges of `event` that vary, in order.
     holes: Vec<(Range<usize>, Hole)>,
 }
 
@@ -68,7 +68,7 @@ impl EventTemplate {
     }
 }
 
-/// Of the whole number, or the string on one line, that `bytes` starts with.
+/// The length of the integer or single-line string that `bytes` starts with.
 fn scalar_length(bytes: &[u8]) -> Option<usize> {
     if *bytes.first()? != b'"' {
         return bytes.iter().position(|byte| !byte.is_ascii_digit()).filter(|digits| *digits > 0);

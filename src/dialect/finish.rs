@@ -23,7 +23,7 @@ pub fn is_abnormal(reason: Node) -> bool {
     meaning(reason) == Finish::Aborted
 }
 
-/// Why an answer ended normally. Whether there are calls is told by the content.
+/// The stop for a finish reason. It is never `Stop::Calls`, since only the content tells whether there are calls.
 pub fn stop_of(reason: Node) -> Stop {
     match meaning(reason) {
         Finish::Length | Finish::Overflow => Stop::Length,
@@ -42,7 +42,7 @@ pub fn is_bare_overflow(document: Node) -> bool {
         && !has_said()
 }
 
-/// What follows each `finish_reason`. It does not walk the text, where the quotes would be escaped.
+/// The bytes after each `finish_reason` key. A plain search is safe, since quotes inside strings are escaped.
 fn reasons_in(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     const NAME: &str = "\"finish_reason\"";
     static FINDER: LazyLock<Finder> = LazyLock::new(|| Finder::new(NAME));

@@ -53,7 +53,7 @@ pub enum Api {
 }
 
 impl Api {
-    /// The most widely served is first.
+    /// All the APIs, the most widely served first.
     pub const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Messages];
 
     pub fn name(self) -> &'static str {
@@ -111,13 +111,13 @@ pub trait Dialect: Send + Sync {
     /// Notes what an event says of the stream's progress, and tells what kind of event it is.
     fn read_event(&self, data: Node, progress: &mut Progress) -> Signal;
 
-    /// The generated text in an event, if that is the usual kind.
+    /// The generated text in an ordinary delta event, or a missing node.
     fn delta_text<'a>(&self, data: Node<'a>) -> Node<'a>;
 
     /// Where a document reports its usage.
     fn usage_node<'a>(&self, document: Node<'a>) -> Node<'a>;
 
-    /// Reads a usage node over what earlier events reported.
+    /// Reads a usage node. `earlier` is what previous events reported, for dialects that report it in parts.
     fn read_usage(&self, node: Node, earlier: Usage) -> Option<Usage>;
 
     /// Rewrites a usage node to state `total`.
@@ -150,7 +150,7 @@ pub trait Dialect: Send + Sync {
 /// What kind of event a stream just sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// Says nothing that a second attempt could not say again.
+    /// Carries no part of the answer, so the call can still be retried.
     Preamble,
     /// Text that may overtake a tool call which is being held.
     Text,
@@ -300,7 +300,7 @@ pub fn read_whole(dialect: &dyn Dialect, kind: Kind, body: &[u8]) -> ReplyKind {
     }
 }
 
-/// Restates every usage report in `documents`, which were read from `source`.
+/// Rewrites every usage report in `documents` to state `total`.
 pub fn restate_usage(dialect: &dyn Dialect, splice: &mut Splice, documents: &[Node], total: Usage) {
     for node in documents.iter().map(|document| dialect.usage_node(*document)).filter(|node| node.is_object()) {
         dialect.write_usage(splice, node, total);

@@ -13,9 +13,9 @@ pub use stored_state::{Reference, stored_ids};
 use crate::json::{self, Node, Splice};
 use crate::units::Tier;
 
-/// A longer name is no model's, and would only bloat labels and logs.
+/// No model has a longer name, and one would only bloat labels and logs.
 const MAX_MODEL_NAME: usize = 256;
-/// A body this large is scanned off the I/O threads, so its tokens are guessed there and then.
+/// A body this large is scanned off the I/O threads, so its tokens are estimated during the scan.
 const GUESSED_AHEAD_BYTES: usize = 1 << 20;
 const MAX_TOKENS_NAMES: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
 
@@ -38,7 +38,7 @@ pub struct Payload {
     pub may_ask_for_json: bool,
     /// Earlier turns are stored upstream.
     pub continues_stored_history: bool,
-    /// Running it twice would leave two things behind upstream.
+    /// The request changes state stored upstream, so sending it twice would duplicate the change.
     pub changes_stored_state: bool,
     rough_tokens: Option<u64>,
 }

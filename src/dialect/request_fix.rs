@@ -6,7 +6,7 @@ use super::{Kind, Payload, embeddings};
 use crate::json::{self, Node};
 use crate::providers::WORDS;
 
-/// A lower number in an error is no output limit.
+/// A lower number in an error is not an output limit.
 const LEAST_OUTPUT_LIMIT: u64 = 256;
 const OLD_LIMIT_NAME: &str = "max_tokens";
 const NEW_LIMIT_NAME: &str = "max_completion_tokens";
@@ -23,7 +23,7 @@ pub enum RequestFix {
         from: &'static str,
         to: &'static str,
     },
-    /// The model has one value for this sampling parameter, when it reasons as the refused request asked.
+    /// The model refuses this sampling parameter under the reasoning settings whose hash is `reasoning`.
     LeaveOut {
         name: &'static str,
         reasoning: u64,
@@ -137,7 +137,7 @@ fn reasoning_of(request: &Payload) -> u64 {
 /// The batch size that a refusal asks for: the one that it states, else half. `said` is in lower case.
 fn batch_for_refusal(said: &str, request: &Payload) -> Option<usize> {
     let count = Some(embeddings::inputs(request).len()).filter(|count| *count > 1)?;
-    // The figure in a limit on tokens is no count of inputs.
+    // A token limit does not say how many inputs fit, so halve the batch.
     if said.contains("tokens per request") {
         return Some(count.div_ceil(2));
     }

@@ -31,7 +31,7 @@ impl Framer {
         self.partial.len()
     }
 
-    /// Gives up an unfinished event that is nothing but whole comment lines, which some servers send as keep-alives.
+    /// Takes the unfinished event if it is only whole comment lines, which some servers send as keep-alives.
     pub fn take_comments(&mut self) -> Bytes {
         let is_comments = self.partial.ends_with(b"\n")
             && self.partial.split_inclusive(|byte| *byte == b'\n').all(|line| line.starts_with(b":"));

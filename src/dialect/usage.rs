@@ -85,13 +85,13 @@ pub struct Itemised {
     pub reported_cost: Option<Money>,
     /// The cost comes in OpenRouter's or xAI's form. A relay's bare `cost` may be in yuan, or in credits.
     pub is_in_dollars: bool,
-    /// It is sure that a cost of zero means a free call.
+    /// Whether a reported cost of zero certainly means a free call.
     pub is_cost_explained: bool,
     pub web_searches: u64,
     pub file_searches: u64,
     /// The model that answered, where the provider fell back to another.
     pub served_by: Option<String>,
-    /// Work that the usage leaves out, such as a compaction or an advisor's answer, each with its model if it names one.
+    /// Work that the usage leaves out, such as a compaction or an advisor's answer, each with its model if known.
     pub other_work: Vec<(Option<String>, Usage)>,
 }
 

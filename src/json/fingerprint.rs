@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::escapes::{Piece, for_each_piece};
 use super::node::value_length;
 
-/// Deeper texts, and bytes that are not JSON, are compared as they are.
+/// Texts nested deeper, and bytes that are not JSON, are hashed as they are.
 const MAX_DEPTH: usize = 128;
 
 /// Equal for texts that differ only in white space, member order, escapes and the notation of numbers.

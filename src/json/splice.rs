@@ -37,7 +37,7 @@ impl<'a> Splice<'a> {
         let (mut start, mut has_kept) = (span.start + 1, false);
         for (key, value) in object.members() {
             let Some(end) = value.place_in(self.source).map(|place| place.end) else { return };
-            // A member is taken with the comma before it, which the first that stays must lose.
+            // A member is removed with the comma before it. If the first goes, the first kept member loses its comma.
             if *key == *name.as_bytes() {
                 self.edits.push((start..end, Vec::new()));
             } else if !std::mem::replace(&mut has_kept, true) && start > span.start + 1 {

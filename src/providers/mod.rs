@@ -95,7 +95,7 @@ pub fn error_rules() -> impl Iterator<Item = &'static ErrorRule> {
     PROVIDERS.iter().flat_map(|provider| &provider.errors)
 }
 
-/// Providers have dozens of words for a normal end, so any that is not listed is one. Of several matches,
+/// Providers have dozens of words for a normal end, so any unlisted reason counts as one. Of several matches,
 /// an explicit normal end wins, then an abort, then the longest.
 pub fn finish(reason: &str) -> Finish {
     let reason = reason.to_ascii_lowercase();

@@ -30,7 +30,7 @@ pub enum Meaning {
 }
 
 impl Meaning {
-    /// The status that it stands for, where it came inside a 200.
+    /// The HTTP status to assume for an error that came inside a 200.
     pub fn status(self) -> u16 {
         match self {
             Self::Overflow | Self::Filtered | Self::BadToolCall | Self::Rejected => 400,
@@ -46,7 +46,7 @@ impl Meaning {
     }
 }
 
-/// All of its text is in lower case.
+/// A rule that recognises an error. Its code and phrases are in lower case.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ErrorRule {
@@ -74,7 +74,7 @@ impl ErrorRule {
             && self.contains.iter().all(|phrase| message.contains(phrase))
     }
 
-    /// How much of an error it accounts for. A provider may use one code for several causes, so words count for more.
+    /// How specific the rule is. A provider may use one code for several causes, so phrases count for more.
     pub fn specificity(&self) -> usize {
         let words: usize = self.contains.iter().map(String::len).sum();
         2 * words + self.code.as_ref().map_or(0, String::len) + usize::from(self.status.is_some())

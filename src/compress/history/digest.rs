@@ -13,7 +13,7 @@ use crate::compress::{budget, omission};
 
 const ASK_BYTES: usize = 320;
 const GIST_BYTES: usize = 140;
-/// Enough to say how much is omitted.
+/// Enough tokens to say how much is omitted.
 const SIZE_TOKENS: usize = 18;
 const LABEL_BYTES: usize = 12;
 /// Older turns are read until there are this many candidate bytes per token of budget.
@@ -47,13 +47,13 @@ pub struct Digest {
     pub quoted: Vec<usize>,
 }
 
-/// With too little room it says only how much is omitted.
+/// Writes the digest of the `dropped` steps. With too little room, it says only how much is omitted.
 pub fn write(history: &History, dropped: &[&Step], summaries: &[Summary], room: usize) -> Digest {
     let draft = history.draft;
     let messages: usize = dropped.iter().map(|step| step.turns.len()).sum();
     let tokens: usize = dropped.iter().map(|step| step.whole(draft)).sum();
     let size = omission::earlier_messages(messages, tokens);
-    // Ids and summaries cannot be worked out again, so they keep a share.
+    // The model cannot reconstruct ids or summaries, so part of the room is reserved for them.
     let parts = dropped.iter().flat_map(|step| step.parts(draft));
     let results: usize = parts.filter(|(_, part)| part.from_tool).map(|(_, part)| part.tokens).sum();
     let for_others = if summaries.is_empty() { (results / 2).min(room * 2 / 3) } else { room * 2 / 3 };
@@ -77,7 +77,7 @@ pub fn write(history: &History, dropped: &[&Step], summaries: &[Summary], room: 
     budget::fill(room, 3.0, write).unwrap_or_else(|| write(0)).0
 }
 
-/// The latest lines, and the user's first, in order.
+/// The lines of the latest dropped turns and of the user's first dropped message, in order.
 fn read<'a>(history: &'a History, dropped: &[&Step], quoted: &FxHashSet<(usize, usize)>, room: usize) -> Vec<Line<'a>> {
     let draft = history.draft;
     let first_ask = dropped.iter().flat_map(|step| step.turns.clone()).find(|at| draft.turns[*at].asks());

@@ -43,7 +43,7 @@ impl Fact<'_> {
     }
 }
 
-/// In the order of the text. `gist` is how many bytes of its start are worth quoting.
+/// The facts in `text`, in order. `gist` is how many bytes of its start are worth quoting.
 pub fn find(text: &str, gist: usize) -> Vec<Fact<'_>> {
     let read = &text[..text.floor_char_boundary(MAX_READ_BYTES)];
     if literal::is_literal(text) && !text.trim_start().starts_with('"') {

@@ -100,7 +100,7 @@ impl Layout {
         }
     }
 
-    /// A task is shrunk last, but a document that was pasted with it shares the room.
+    /// The most tokens of a question that stay whole. The limit is lower if it may hold a pasted document.
     fn longest_task(&self, part: &Part) -> usize {
         if part.text.len() < MIN_DOCUMENT_BYTES { self.room * 7 / 8 } else { self.room / 2 }
     }

@@ -10,7 +10,7 @@ use crate::compress::draft::Part;
 
 /// Each old tool result is capped at a quarter of the budget, halved further at each of this many levels.
 const LEVELS: usize = 6;
-/// What a digest takes before it has said anything.
+/// The tokens of a digest with no content.
 const NOTE_TOKENS: usize = 60;
 const MIN_CAP: usize = 160;
 /// The percentage of the turns' budget that is still in use after a compaction.
@@ -28,7 +28,7 @@ pub struct Shares {
 #[derive(Clone, Copy, Default)]
 struct DigestTokens {
     results: usize,
-    /// The user's short messages, and those of them that are rules or corrections.
+    /// The tokens of the user's short messages, and of those among them that are rules or corrections.
     said: usize,
     binding: usize,
 }
@@ -73,7 +73,7 @@ pub struct Schedule {
     pub anchor: Option<usize>,
     /// Every value that `cut` has had.
     pub cuts: Vec<usize>,
-    /// Of the steps before each step.
+    /// Running totals: entry `i` sums the steps before step `i`.
     digest_tokens: Vec<DigestTokens>,
 }
 

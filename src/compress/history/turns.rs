@@ -1,4 +1,4 @@
-//! A conversation's steps, with what must stay of them and how each text shrinks.
+//! A conversation's steps: which must be kept, and how each text shrinks.
 
 use std::cell::OnceCell;
 
@@ -21,7 +21,7 @@ const MARKER_TOKENS: usize = 16;
 const MIN_ROOM_FOR_SHARE: usize = 400;
 /// Just enough tokens for a note that says how much was omitted.
 pub const BARE_NOTE_TOKENS: usize = 20;
-/// Of the assistant's words in a query, beside the user's.
+/// The weight of the assistant's words in a query, relative to the user's.
 const INTENT_WEIGHT: f32 = 0.8;
 
 pub struct History<'a> {

@@ -1,4 +1,4 @@
-//! The user's own short messages. They outlast the turns around them, word for word, and never without their corrections.
+//! The user's short messages. They are quoted verbatim after their turns are dropped, with any later corrections.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,9 +10,9 @@ use crate::compress::{lookup, segments};
 use crate::conversation::Role;
 use crate::conversation::tokens::count;
 
-/// What a line takes beside its words.
+/// The tokens that a quoted line adds to the message's own.
 const LINE_TOKENS: usize = 4;
-/// A word in more messages than this is no subject that one of them corrects.
+/// A word in more messages than this is too common to link a correction to what it corrects.
 const MAX_SHARING: usize = 4;
 /// A correction that names no subject comes within this many messages.
 const CORRECTION_REACH: usize = 2;
@@ -24,7 +24,7 @@ const MAX_CORRECTIONS: usize = 16;
 
 type Place = (usize, usize);
 
-/// In the order in which they are kept.
+/// A message's priority for being kept, highest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Importance {
     /// A rule, a correction, or the request that began the conversation.
@@ -37,7 +37,7 @@ pub struct UserMessage<'a> {
     pub place: Place,
     pub importance: Importance,
     pub tokens: usize,
-    /// It is only the correction in a long message.
+    /// `text` is only the correcting sentence of a long message.
     is_part: bool,
     corrects: bool,
     text: &'a str,
@@ -110,8 +110,8 @@ impl<'a> UserWords<'a> {
         found
     }
 
-    /// The note for the messages of the `dropped` turns, and the places that it quotes. Each standing is taken newest
-    /// first, up to the first message that does not fit.
+    /// The note for the messages of the `dropped` turns, and the places that it quotes. Messages are taken by
+    /// importance, then newest first, up to the first that does not fit.
     pub fn write(&self, dropped: &FxHashSet<usize>, room: usize) -> Option<(String, FxHashSet<Place>)> {
         let is_dropped = |at: &usize| dropped.contains(&self.said[*at].place.0);
         let mut order: Vec<_> = (0..self.said.len()).rev().filter(is_dropped).collect();
@@ -120,7 +120,7 @@ impl<'a> UserWords<'a> {
         let mut left = room.checked_sub(count(USER_HEADING) + count(END_OF_USER) + 2)?;
         let (mut kept, mut texts) = (FxHashSet::default(), FxHashSet::default());
         for at in order {
-            // Of equal messages the latest will do. One that could never fit does not hold up the others.
+            // Keep only one of identical messages, and skip a message that would take most of the room.
             if !texts.insert(self.said[at].text) || self.said[at].tokens > room * 3 / 4 {
                 continue;
             }

@@ -9,12 +9,12 @@ const HOLES_NOTE_TOKENS: usize = 24;
 /// With less room, excerpts of a file are of no use.
 const MIN_VIEW_TOKENS: usize = 100;
 
-/// What stands for a view of a file that is omitted.
+/// The marker that replaces an omitted view of a file.
 pub fn blank(part: &Part) -> (String, usize) {
     counted(mark_with(part.text.lines().count(), "line", "; read it again before editing"))
 }
 
-/// An old view is omitted whole. The agent would only ask for a fresh one again, so that gets excerpts and a warning.
+/// An old view is omitted whole. A fresh one gets excerpts and a warning, or the agent would just request it again.
 pub fn shrink(part: &Part, room: usize, is_fresh: bool, focus: Focus) -> (String, usize) {
     let shrunk = match is_fresh {
         true if room >= MIN_VIEW_TOKENS => {

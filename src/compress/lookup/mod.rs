@@ -61,8 +61,8 @@ pub fn is_question(text: &str) -> bool {
         || lists.inquiry.is_in(&words)
 }
 
-/// Whether `text` is about its own subject, and not about the manual that an app answers from. Such a user has not
-/// seen the manual, so "my" does not name it, and "can I get" asks for no version of it.
+/// Whether `text` asks about a topic, not about the whole manual that an app answers from. The app's user has not
+/// seen the manual, so "my" does not refer to it, and "can I get" does not ask for a rewrite of it.
 pub fn leaves_manual_aside(text: &str) -> bool {
     let (lists, words) = (&*LISTS, Words::of(text).without(&["my", "our", "think"]));
     let names_manual = lists.document.is_in(&words) && (lists.sweeping.is_in(&words) || lists.request.is_in(&words));

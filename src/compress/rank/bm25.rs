@@ -6,7 +6,7 @@ const SATURATION: f32 = 0.9;
 const LENGTH_PENALTY: f32 = 0.4;
 const FILTER_BITS: usize = 1 << 14;
 
-/// Where the terms of a query occur, in the passages of one bag or of several in a row.
+/// Where the terms of a query occur, in the passages of one inverted index or of several in a row.
 pub struct Hits<'q> {
     query: &'q Query,
     /// A bit filter that rejects most terms without a lookup in the query's map.
@@ -39,7 +39,7 @@ impl<'q> Hits<'q> {
         self.lengths.extend_from_slice(&bag.lengths);
     }
 
-    /// For a passage that is searched only once.
+    /// Adds a passage without indexing it, for text that is searched only once.
     pub fn add_text(&mut self, passage: &str) {
         let mut terms = Vec::with_capacity(passage.len());
         terms::scan(passage, &mut terms);

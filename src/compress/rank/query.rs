@@ -33,7 +33,7 @@ static IGNORED: LazyLock<FxHashSet<Term>> = LazyLock::new(|| {
 pub struct Query {
     pub(super) places: FxHashMap<Term, usize>,
     pub(super) terms: Vec<(Term, f32)>,
-    /// The words that were added with much weight.
+    /// The texts that were added with a weight of at least `MIN_TEXT_WEIGHT`.
     text: String,
 }
 
@@ -86,7 +86,7 @@ impl Query {
         self.text.trim_end()
     }
 
-    /// Its words, or pairs of ideographs.
+    /// The query's terms other than weak ones: whole words, or the longer n-grams.
     pub fn words(&self) -> impl Iterator<Item = Term> {
         self.terms.iter().map(|(term, _)| *term).filter(|term| !terms::is_weak(*term))
     }

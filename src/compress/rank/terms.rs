@@ -1,4 +1,4 @@
-//! Tokenizes text into terms: stems for scripts with spaces, and character n-grams for those without.
+//! Tokenises text into terms: stems for scripts with spaces, and character n-grams for those without.
 
 use std::cell::RefCell;
 use std::hash::Hasher;

@@ -8,9 +8,9 @@ use super::passage::Shape;
 use crate::compress::rank::best_first;
 use crate::compress::reading::MIN_DOCUMENT_BYTES;
 
-/// A chunk ends with a paragraph once it has the first length, and with any sentence once it has the second.
+/// A chunk ends at a paragraph break once it reaches the lower length, and at any sentence at the upper.
 const CHUNK_BYTES: Range<usize> = 240..720;
-/// Words score about 3 at best, and so does meaning.
+/// The score of the chunk nearest in meaning. It equals roughly the best keyword score.
 const NEAREST_SCORE: f32 = 3.0;
 const NEAR_CHUNKS: usize = 64;
 
@@ -71,7 +71,7 @@ pub fn by_rank(similarities: &[f32]) -> Vec<f32> {
     scores
 }
 
-/// What each passage of a document in prose gains for its meaning.
+/// The score that each passage of a prose document gains from its similarity to the question.
 pub fn score_passages(document: &str, outline: &Outline, question: &str, similarity: Similarity) -> Option<Vec<f32>> {
     if outline.kind != Kind::Prose || document.len() < MIN_DOCUMENT_BYTES {
         return None;

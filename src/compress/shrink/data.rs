@@ -11,7 +11,7 @@ use super::table::Records;
 use crate::compress::omission::{mark_with, omitted};
 use crate::compress::{budget, literal};
 
-/// What lies deeper is kept or omitted whole.
+/// A value nested deeper is kept or omitted whole.
 const MAX_DEPTH: usize = 24;
 /// A value this short is no longer than its marker would be.
 const SMALL: usize = 48;
@@ -101,7 +101,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// How much of a string's content takes `bytes` once it is quoted.
+    /// How many bytes of a string's content fit in `bytes` once escaped and quoted.
     fn unescaped(&self, bytes: usize, text: &str) -> usize {
         (bytes as f64 * text.len() as f64 / self.raw.len() as f64) as usize
     }

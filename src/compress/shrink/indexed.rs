@@ -12,12 +12,12 @@ use crate::compress::question;
 use crate::compress::rank::{Impacts, best_first, normalise};
 use crate::conversation::tokens::count;
 
-/// The most that the marker of a gap takes, and the note on the share that is shown.
+/// The most tokens that a gap's marker takes, and that the note on the share shown takes.
 const GAP_TOKENS: usize = 14;
 const NOTE_TOKENS: usize = 44;
-/// As a share of the best score. Weaker matches are not worth paying for.
+/// The lowest score to show, as a share of the best. Weaker matches are not worth paying for.
 const MIN_SCORE: f32 = 0.12;
-/// What a chunk gets of the score of the one before it and the one after it, under the same heading.
+/// The shares of the previous and the next chunk's scores that a chunk gains, under the same heading.
 const NEIGHBOUR_SHARES: [f32; 2] = [0.35, 0.2];
 /// No chunk is much shorter, which bounds how many can be chosen.
 const SMALL_CHUNK_TOKENS: usize = 40;
@@ -30,7 +30,7 @@ pub struct Indexed {
     outline: Outline,
     chunks: Vec<Range<usize>>,
     impacts: Impacts,
-    /// Of each passage, and in all.
+    /// The tokens of each passage, and their total.
     tokens: Vec<u32>,
     all_tokens: usize,
     /// The passages to show when nothing matches, best first.
@@ -104,7 +104,7 @@ impl Indexed {
         ranked.into_iter().map(|(_, at)| self.chunks[at].clone()).collect()
     }
 
-    /// The passages of those runs that fit, each with its headings, in the order of the text.
+    /// The passages of the `wanted` runs that fit, each with its headings, in the order of the text.
     fn fill(&self, wanted: Vec<Range<usize>>, mut left: usize) -> Vec<usize> {
         let title = self.tokens.first().filter(|tokens| **tokens <= MAX_TITLE_TOKENS).map(|_| 0..1);
         let (mut is_kept, mut kept) = (vec![false; self.tokens.len()], Vec::new());

@@ -31,7 +31,7 @@ fn minify(mut json: &str) -> Option<String> {
     }
 }
 
-/// An escaped letter costs several tokens, and the letter itself one at most.
+/// Unescapes non-ASCII characters, since an escape costs more tokens than the character itself.
 fn push_readable(out: &mut String, mut string: &str) {
     while let Some((plain, escape)) = string.find('\\').map(|at| string.split_at(at)) {
         out.push_str(plain);

@@ -91,7 +91,7 @@ pub fn is_records(text: &str) -> bool {
         || (text.trim_start().starts_with('[') && literal::is_literal(text))
 }
 
-/// Not a table of sentences, which a job such as translating needs whole.
+/// Whether the text is a mostly numeric table. A table of sentences may be needed whole.
 fn is_table_of_figures(text: &str) -> bool {
     let sample = &text.as_bytes()[..text.len().min(4096)];
     sample.iter().filter(|byte| byte.is_ascii_digit()).count() * 5 >= sample.len() && is_table(text)

@@ -16,7 +16,7 @@ pub struct Outline {
     /// In order, and covering the whole text.
     pub passages: Vec<Passage>,
     pub bag: InvertedIndex,
-    /// The characters before every [`TALLY_BYTES`]th byte.
+    /// Running totals: entry `i` counts the characters before byte `i * TALLY_BYTES`.
     tallies: Vec<usize>,
 }
 

@@ -9,7 +9,7 @@ const MAX_HEADING: usize = 200;
 /// A longer paragraph, or a longer stretch without a heading, counts as several.
 const MAX_BLOCK: usize = 2400;
 const MAX_SECTION: usize = 24_000;
-/// Each sentence of the paragraph under a heading gets this share of the score before it.
+/// In the paragraph under a matching heading, each sentence gets this share of the previous one's score.
 const OPENING_DECAY: f32 = 0.96;
 const LIST_SHARE: f32 = 0.8;
 /// A line of this length that does not end a sentence is hard-wrapped, and continues on the next.
@@ -68,7 +68,7 @@ pub fn outline(text: &str, least: usize, out: &mut Builder) {
     }
 }
 
-/// As in `- `, `3. `, `3、` or `（三）`.
+/// Whether the line starts with a list marker, such as `- `, `3. `, `3、` or `（三）`.
 fn starts_item(line: &str) -> bool {
     let is_numeral = |character: char| character.is_ascii_digit() || "一二三四五六七八九十".contains(character);
     let numbered = line.trim_start_matches(['(', '（']);

@@ -61,7 +61,7 @@ const ODD: [&str; 16] = [
     " w ",
 ];
 
-/// From 0 to 1.
+/// The line's severity, from 0 to 1.
 pub fn of(line: &str) -> f32 {
     let line = line[..line.floor_char_boundary(640)].to_ascii_lowercase();
     let found = |words: &[&str]| words.iter().filter(|word| line.contains(**word)).take(2).count() as f32;

@@ -8,7 +8,7 @@ use crate::json::{Escaped, Node};
 
 #[derive(Default)]
 pub struct Reader {
-    /// By index. Some relays interleave blocks.
+    /// The open blocks, by index. Some relays interleave blocks.
     open: BTreeMap<u64, Block>,
 }
 

@@ -91,7 +91,7 @@ struct Reader<'a, 'n> {
     notes: &'n mut Adaptations,
     /// The deferred tools that the conversation has brought in.
     found: HashSet<String>,
-    /// A tool that was removed or redefined, and how many of the tools came before that.
+    /// For each removed or redefined tool, how many tools had been declared by then.
     withdrawn: HashMap<String, usize>,
     /// Without the provider's search, deferred tools could never be found.
     has_hosted_search: bool,

@@ -9,7 +9,7 @@ const INERT_BLOCKS: [&str; 4] = ["text", "thinking", "redacted_thinking", "tool_
 
 pub fn read<'a>(documents: &[Node<'a>]) -> Calls<'a> {
     let mut found = Calls::default();
-    // For each call: the input that it began with. By block index: the call.
+    // `inputs` holds each call's initial input, and `open` maps a block's index to its call.
     let (mut inputs, mut open) = (Vec::new(), HashMap::new());
     for document in documents {
         let [index, block, content, delta, reason] =

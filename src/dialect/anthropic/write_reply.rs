@@ -9,7 +9,7 @@ use crate::units::Usage;
 
 pub struct MessagesWriter {
     head: ReplyHead,
-    /// The type of the open block, which is also the name of its text.
+    /// The type of the open block, which also names the member that holds its text.
     open: Option<&'static str>,
     index: usize,
     has_refused: bool,

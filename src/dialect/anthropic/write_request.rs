@@ -3,7 +3,7 @@
 use crate::dialect::codec::*;
 use crate::json::{Escaped, Node, Writer};
 
-/// For a model whose own limit is not known. A refusal lowers it.
+/// The output limit for a model whose own is not known. It is lowered if the upstream refuses it.
 const DEFAULT_MAX_TOKENS: u64 = 32_000;
 const MIN_THINKING_BUDGET: u64 = 1024;
 const FIRST_ADAPTIVE_VERSION: (u8, u8) = (4, 6);
@@ -45,7 +45,7 @@ pub fn write(request: &Request, profile: &Profile, notes: &mut Adaptations) -> V
     json.finish()
 }
 
-/// Tells whether thinking is on, and the effort that goes with the adaptive kind.
+/// Returns whether thinking is on, and the effort to send if it is adaptive.
 fn write_thinking(
     request: &Request,
     profile: &Profile,
@@ -137,7 +137,7 @@ fn write_conversation(request: &Request, profile: &Profile, notes: &mut Adaptati
     if !instructions.is_empty() {
         json.array_member("system", |json| write_blocks(&Vec::from_iter(&instructions), marks_cache, json));
     }
-    // Whether each is the assistant's. A later system turn is the user's text, in its place.
+    // Each message: whether it is the assistant's, and its parts. A later system turn becomes user text, in place.
     let mut messages: Vec<(bool, Vec<&Part>)> = vec![(false, Vec::new())];
     for turn in turns {
         let (is_answer, parts) = (turn.role == Role::Assistant, turn.parts.iter().filter(|part| is_sendable(part)));
@@ -152,7 +152,7 @@ fn write_conversation(request: &Request, profile: &Profile, notes: &mut Adaptati
     }
     json.array_member("messages", |json| {
         for (at, (is_answer, parts)) in messages.iter().enumerate() {
-            // The mark before the last is where the previous request ended, so its cache is found however much was added.
+            // Also mark where the previous request ended, so that its cache entry is found however much was added.
             let is_marked = marks_cache && !is_answer && at + 3 >= messages.len();
             let parts = if parts.is_empty() { &[&go_on] } else { &parts[..] };
             json.object(|json| {

@@ -52,7 +52,7 @@ impl Dialect for Chat {
 
     fn read_event(&self, data: Node, progress: &mut Progress) -> Signal {
         if data.raw().starts_with(b"[DONE]") {
-            // With nothing before it, this is how some relays say that their own upstream failed.
+            // Some relays send a bare `[DONE]` when their own upstream failed.
             progress.close_after_reason();
             return Signal::Preamble;
         }

@@ -56,7 +56,7 @@ impl Reader {
         }
     }
 
-    /// The pieces of one text come as entries of their own, and the last has its signature.
+    /// Merges streamed `reasoning_details`: each piece of a text is its own entry, and the last has the signature.
     fn add_detail(&mut self, detail: Node) {
         let [kind, index, words, summary] = detail.pick(["type", "index", "text", "summary"]);
         let piece = Escaped::of(words.or(summary));
@@ -120,7 +120,7 @@ impl Reader {
 }
 
 impl PartialCall {
-    /// Whether `arguments`, after whole ones, open those of another call.
+    /// Whether `arguments` start another call, given that this call's arguments are complete.
     fn is_followed_by(&self, arguments: Node) -> bool {
         let next = Escaped::of(arguments);
         next.bytes().starts_with(b"{") && self.arguments.bytes() != b"{}" && next != self.arguments
@@ -155,7 +155,7 @@ impl ReplyReader for Reader {
         details.items().for_each(|detail| self.add_detail(detail));
         self.say(content, emit);
         for part in content.items() {
-            // Mistral takes no reasoning back in a member.
+            // Mistral does not accept reasoning sent back in a message member, so no member is recorded.
             part.get("thinking").items().for_each(|thought| emit(Event::Reasoning(Escaped::of(thought.get("text")))));
             self.say(part.get("text"), emit);
         }
@@ -173,7 +173,7 @@ impl ReplyReader for Reader {
         let mut seal = |kind, entries: Vec<Vec<u8>>| {
             emit(Event::Seal(Seal::new(kind, Escaped::from_text(&String::from_utf8_lossy(&json::array(entries))))));
         };
-        // Only a tool loop needs these, and reasoning after the text would hide the text from some clients.
+        // Only a tool loop needs the details, and reasoning after the text would hide the text from some clients.
         if !self.calls.is_empty() && !self.details.is_empty() {
             seal(SealKind::Details, self.details.iter().map(|(entry, words)| with_text(entry, words)).collect());
         }

@@ -12,10 +12,10 @@ const END_OF_THINK: &str = "</think>";
 const MAX_LEADING_BYTES: usize = 64;
 
 enum State {
-    /// With the text so far, which may yet become the opening tag.
+    /// Holds the text so far, which may yet become the opening tag.
     Start(String),
     Thinking,
-    /// White space after the closing tag belongs to it.
+    /// White space after the closing tag is dropped.
     AfterThinking,
     Text,
 }

@@ -60,7 +60,7 @@ pub fn is_hosted(name: &[u8], value: Node) -> bool {
 struct Assembly<'a> {
     found: Calls<'a>,
     openings: Vec<Node<'a>>,
-    /// How often arguments seemed whole and were not. Each check reads them all.
+    /// How often arguments looked complete but were invalid JSON. Checks are capped, since each rereads them.
     false_ends: usize,
     /// The latest call in each slot, and its id.
     open: HashMap<Slot, (usize, &'a [u8])>,

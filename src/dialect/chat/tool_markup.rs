@@ -120,7 +120,7 @@ impl Scanner {
     }
 }
 
-/// `None` until enough has come to tell.
+/// Whether `text` starts a tool call. `None` until enough text has arrived to tell.
 fn opens_a_call(text: &str, tools: &[String]) -> Option<bool> {
     let Some(rest) = OPENERS.iter().find_map(|opener| text.strip_prefix(opener)) else {
         return (!OPENERS.iter().any(|opener| opener.starts_with(text))).then_some(false);
@@ -209,7 +209,7 @@ fn next_call<'a>(text: &'a str, prefix: &str, declared: &Declared) -> Option<(Le
             let value = value.strip_prefix('\n').unwrap_or(value);
             Some((key, value.strip_suffix('\n').unwrap_or(value), None, rest))
         })?;
-        // Qwen often leaves out the opening tag around it.
+        // Qwen often leaves out the opening `<tool_call>`, but still writes the closing tag.
         return Some(((name.into(), arguments), rest.trim_start().strip_prefix("</tool_call>").unwrap_or(rest)));
     }
     let inner = text.strip_prefix("<tool_call>")?.trim_start();

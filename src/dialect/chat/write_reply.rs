@@ -89,7 +89,7 @@ impl ReplyWriter for ChatWriter {
         }
     }
 
-    /// Chat has no field for it.
+    /// Chat has no field for reasoning state.
     fn seal(&mut self, _: &Escaped, _: &mut Writer) {}
 
     fn call(&mut self, call: &ReplyCall, out: &mut Writer) {

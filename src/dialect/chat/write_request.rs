@@ -92,7 +92,7 @@ fn write_tools(request: &Request, profile: &Profile, notes: &mut Adaptations, js
 }
 
 fn write_messages(request: &Request, profile: &Profile, json: &mut Writer) {
-    // A relay passes these on to Claude, which caches nothing unasked.
+    // A relay passes cache marks on to Claude, which caches nothing without them.
     let marks_cache = profile.is_claude() && !profile.quirks.refuses_cache_marks;
     let (instructions, turns) = request.split_instructions();
     let instructions = [Part::Text(Escaped::join(instructions, "\n\n"))];

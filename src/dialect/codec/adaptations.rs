@@ -23,7 +23,7 @@ impl Adaptations {
         self.push(format!("left out {}", label(name)));
     }
 
-    /// The members that are `used`. Any other that says something is noted as left out.
+    /// Returns the members named in `used`. Any other that has content is noted as left out.
     pub fn pick<'a, const N: usize>(&mut self, object: Node<'a>, used: [&str; N]) -> [Node<'a>; N] {
         let mut found = [Node::default(); N];
         for (name, value) in object.members() {

@@ -21,7 +21,7 @@ pub fn keep_own_reasoning(request: &mut Request, profile: &Profile) {
 /// Puts one result for each call straight after the call's turn. A call with none is dropped, and a result with no call
 /// becomes text.
 pub fn pair_calls(request: &mut Request, notes: &mut Adaptations) {
-    // By the turn of each call, and its place among the parts there.
+    // Each result, keyed by its call's turn and the call's index among that turn's parts.
     let mut results: FxHashMap<(usize, usize), ToolResult> = FxHashMap::default();
     // Some providers number their calls afresh in each turn, or give several one id.
     let mut open: std::collections::HashMap<String, (usize, Vec<usize>)> = Default::default();
@@ -69,7 +69,7 @@ pub fn pair_calls(request: &mut Request, notes: &mut Adaptations) {
                 }
             }
         }
-        // Reasoning that led to nothing is refused.
+        // Providers refuse a turn that holds only reasoning.
         if !kept.iter().all(|part| matches!(part, Part::Reasoning(_))) {
             request.push(role, kept);
             request.push(Role::Tool, answers);
@@ -77,7 +77,7 @@ pub fn pair_calls(request: &mut Request, notes: &mut Adaptations) {
     }
 }
 
-/// Spares what the user has just sent: an answer that ignored that would be wrong.
+/// Replaces refused media with placeholders, except what the user has just sent, which the answer needs.
 pub fn replace_refused_media(request: &mut Request, quirks: Quirks, notes: &mut Adaptations) {
     let latest = request.turns.iter().rposition(|turn| turn.role != Role::System);
     let end = latest.map_or(0, |at| at + usize::from(request.turns[at].role != Role::User));

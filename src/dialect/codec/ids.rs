@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use super::{Part, Profile, Request};
 use crate::dialect::Api;
 
-/// Starts an id that holds another: `call_o1_COUNT_BASE64`.
+/// The prefix of an id that wraps the upstream's id: `call_o1_COUNT_BASE64`.
 const PREFIX: &str = "call_o1_";
 const MISTRAL_LENGTH: usize = 9;
 
@@ -67,7 +67,7 @@ fn original(id: &str) -> Option<String> {
 fn is_accepted(id: &str, profile: &Profile, is_short: bool) -> bool {
     match profile.api {
         _ if is_short => id.len() == MISTRAL_LENGTH && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
-        // Kimi's ids hold the tool's name, and it is confused by any other.
+        // Kimi's ids hold the tool's name, and any other form of id confuses the model.
         Api::Chat => (1..=40).contains(&id.len()) || (id.starts_with("functions.") && !profile.is_openai_model()),
         Api::Responses => (1..=64).contains(&id.len()),
         Api::Messages => is_plain(id),

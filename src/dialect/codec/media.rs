@@ -52,7 +52,7 @@ impl<'a> Media<'a> {
     }
 }
 
-/// As a URL.
+/// Writes the media as a URL, which is a `data:` URL for base64.
 impl Value for Media<'_> {
     fn write(&self, out: &mut Vec<u8>) {
         match self {

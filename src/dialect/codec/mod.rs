@@ -41,13 +41,13 @@ pub trait Codec: Sync {
 
     fn reply_reader(&self) -> Box<dyn ReplyReader>;
 
-    /// `request` is the caller's, which some replies repeat.
+    /// `request` is the caller's body, parts of which some dialects echo in the reply.
     fn reply_writer(&self, head: ReplyHead, request: Node) -> Box<dyn ReplyWriter>;
 }
 
 pub type Result<T> = std::result::Result<T, Untranslatable>;
 
-/// Names a part of a request that the upstream's dialect cannot express, and without which it would mean something else.
+/// Names a part of a request that the upstream's dialect cannot express, and that is essential to its meaning.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Untranslatable(pub String);
@@ -59,7 +59,7 @@ impl Untranslatable {
     }
 }
 
-/// The items of a list. A malformed one is refused, since reading would stop short in it.
+/// The items of a list. A malformed list is refused, since its later items would be lost silently.
 pub fn list(node: Node<'_>) -> Result<Vec<Node<'_>>> {
     let mut items = node.items();
     let all = items.by_ref().collect();
@@ -71,7 +71,7 @@ pub fn text(node: Node) -> String {
     node.text().unwrap_or_default().into_owned()
 }
 
-/// Asks Claude to cache everything up to the block that it stands in.
+/// The `cache_control` value that asks Claude to cache everything up to and including its block.
 pub fn cache_mark() -> Node<'static> {
     Node::new(br#"{"type":"ephemeral"}"#)
 }

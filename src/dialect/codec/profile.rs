@@ -20,7 +20,7 @@ impl Profile {
         providers::reasoning_switch(&self.host)
     }
 
-    /// Without a relay's prefix, such as `openai/`.
+    /// The model's name in lower case, without a relay's prefix such as `openai/`.
     fn bare_model(&self) -> String {
         self.model.rsplit('/').next().unwrap_or_default().to_ascii_lowercase()
     }
@@ -58,7 +58,7 @@ impl Profile {
         }
     }
 
-    /// The limit to send for the one that was `asked` for.
+    /// The output limit to send: `asked`, lowered to the most that the upstream is known to accept.
     pub fn max_tokens(&self, asked: Option<u64>, notes: &mut super::Adaptations) -> Option<u64> {
         let most = asked?.min(self.quirks.max_tokens.unwrap_or(u64::MAX));
         if Some(most) != asked {

@@ -1,4 +1,4 @@
-//! Reads from an upstream's refusal how a translated request has to be written. `request_fix.rs` covers what any request may need.
+//! Learns from an upstream's refusal how to write a translated request. `request_fix.rs` has fixes for any request.
 
 use crate::providers::WORDS;
 
@@ -6,7 +6,7 @@ use crate::providers::WORDS;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quirks {
     pub max_tokens: Option<u64>,
-    /// It wants the other one of adaptive thinking and a budget.
+    /// The model wants a thinking budget where its name suggests adaptive thinking, or the reverse.
     pub swaps_thinking_style: bool,
     pub refuses_effort: bool,
     pub refuses_sampling: bool,
@@ -59,7 +59,7 @@ impl Remedy {
         Quirks { max_tokens: self.max_tokens.or(quirks.max_tokens), ..quirks }
     }
 
-    /// The likeliest is first. `said` is the refusal's message in lower case.
+    /// The remedies to try, the likeliest first. `said` is the refusal's message in lower case.
     pub fn for_refusal(said: &str) -> Vec<Self> {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| said.contains(phrase));
         let words = &WORDS.form;

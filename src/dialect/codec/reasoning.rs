@@ -8,7 +8,7 @@ use crate::json::{self, Escaped, Node, Splice, Writer};
 
 const PREFIX: &str = "outrigger1:";
 
-/// Stands for an upstream, a model and an API.
+/// Identifies the upstream, model and API that produced some reasoning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin(pub u64);
 
@@ -19,7 +19,7 @@ pub struct Reasoning<'a> {
     pub seal: Seal<'a>,
 }
 
-/// What ends a piece of reasoning, and says how its model wants it back.
+/// The opaque state that a model needs back with its reasoning.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seal<'a> {
     pub kind: SealKind,
@@ -34,7 +34,7 @@ pub enum SealKind {
     Redacted,
     /// OpenAI's `encrypted_content`.
     Encrypted,
-    /// The text goes back in the Chat member, or as the content of the Responses item, that the data names.
+    /// Plain reasoning text. The data names the Chat member or the Responses item in which it goes back.
     Plain,
     /// The text goes back inside `<think>` tags.
     Tagged,
@@ -42,9 +42,9 @@ pub enum SealKind {
     Details,
     /// Gemini's `extra_content` of each call, as a JSON list.
     CallExtras,
-    /// The model does not want it back.
+    /// The model does not need its reasoning back.
     Unneeded,
-    /// No reasoning, but the summary that stands for a compacted conversation. Any model may read it.
+    /// Not reasoning, but the summary of a compacted conversation. Any model may read it.
     Summary,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Seal<'a> {
 }
 
 impl<'a> Reasoning<'a> {
-    /// `None` if the gateway did not write `wrapped`. Then it is some vendor's, and goes to no other.
+    /// `None` if the gateway did not write `wrapped`. A vendor's own state must not go to another vendor.
     pub fn unwrap(text: Escaped<'a>, wrapped: Node<'a>) -> Option<Self> {
         let (origin, rest) = Escaped::of(wrapped).strip_prefix(PREFIX)?.split_once(b':')?;
         let (kind, data) = rest.split_once(b':')?;
@@ -98,7 +98,7 @@ pub fn holds_seal(request: &[u8]) -> bool {
     FINDER.find_iter(request).any(|at| request[..at].ends_with(b"\"") && !request[..at].ends_with(b"\\\""))
 }
 
-/// A Messages or Responses request for an upstream of its own dialect, which would refuse another model's reasoning.
+/// Strips wrapped reasoning from an untranslated Messages or Responses request, since its upstream would refuse it.
 pub fn without_seals(request: &[u8]) -> Vec<u8> {
     let is_sealed = |node: &Node| {
         Reasoning::unwrap(Escaped::default(), node.get("signature").or(node.get("encrypted_content"))).is_some()

@@ -35,7 +35,7 @@ pub enum Stop {
 pub struct Summary {
     /// `None` until the reply has said that it is over.
     pub stop: Option<Stop>,
-    /// Only an end marker said so.
+    /// The reply ended with an end marker, but gave no finish reason.
     pub lacks_reason: bool,
     pub usage: Option<Usage>,
     pub reasoning_tokens: u64,
@@ -63,7 +63,7 @@ pub trait ReplyReader: Send {
     /// `document` is a whole reply, or the data of one event.
     fn read(&mut self, document: Node, summary: &mut Summary, emit: &mut dyn FnMut(Event));
 
-    /// Gives what was held back.
+    /// Emits the events that were held back.
     fn finish(&mut self, emit: &mut dyn FnMut(Event));
 }
 
@@ -161,7 +161,7 @@ pub trait ReplyWriter: Send {
     /// Ends a stream with an error.
     fn fail(&mut self, status: http::StatusCode, code: &str, message: &str, out: &mut Writer);
 
-    /// Shows that the model is still writing. Some clients wait for an event, and take no comment for one.
+    /// Shows that the model is still writing. Some clients need a real event, and ignore an SSE comment.
     fn keep_alive(&mut self, wants_event: bool, out: &mut Writer);
 
     /// The items of the reply as a JSON list, where a later request may refer to them.

@@ -11,7 +11,7 @@ use crate::dialect::Api;
 use crate::json::{Escaped, Node, Writer};
 use crate::units::Usage;
 
-/// The most that a reply may say. Calls are held until they are whole, and Responses repeats everything at its end.
+/// The longest reply to translate. Calls are buffered until complete, and Responses repeats everything at its end.
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
 /// What the translation of a request says about its reply.
@@ -20,16 +20,16 @@ pub struct ReplyPlan {
     pub(super) origin: Origin,
     pub(super) toolbox: Toolbox,
     pub(super) call_ids: CallIds,
-    /// Those that the upstream could not be given.
+    /// Stop strings that could not be sent upstream, and so are applied to the reply.
     pub(super) stop_strings: Vec<String>,
     pub(super) is_compaction: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum ReplyError {
-    /// With the document that reports it.
+    /// The upstream reported an error, in this document.
     Upstream(Vec<u8>),
-    /// Continues a sentence that starts with the upstream's name.
+    /// Why the reply is unusable, worded to follow the upstream's name in a sentence.
     Unusable(&'static str),
 }
 
@@ -51,7 +51,7 @@ struct Sink {
     writer: Box<dyn ReplyWriter>,
     out: Writer,
     calls: Vec<ReplyCall>,
-    /// Kept only for a Chat caller, who cannot carry it.
+    /// Collected only for a Chat caller, whose dialect cannot carry reasoning state.
     reasoning: Vec<Reasoning<'static>>,
     open_reasoning: Escaped<'static>,
     before_stop: Holdback,
@@ -191,7 +191,7 @@ impl Sink {
         }
     }
 
-    /// Reasoning with no seal could not be told from a vendor's own, and would be sent to that vendor.
+    /// Seals open reasoning. Unsealed, it would pass for a vendor's own, and be sent to that vendor.
     fn end_reasoning(&mut self) {
         if self.is_reasoning {
             self.take(Event::Seal(Seal::new(SealKind::Unneeded, Escaped::default())));

@@ -120,7 +120,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// For a tool that comes with a type and no schema. Without one that the caller runs, an agent could not act.
+    /// Leaves out a built-in tool that the provider runs. One that the caller runs is refused: an agent needs it.
     pub fn leave_out_hosted_tool(&mut self, kind: &str, notes: &mut Adaptations) -> super::Result<()> {
         const RUN_BY_CALLER: [&str; 7] =
             ["bash", "text_editor", "computer", "memory", "shell", "local_shell", "apply_patch"];
@@ -140,7 +140,7 @@ impl<'a> Request<'a> {
         });
     }
 
-    /// As both of OpenAI's dialects have it.
+    /// Writes `temperature` and `top_p` for either of OpenAI's dialects.
     pub fn write_sampling(&self, profile: &Profile, notes: &mut Adaptations, json: &mut Writer) {
         for (name, value) in [("temperature", self.temperature), ("top_p", self.top_p)] {
             match value {
@@ -150,7 +150,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// As both of OpenAI's dialects have it.
+    /// Writes `parallel_tool_calls` for either of OpenAI's dialects.
     pub fn write_parallel_flag(&self, profile: &Profile, notes: &mut Adaptations, json: &mut Writer) {
         match self.forbids_parallel_calls {
             true if profile.quirks.refuses_parallel_flag => notes.left_out("parallel_tool_calls"),
@@ -209,7 +209,7 @@ impl<'a> Arguments<'a> {
         if node.is_object() { Self::Object(node.raw().into()) } else { Self::Encoded(Escaped::of(node)) }
     }
 
-    /// Those of a [`ToolKind::Custom`] tool.
+    /// The arguments of a [`ToolKind::Custom`] tool: its raw input, wrapped in an object.
     pub fn of_input(input: Node) -> Self {
         Self::Object(Writer::document(|json| _ = json.member("input", Escaped::of(input))).into())
     }
@@ -222,7 +222,7 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// Arguments that are no object are kept as text inside one, so that the model can see its mistake.
+    /// The arguments as an object. Anything else is wrapped in one as text, so that the model can see its mistake.
     pub fn object(&self) -> Cow<'_, [u8]> {
         match self {
             Self::Object(json) => Cow::Borrowed(json),
@@ -236,7 +236,7 @@ impl<'a> Arguments<'a> {
 }
 
 impl<'a> ToolResult<'a> {
-    /// Its text, for a dialect that has no flag for a failure.
+    /// The result's text, with `Error:` before a failure, for a dialect that has no flag for one.
     pub fn text(&self) -> Escaped<'a> {
         let flag = Escaped::from_text(if self.is_error { "Error:" } else { "" });
         Escaped::join([&flag].into_iter().chain(texts(&self.content)), "\n")

@@ -35,7 +35,7 @@ impl Toolbox {
     }
 }
 
-/// Keeps the end, which tells the tools of one server apart.
+/// A valid name: a hash and the end of `joined`, since the end tells the tools of one server apart.
 fn shortened(joined: &str, tool: &ToolName) -> String {
     let plain: String =
         joined.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect();

@@ -13,9 +13,9 @@ pub struct ErrorBody<'a> {
     pub error: Node<'a>,
     /// The message as it was written.
     pub words: Node<'a>,
-    /// In lower case, with spaces between them.
+    /// The error's codes in lower case, separated by spaces.
     pub codes: String,
-    /// In lower case.
+    /// The message in lower case.
     pub message: String,
 }
 
@@ -67,7 +67,7 @@ impl<'a> ErrorBody<'a> {
     }
 }
 
-/// Qwen's messages start with their status, as in `<400>`.
+/// Whether the text is HTML or XML. A leading status such as Qwen's `<400>` does not count.
 fn is_markup(text: &str) -> bool {
     text.strip_prefix('<').is_some_and(|rest| !rest.starts_with(|first: char| first.is_ascii_digit()))
 }

@@ -17,7 +17,7 @@ pub use wait::retry_after;
 use crate::json::Node;
 use crate::providers::{self, ErrorRule, Meaning, Phrases, WORDS};
 
-/// A quota that is back this soon is a rate limit, whatever its code.
+/// A quota that resets this soon is a rate limit, whatever its code.
 const LONGEST_THROTTLE: Duration = Duration::from_secs(60);
 
 /// Why an attempt failed, as far as that decides what to do next.
@@ -28,7 +28,7 @@ pub enum Fault {
     /// No connection can be made until someone acts, as with a certificate that is not trusted.
     Misconfigured,
     Timeout,
-    /// The connection broke, or the reply was not one.
+    /// The connection broke, or the reply was malformed.
     BadResponse,
     /// A 408 or a 5xx.
     ServerError,
@@ -57,7 +57,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// The upstream is in trouble, and may not be in a moment.
+    /// Whether the upstream may recover in a moment.
     pub fn is_transient(self) -> bool {
         matches!(self, Self::Unreachable | Self::Timeout | Self::BadResponse | Self::ServerError | Self::Overloaded)
     }
@@ -162,12 +162,12 @@ impl ErrorBody<'_> {
         providers::error_rules().filter(|rule| self.matches(rule, status)).max_by_key(|rule| rule.specificity())
     }
 
-    /// The new-api relays, where a model's channel cannot serve the route.
+    /// Whether a new-api relay says that the model's channel cannot serve this route.
     fn lacks_conversion(&self) -> bool {
         self.codes.contains("convert_request_failed") && self.message.starts_with("not implemented")
     }
 
-    /// `None` if the error has a code, and not a known one.
+    /// The HTTP status that the error implies. `None` if it has a code that is not recognised.
     fn implied_status(&self) -> Option<u16> {
         let numeric = self.codes.split(' ').filter_map(|code| code.parse().ok()).find(|code| (400..600).contains(code));
         let by_code = || WORDS.statuses.iter().find(|entry| entry.codes.any_in(&self.codes)).map(|entry| entry.status);
@@ -193,7 +193,7 @@ pub fn message(body: &[u8]) -> String {
 pub fn is_missing_route(status: StatusCode, body: &[u8], model: &str) -> bool {
     let (error, words) = (ErrorBody::read(body), &WORDS.route);
     let is_page = body.trim_ascii_start().starts_with(b"<");
-    // A name as short as `m` stands in any message, and one such as `chat` in the path that it quotes.
+    // Match whole words: a name such as `m` occurs in any message, and `chat` in a quoted path.
     let names_model = || {
         error.message.split([' ', '\'', '"', '`', ',']).any(|word| !word.is_empty() && word.eq_ignore_ascii_case(model))
     };

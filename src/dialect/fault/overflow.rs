@@ -1,10 +1,10 @@
-//! Reads a refusal of a request for its length. Wording is no contract, so every number is optional.
+//! Reads an error that refuses a request as too long. Providers' wording varies, so every number is optional.
 
 use super::ErrorBody;
 use crate::json::{self, Node, Splice};
 use crate::providers::{self, ErrorRule, Meaning, Phrases, WORDS};
 
-/// How far a figure stands from the words that it belongs to.
+/// The most bytes between a figure and the words that it belongs to.
 const LEAD_BYTES: usize = 12;
 /// No model's window is smaller; a lower number is some other figure.
 const SMALLEST_WINDOW: usize = 64;
@@ -60,7 +60,7 @@ pub fn speaks_of_length(error: &[u8], is_server_error: bool, request: &[u8]) -> 
         || words.subjects.iter().flat_map(|subject| message.match_indices(subject)).any(is_own)
 }
 
-/// How much of an overflow error is the upstream's own.
+/// Whether an overflow error is in the upstream's own words, or quotes the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Upstream,

@@ -1,4 +1,4 @@
-//! How long an upstream asks to be left alone, wherever it says so.
+//! Reads how long an upstream asks to wait before a retry, from its headers or its body.
 
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +13,7 @@ use crate::providers::WORDS;
 
 /// Longer hints are cut to this, which keeps arithmetic on them in range.
 pub(super) const LONGEST_HINT: Duration = Duration::from_secs(30 * 24 * 3600);
-/// Numbers above these are moments since 1970, not lengths of time.
+/// Numbers above these are Unix timestamps, not durations.
 const UNIX_SECONDS: f64 = 1e9;
 const UNIX_MILLISECONDS: f64 = 1e12;
 /// A time with no zone is in UTC or in China's.
@@ -77,7 +77,7 @@ fn number_or_moment(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(wait.min(LONGEST_HINT.as_secs_f64())).ok()
 }
 
-/// As in "try again in 1m26.4s", "retry after 20 seconds" or "请 30 秒后重试".
+/// The wait in a message such as "try again in 1m26.4s", "retry after 20 seconds" or "请 30 秒后重试".
 fn in_words(message: &str) -> Option<Duration> {
     let message = CHINESE_UNITS.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
     let message = ["about ", "approximately ", "~", ":"].iter().fold(message, |text, filler| text.replace(filler, ""));
@@ -97,7 +97,7 @@ fn in_words(message: &str) -> Option<Duration> {
     })
 }
 
-/// As in "will reset at 2026-08-27 21:31:39". Of the zones that it may be in, the one with the shortest wait is taken.
+/// The wait until a time such as "will reset at 2026-08-27 21:31:39". With no zone, the shortest likely wait wins.
 fn until_reset(message: &str) -> Option<Duration> {
     if !WORDS.wait.reset.any_in(message) {
         return None;

@@ -109,10 +109,10 @@ fn needed_item(item: Node) -> Option<(Node, bool)> {
 /// A request's mention of state that an earlier call left with the provider.
 #[derive(Debug, PartialEq)]
 pub struct Reference {
-    /// Where the request has it, for messages.
+    /// The request field that holds the id, for error messages.
     pub field: &'static str,
     pub id: String,
-    /// Part of a history that the caller sends back, which may as well come from a provider that stores nothing.
+    /// The id is in history that the caller sends back, so it may come from a provider that stores nothing.
     pub is_echo: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::json::{Node, Splice, Writer};
 
-/// Each with its value if the request has none.
+/// Request members that a response echoes, with their defaults.
 const DEFAULTS: [(&str, &str); 17] = [
     ("previous_response_id", "null"),
     ("instructions", "null"),

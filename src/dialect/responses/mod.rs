@@ -41,7 +41,7 @@ impl Codec for Responses {
 }
 
 impl Dialect for Responses {
-    /// Flat, as the dialect has it, and nested too, which is what makes the Python SDK raise.
+    /// The error is both flat, as the dialect specifies, and nested, which makes the Python SDK raise.
     fn error_event(&self, status: StatusCode, code: &str, message: &str) -> String {
         let error = self.error_body(status, code, message)["error"].take();
         let data = json!({"type": "error", "code": code, "message": message, "param": null, "error": error});

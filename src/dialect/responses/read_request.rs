@@ -9,7 +9,7 @@ const USED: [&str; 18] = [
     "top_p", "text", "reasoning", "conversation", "prompt", "background", "model", "store", "include",
     "previous_response_id",
 ];
-/// The provider ran these itself, and the text after them says what came of it.
+/// Items for tools that the provider ran itself. The text after them gives the outcome.
 #[rustfmt::skip]
 const HOSTED_ITEMS: [&str; 6] = [
     "web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call", "mcp_call", "mcp_list_tools",

@@ -1,4 +1,4 @@
-//! Stands in for the storage of Responses, before an upstream that has none.
+//! Emulates the stored responses of the Responses API, for an upstream that stores none.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::json::{self, Node, Splice, Writer};
 const MAX_REFERENCED_BYTES: usize = 64 << 20;
 
 pub enum ExpandError {
-    /// Says where the id stands.
+    /// An id is not stored. The string names the field that holds it.
     UnknownId(&'static str),
     TooLarge,
 }

@@ -4,7 +4,7 @@ use crate::conversation::Role;
 use crate::dialect::transcript::{Reader, Transcript};
 use crate::json::Node;
 
-/// The items that only record a step, and so may go with it. Any other may bind the rest of the conversation.
+/// Item types that only record a step, and may be dropped with it. Any other may affect the later conversation.
 const RECORDS: [&str; 16] = [
     "reasoning",
     "web_search_call",

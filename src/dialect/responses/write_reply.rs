@@ -11,10 +11,10 @@ pub struct ResponsesWriter {
     head: ReplyHead,
     echo: Vec<u8>,
     sequence: u64,
-    /// Of the item that is open, or next.
+    /// The output index of the open item, or else of the next.
     index: usize,
     open: Option<OpenItem>,
-    /// The finished ones, with commas between them.
+    /// The finished items, with commas between them.
     items: Writer,
 }
 
@@ -31,7 +31,7 @@ struct TextKind {
     part_type: &'static str,
     text_name: &'static str,
     index_name: &'static str,
-    /// The part is added, grows, has its whole text, and is done.
+    /// The names of the events for: part added, text delta, text done, part done.
     events: [&'static str; 4],
 }
 
@@ -58,7 +58,7 @@ const REFUSAL: &TextKind = &TextKind {
     ],
     ..*MESSAGE
 };
-/// As a summary, since OpenAI refuses a replayed item that has `content`.
+/// Reasoning is written as a summary, since OpenAI refuses a replayed item that has `content`.
 const REASONING: &TextKind = &TextKind {
     id_prefix: "rs_",
     part_type: "summary_text",

@@ -3,7 +3,7 @@
 use crate::dialect::codec::*;
 use crate::json::{Escaped, Node, Writer};
 
-/// The least that OpenAI accepts.
+/// The lowest output limit that OpenAI accepts.
 const MIN_OUTPUT_TOKENS: u64 = 16;
 
 pub fn write(request: &Request, profile: &Profile, notes: &mut Adaptations) -> Vec<u8> {

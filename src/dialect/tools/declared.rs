@@ -77,14 +77,14 @@ pub struct Declared<'a> {
     schemas: HashMap<String, Node<'a>>,
     /// Tools whose input is any text.
     freeform: Vec<String>,
-    /// No other name can be called. Not so with no tools, or with tools that are loaded on demand.
+    /// Whether only these names can be called. False with no tools, or with tools that are loaded on demand.
     is_complete: bool,
     /// Answering this request may make the provider act, with a shell or an MCP server, say.
     pub may_act: bool,
 }
 
 impl<'a> Declared<'a> {
-    /// For a request of which it is not known what tools it has.
+    /// For a request whose tools are not known.
     pub fn unknown() -> Self {
         Self { may_act: true, ..Self::default() }
     }

@@ -25,7 +25,7 @@ pub enum ValueLocation<'a> {
 pub struct Part<'a> {
     pub text: String,
     sites: Vec<ValueLocation<'a>>,
-    /// The sites disagree, so they may belong to two calls that share an id.
+    /// The locations hold different values, so they may belong to two calls that share an id.
     is_disputed: bool,
     /// Some fragment repeats or replaces others, so joining them all gives something else than `text`.
     pub is_restated: bool,
@@ -115,7 +115,7 @@ pub struct ToolCall<'a> {
 #[derive(Default)]
 pub struct Calls<'a> {
     pub calls: Vec<ToolCall<'a>>,
-    /// A second answer might repeat what the provider did, or not match up with the first.
+    /// The model must not be asked again: a second answer might repeat the provider's actions, or not match the first.
     pub is_final: bool,
     /// The answer did not end in a known, normal way, so a call that looks whole or empty may not be.
     pub cut_short: bool,

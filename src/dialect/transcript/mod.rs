@@ -1,4 +1,4 @@
-//! The bridge between a request's JSON and the plain conversation that `context` works on.
+//! The bridge between a request's JSON and the plain conversation that `compress` works on.
 
 mod chunking;
 mod parameters;
@@ -20,7 +20,7 @@ pub struct Transcript<'a> {
     pub conversation: Conversation<'a>,
     /// The model reads something whose tokens only the provider knows: media, a file, encrypted state, a hosted tool.
     pub has_uncountable: bool,
-    /// The part of the conversation's tokens that is a guess at those.
+    /// How many of the conversation's tokens are a guess at such content.
     pub guessed_tokens: usize,
     request: &'a [u8],
     list: Node<'a>,

@@ -16,9 +16,9 @@ const NOT_ROUTING: [&str; 49] = [
     "include", "store", "user", "metadata", "safety_identifier", "prompt_cache_key", "prompt_cache_options",
     "prompt_cache_retention", "cache_control", "mcp_chunked", "mcp_overlap",
 ];
-/// The least that Anthropic accepts.
+/// The lowest thinking budget that Anthropic accepts.
 const MIN_THINKING_BUDGET: usize = 1024;
-/// The least that OpenAI accepts.
+/// The lowest output limit that OpenAI accepts.
 const PROBE_OUTPUT_TOKENS: usize = 16;
 
 impl Payload {

@@ -13,7 +13,7 @@ const TOKENS_PER_SMALL_IMAGE: usize = 85;
 /// A longer string with no spaces is encoded data.
 const ENCODED_BYTES: usize = 256;
 
-// The types of part that are known to be history. Any other may bind the rest of the conversation.
+// The types of part that are known to be plain history. Any other may affect the later conversation.
 const TEXTS: [&str; 4] = ["", "text", "input_text", "output_text"];
 const MEDIA: [&str; 10] = [
     "image",
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
         self.pin();
     }
 
-    /// The turn stands for more than it shows.
+    /// Notes that the turn has content whose tokens only the provider can count.
     pub fn uncountable(&mut self) {
         self.transcript.has_uncountable = true;
     }

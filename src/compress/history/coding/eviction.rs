@@ -1,15 +1,15 @@
-//! Chooses what a coding run loses. It is replayed step by step, and each time that it overflows, what is worth least for
-//! its size goes until there is room to grow. No choice depends on a later step, so the prefix stays the same.
+//! Chooses what to evict from a coding run. The run is replayed step by step, and each overflow evicts what is worth
+//! least for its size, leaving room to grow. No choice depends on a later step, so the prefix stays the same.
 //!
-//! The weights are about the odds that the next edit needs a text. They were chosen on recorded runs.
+//! A weight approximates the odds that the next edit needs a text. The weights were chosen on recorded runs.
 
 use super::work::{Source, Text, Work};
 use crate::compress::action::Action;
 use crate::compress::budget::fair_shares;
 use crate::compress::history::{History, steps};
 
-/// The percentages of the room that an eviction leaves in use: it takes what is cheap to lose down to the first, what is
-/// dear only down to the last, and anything else down to the middle one.
+/// Eviction targets, as percentages of the room. Low-weight texts are evicted until usage falls to the first,
+/// high-weight ones only until it falls to the last, and the rest until it falls to the middle one.
 const WATER_MARKS: [usize; 3] = [60, 70, 91];
 const CHEAP_WEIGHT: f32 = 0.02;
 const DEAR_WEIGHT: f32 = 0.5;
@@ -17,7 +17,7 @@ const EDITED_FILE_FACTOR: f32 = 4.0;
 /// A weight falls by this factor for each step of age, down to a floor.
 const DECAY: f32 = 0.9;
 const DECAY_FLOOR: f32 = 0.2;
-/// The heading of a run of omitted steps takes at most this.
+/// The most tokens that the heading of a run of omitted steps takes.
 const RUN_TOKENS: usize = 18;
 const MIN_EXCERPT_TOKENS: usize = 200;
 /// A new view is compared with this many earlier ones of its file.
@@ -46,9 +46,9 @@ enum Loss {
 
 struct Candidate {
     loss: Loss,
-    /// The lowest goes first.
+    /// The candidate with the lowest rank is evicted first.
     rank: f32,
-    /// It goes only while more than this many tokens are in use.
+    /// The candidate is evicted only while more than this many tokens are in use.
     water: usize,
 }
 
@@ -63,18 +63,18 @@ struct File {
 pub struct Plan<'w> {
     work: &'w Work,
     room: usize,
-    /// One for each text, and one for each step.
+    /// The form of each text, and the presence of each step.
     pub forms: Vec<Form>,
     pub presence: Vec<Presence>,
     is_replaced: Vec<bool>,
     files: Vec<File>,
-    /// The steps that still have something to lose.
+    /// The steps that are not yet fully evicted.
     live: Vec<usize>,
     tokens: usize,
 }
 
 impl<'w> Plan<'w> {
-    /// `None` if the latest step does not fit even so.
+    /// `None` if the run does not fit even after eviction.
     pub fn replay(history: &History, work: &'w Work, room: usize) -> Option<Self> {
         let mut plan = Self {
             work,
@@ -130,7 +130,7 @@ impl<'w> Plan<'w> {
         }
     }
 
-    /// `recent` is the first of the steps that go last, and `asked` holds the latest question.
+    /// Steps from `recent` on are evicted last. `asked` is the step that holds the latest question.
     fn evict(&mut self, now: usize, recent: usize, asked: Option<usize>) {
         let mut candidates = Vec::new();
         for at in self.live.iter().copied() {
@@ -147,7 +147,7 @@ impl<'w> Plan<'w> {
         self.live.retain(|at| presence[*at] != Presence::Counted);
     }
 
-    /// Adds what step `at` can still lose. Its later losses rank no lower than its earlier ones.
+    /// Adds the eviction candidates of step `at`. The step itself ranks no lower than omitting any of its texts.
     fn offer(&self, at: usize, now: usize, is_recent: bool, is_asked: bool, candidates: &mut Vec<Candidate>) {
         let (step, mut floor) = (&self.work.steps[at], 0.0f32);
         let water = |weight: f32, goes_last: bool| match () {
@@ -252,7 +252,7 @@ impl<'w> Plan<'w> {
         }
     }
 
-    /// Shrinks the latest results to what is left, once everything else has gone. `None` if that cannot be enough.
+    /// Shrinks the latest results to the room left after eviction. `None` if that cannot be enough.
     fn squeeze(&mut self, now: usize) -> Option<()> {
         let Some(excess) = self.tokens.checked_sub(self.room).filter(|excess| *excess > 0) else { return Some(()) };
         let results: Vec<_> =

@@ -1,5 +1,5 @@
-//! Fits a coding agent's run. It can read a file or run a command again, but cannot edit text that it only half sees. So
-//! results are kept whole or omitted whole, the cheapest first, and the user's words are not touched.
+//! Fits a coding agent's run. An agent can repeat a read or a command, but cannot edit text that it only half sees. So
+//! results are kept whole or omitted whole, the least useful first, and the user's words are not touched.
 
 mod eviction;
 mod work;
@@ -12,7 +12,7 @@ use crate::compress::shrink::counted;
 use eviction::{Form, Plan, Presence};
 use work::Work;
 
-/// `None` if this is no coding work, or it cannot fit in this way. `steady_room` is `room`, rounded down.
+/// `None` if this is not a coding run, or eviction cannot make it fit. `steady_room` is `room`, rounded down.
 pub fn fit(history: &History, room: usize, steady_room: usize) -> Option<Edits> {
     let work = Work::of(history, room)?;
     let plan = Plan::replay(history, &work, steady_room).or_else(|| Plan::replay(history, &work, room))?;

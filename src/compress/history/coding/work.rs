@@ -23,14 +23,14 @@ pub struct Work {
 
 pub struct StepWork {
     pub texts: std::ops::Range<usize>,
-    /// Of its calls and whatever else cannot shrink.
+    /// The tokens of the step's calls and of whatever else cannot shrink.
     pub fixed_tokens: usize,
     /// Its lines in a digest, and their tokens.
     pub account: (String, usize),
-    /// The files that it edits, and those that it has anything to do with.
+    /// The files that the step edits, and all those that it uses or mentions.
     pub edits: Vec<usize>,
     pub touches: Vec<usize>,
-    /// It has words of the user's, or something that the gateway does not know.
+    /// The step is never dropped: it holds the user's words, or content that the gateway does not recognise.
     pub stays: bool,
 }
 
@@ -40,7 +40,7 @@ pub struct Text {
     pub tokens: usize,
     pub source: Source,
     pub file: Option<usize>,
-    /// What stands for it when it is omitted, and its tokens.
+    /// The marker that replaces the text when it is omitted, and the marker's tokens.
     pub blank: (String, usize),
 }
 

@@ -10,11 +10,11 @@ pub struct Column<'a> {
     pub name: String,
     /// One for each row, without quotes. A missing cell is empty.
     pub cells: Vec<&'a str>,
-    /// One for each row if the column holds numbers or dates, and NaN where a cell holds neither.
+    /// Each row's number or date, or NaN where its cell holds neither. Empty for a column of text.
     pub values: Vec<f64>,
-    /// The cells among those that are not blank, and yet hold no value.
+    /// How many cells are not blank, yet could not be read as a number or a date.
     pub unread: usize,
-    /// Its commas may be decimal ones, as in `1,100`.
+    /// The column's commas may be decimal separators, as in `1,100`.
     is_ambiguous: bool,
     pub is_date: bool,
     pub is_constant: bool,
@@ -89,7 +89,7 @@ impl<'a> Column<'a> {
         self.name_words().iter().filter(|word| is_mentioned(word)).count()
     }
 
-    /// The words of a name in snake case or camel case, without the objects that hold it.
+    /// The words of the column's name, in snake case or camel case, without the path of its parent objects.
     fn name_words(&self) -> Vec<String> {
         let (mut words, mut was_lower) = (vec![String::new()], false);
         for character in self.name.rsplit('.').next().unwrap_or_default().chars() {

@@ -16,7 +16,7 @@ const CODE_BYTES: usize = 3;
 /// How far before its number a comparison may end, as in "above a magnitude of 5".
 const REACH_BYTES: usize = 18;
 const MONTHS: &str = "january february march april may june july august september october november december";
-/// From two upwards.
+/// Number words in English and Chinese, from two upwards.
 const COUNTS: [&str; 2] = ["two three four five six seven eight nine ten", "两 三 四 五 六 七 八 九 十"];
 const RANGE_WORDS: [&str; 6] = [" to ", "between ", " through ", " until ", "到", "至"];
 const MAX_TOP: usize = 20;
@@ -40,7 +40,7 @@ pub struct Condition {
     pub column: usize,
     /// As in `city = Oslo`.
     pub label: String,
-    /// One for each row.
+    /// For each row, whether it meets the condition.
     pub holds: Vec<bool>,
 }
 
@@ -143,7 +143,7 @@ fn threshold(question: &str, word: &Range<usize>) -> Option<(&'static str, f64)>
     Some((operator, limit))
 }
 
-/// In the columns that the question names best, else in those where few rows pass.
+/// Applies a threshold to the columns that the question names best, else to those where few rows pass.
 fn threshold_conditions(columns: &[Column], mentions: &[usize], operator: &str, limit: f64) -> Vec<Condition> {
     let passes = |value: f64| match operator {
         ">" => value > limit,
@@ -180,7 +180,7 @@ fn period(question: &str, word: &Range<usize>, words: &[Range<usize>]) -> Option
     Some(digits).filter(|digits| digits.len() % 2 == 0 && digits.len() <= 8)
 }
 
-/// From the start of the period `first` to the end of `last`.
+/// A condition for each date column: from the start of the period `first` to the end of `last`.
 fn during(columns: &[Column], first: &str, last: &str) -> Vec<Condition> {
     let padded = |digits: &str, filler: &str| {
         (digits.to_owned() + &filler.repeat(DATE_DIGITS - digits.len())).parse().unwrap_or(0.0)
@@ -210,7 +210,7 @@ fn named_values(
     let phrases: FxHashMap<_, _> = phrases.map(|phrase| (phrase.to_ascii_lowercase(), phrase)).collect();
     let (mut named, mut lower) = (Vec::<(String, Vec<Condition>)>::new(), String::new());
     for (at, column) in columns.iter().enumerate().filter(|(_, column)| !column.is_constant) {
-        // A number in a question is seldom the value of an amount that it does not name.
+        // A number in a question seldom refers to a numeric column that the question does not name.
         let cells = if column.is_amount() && mentions[at] == 0 { &[][..] } else { &column.cells };
         for cell in cells.iter().filter(|cell| (2..=MAX_VALUE_BYTES).contains(&cell.len())) {
             lower.replace_range(.., cell);

@@ -14,7 +14,7 @@ const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
 /// A tool may print a few lines before the header.
 const MAX_PREAMBLE_LINES: usize = 3;
 const MAX_NAME_BYTES: usize = 60;
-/// So many records tell whether a text is a table.
+/// How many records are sampled to decide whether a text is a table.
 const SAMPLE_ROWS: usize = 40;
 const MAX_STRAY_LINES: usize = 8;
 const TOTALS: [&str; 5] = ["total", "grand total", "合计", "总计", "小计"];
@@ -25,7 +25,7 @@ pub struct Delimited<'a> {
     /// Where the header lies. What is before it is always kept.
     header: (Range<usize>, StringRecord),
     rows: Vec<(Range<usize>, StringRecord)>,
-    /// Lines that are no rows of data, such as a rule or a total. They are always kept, and never counted.
+    /// Lines that are not data rows, such as a separator or a total. They are always kept, and never counted.
     strays: Vec<Range<usize>>,
     selection: Selection,
     order: Vec<usize>,
@@ -102,7 +102,7 @@ impl<'a> Delimited<'a> {
                 strays.push(span);
                 uncounted += usize::from(!is_rule);
             }
-            // A stray that is long may have swallowed rows, which would make every count wrong.
+            // A stray record of several lines may have swallowed rows, which would make every count wrong.
             let has_lost_rows = strays.last().is_some_and(|span| text[span.clone()].trim().contains('\n'));
             if strays.len() > MAX_STRAY_LINES || has_lost_rows || rows.len() * header.1.len() > MAX_CELLS {
                 return None;

@@ -41,7 +41,7 @@ impl Group {
     }
 }
 
-/// `None` unless it is exact, and every cell is a plain number or blank.
+/// The column's sum and mean over `rows`. `None` unless the sum is exact, and every cell is a plain number or blank.
 fn sum(column: &Column, rows: &[usize]) -> Option<String> {
     let cells: Vec<_> = rows.iter().map(|row| column.cells[*row]).filter(|cell| !is_blank(cell)).collect();
     let decimals = cells.iter().map(|cell| cell.split_once('.').map_or(0, |(_, decimals)| decimals.len())).max()?;

@@ -1,5 +1,5 @@
-//! Tables, in CSV or as JSON records: which rows a question needs, which columns say little, and what is true of all the
-//! rows.
+//! Tables, in CSV or as JSON records: which rows a question needs, which columns say little, and what is true of
+//! all the rows.
 //!
 //! A question may be misread. So each fact names its column and condition, and is true whatever was meant.
 
@@ -16,14 +16,14 @@ use column::Column;
 use conditions::Condition;
 use facts::Group;
 
-/// A shorter list is no table, and a larger one is ranked by its words alone.
+/// A list with fewer rows is not a table. One with more cells or columns is ranked by its words alone.
 const MIN_ROWS: usize = 8;
 const MAX_CELLS: usize = 2_000_000;
 const MAX_COLUMNS: usize = 256;
 /// Up to this many matching rows come ahead of the whole table's extremes.
 const FEW_ROWS: usize = 64;
 const MAX_GROUPS: usize = 4;
-/// Columns are left out only if that saves this share of a row.
+/// Columns are left out only if that saves at least one part in this many of the table.
 const MIN_SAVING: usize = 5;
 /// In a table this narrow, such as search results, the first URL is part of the answer.
 const NARROW_COLUMNS: usize = 4;
@@ -31,19 +31,19 @@ const NARROW_COLUMNS: usize = 4;
 /// What a question needs of a table.
 pub struct Selection {
     rows: usize,
-    /// Lines of the text that are no rows, and may hold data.
+    /// How many lines are not regular rows, yet may hold data.
     uncounted: usize,
-    /// Best first. A row may be listed twice.
+    /// The rows to show, best first. A row may be listed twice.
     wanted: Vec<usize>,
     groups: Vec<Group>,
     /// For each column, whether it is left out.
     is_omitted: Vec<bool>,
-    /// What those columns hold.
+    /// A short description of each column that is left out.
     omitted: Vec<String>,
 }
 
 impl Selection {
-    /// `cell_bytes` is what a cell takes beside its value, given its column's name.
+    /// `cell_bytes` gives a cell's overhead in bytes, from its column's name.
     fn new(columns: &[Column], question: &str, cell_bytes: fn(&str) -> usize) -> Self {
         let rows = columns.first().map_or(0, |column| column.cells.len());
         let mentions: Vec<_> = columns.iter().map(|column| column.mention_in(question)).collect();
@@ -119,7 +119,7 @@ fn combinations(terms: &[Vec<Condition>]) -> Vec<Vec<&Condition>> {
     together.into_iter().chain(alone.take(MAX_GROUPS)).collect()
 }
 
-/// Constants and URLs, unless the question names them.
+/// For each column, whether to leave it out: constants and URLs go, unless the question asks for them.
 fn dull_columns(columns: &[Column], mentions: &[usize], question: &str, cell_bytes: fn(&str) -> usize) -> Vec<bool> {
     let lower = question.to_lowercase();
     let asks_for_links = ["url", "link", "链接", "网址"].iter().any(|word| lower.contains(word));
