@@ -43,13 +43,13 @@ impl Document {
     }
 }
 
-/// An owner's documents, and when the store last gave them.
+/// An owner's documents, and when the list was last refreshed from the store.
 type Listing = (Arc<[Arc<DocumentInfo>]>, Instant);
 
 pub struct Library {
     store: Store,
     listings: Cache<Listing>,
-    /// By version.
+    /// Texts and their indexes, keyed by document version.
     contents: Cache<Arc<Content>>,
 }
 
@@ -90,7 +90,7 @@ impl Library {
         let known = self.listings.get(&owner).and_then(|(listed, at)| Some((find(&listed)?, listed, at)));
         let info = match known {
             Some((info, _, at)) if at.elapsed() < FRESH_FOR => Some(info),
-            // Other calls go on with the old listing meanwhile, and so does this one if the store is down.
+            // Other calls use the old listing during the refresh, and so does this one if the store is down.
             Some((info, listed, _)) => {
                 self.listings.insert(owner, (listed, Instant::now()));
                 self.list(owner).await.map_or(Some(info), |listed| find(&listed))
@@ -113,7 +113,7 @@ impl Library {
     pub async fn put(&self, owner: Digest, info: DocumentInfo, text: Arc<str>) -> Result<PutOutcome, StoreError> {
         let outcome = self.store.put_document(owner, info.clone(), text.clone()).await?;
         if outcome == PutOutcome::Stored {
-            // Before any call can ask for it, so that none waits for the index.
+            // Build the index during the upload, so that no call has to wait for it.
             self.holding(info, text).indexed().await;
             self.listings.remove(&owner);
         }
@@ -125,9 +125,9 @@ impl Library {
     }
 }
 
-/// A document that a call names, as it was when the call came.
+/// A document that a call names, looked up when the call arrived.
 pub struct Named {
     pub name: String,
-    /// A missing one fails the call only below the idempotency layer, so that a retry is still replayed.
+    /// A missing document fails the call only below the idempotency layer, so that a retry is still replayed.
     pub found: Result<Option<Document>, StoreError>,
 }

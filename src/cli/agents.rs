@@ -17,7 +17,7 @@ pub struct Setup {
 
 pub fn setup(command: &[OsString], url: &str, config: &Config, sources: &Sources) -> Result<Setup, String> {
     let holds_key = config.upstreams.iter().any(|upstream| !upstream.api_keys.is_empty());
-    // The agent's own login is for its vendor. It is of no use here, and must not reach another provider.
+    // The agent's own login is valid only at its vendor, and must not be sent to another provider.
     let replaces_login = holds_key || (!config.upstream_by_route && config.only_model.is_some());
     let key_variable = |names: [&'static str; 2]| {
         let name = names.into_iter().find(|name| sources.variable(name).is_some());

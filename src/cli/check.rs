@@ -135,7 +135,7 @@ async fn check_upstream(
     // Ollama lists `name:latest` and Gemini `models/name`, and both take the name alone.
     let bare = |name: &String| name.trim_start_matches("models/").trim_end_matches(":latest").to_owned();
     offered.extend(offered.iter().map(bare).collect::<Vec<_>>());
-    // With no list, only the models that were asked about are reported as unchecked.
+    // If the upstream listed no models, report only those given with `--model`, as unchecked.
     for name in wanted.into_iter().filter(|name| !offered.is_empty() || named.iter().any(|other| other == name)) {
         findings.push(Finding { subject: format!("model `{name}`"), result: look_up(name, &offered, &upstream.name) });
     }

@@ -7,7 +7,7 @@ use crate::config::{self, Config, Sources};
 use crate::server::Server;
 use crate::simulator;
 
-/// In memory, so that nothing simulated reaches the user's ledger.
+/// The demo's configuration. Its store is in memory, so that nothing simulated reaches the user's ledger.
 const SETTINGS: &str = include_str!("demo.toml");
 
 pub async fn run(sources: &Sources) -> Exit {

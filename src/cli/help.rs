@@ -1,4 +1,4 @@
-//! Every command accepts the flags of [`Serving`], but its help shows only those that it uses, as it uses them.
+//! Every command accepts the flags of [`Serving`]. Its help hides those that it ignores, and rewords some others.
 
 use clap::{Arg, Args, Command};
 

@@ -70,7 +70,7 @@ pub async fn run(Arguments { mut filter, body, sent, json }: Arguments, sources:
     Ok(ExitCode::SUCCESS)
 }
 
-/// Callers and upstreams chose these texts, so they must not act on the terminal.
+/// Values come from callers and upstreams, so control characters are replaced before printing.
 fn plain(value: &Value) -> String {
     match value {
         Value::Null => String::new(),

@@ -61,7 +61,7 @@ pub async fn run(arguments: Arguments, sources: &Sources) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The store of a gateway that has run, or is running. `route` is where a gateway that stores nothing has the answer.
+/// Opens the gateway's store. For the `memory` store, the error points the user at the admin `route` instead.
 pub async fn open_store(config: &Config, route: &str) -> Result<Store, Stop> {
     match &config.store.location {
         Location::Memory => Err(Stop::Failed(format!(

@@ -21,7 +21,7 @@ pub struct BaseUrl {
     /// With no trailing slash.
     path: String,
     query: Option<String>,
-    /// It is an Azure resource's endpoint, with or without `/openai` or `/openai/v1`.
+    /// Whether this is an Azure resource's endpoint, with or without `/openai` or `/openai/v1`.
     is_azure: bool,
 }
 
@@ -78,7 +78,7 @@ impl BaseUrl {
         is_loopback_host(self.authority.host())
     }
 
-    /// With no port, and no brackets around an IPv6 address.
+    /// The host without its port, and without brackets around an IPv6 address.
     pub fn host_name(&self) -> &str {
         self.authority.host().trim_matches(['[', ']'])
     }

@@ -134,7 +134,7 @@ impl<'de> Deserializer<'de> for Setting<'_> {
         })
     }
 
-    /// For a setting that is a table or, for short, one value.
+    /// Reads a setting that may be written as a table, or as a single value for short.
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value> {
         if self.value.is_table() { visitor.visit_newtype_struct(self) } else { self.deserialize_string(visitor) }
     }

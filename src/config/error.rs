@@ -38,7 +38,7 @@ impl SettingError {
         Self { offset: Some(table.span().start), problem: Problem::MissingKey(key) }
     }
 
-    /// Sets the offset, unless a key further in has set it.
+    /// Sets the offset, unless a more deeply nested key has already set it.
     pub fn or_at(self, offset: usize) -> Self {
         Self { offset: self.offset.or(Some(offset)), ..self }
     }

@@ -17,7 +17,7 @@ impl Issuer {
         match () {
             () if starts(&["sk-ant-"]) => Some(Self::Anthropic),
             () if starts(&["sk-proj-", "sk-svcacct-", "sk-admin-", "sk-None-"]) => Some(Self::OpenAi),
-            // OpenAI's older keys start like a relay's, but have its name inside, in base64.
+            // OpenAI's older keys start with a plain `sk-`, as relays' keys do, but contain "OpenAI" in base64.
             () if starts(&["sk-"]) && memchr::memmem::find(key, b"T3BlbkFJ").is_some() => Some(Self::OpenAi),
             () if starts(&["sk-or-v1-", "gsk_", "xai-", "AIza", "pplx-", "hf_", "nvapi-"]) || is_hex() => {
                 Some(Self::Another)

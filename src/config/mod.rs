@@ -129,7 +129,7 @@ pub struct Upstream {
     pub idle_timeout: Duration,
     pub stream_usage: bool,
     pub overrides: Overrides,
-    /// Unset, only translated calls get cache marks.
+    /// If unset, only translated calls get cache marks.
     pub prompt_cache: Option<PromptCache>,
     pub errors: Vec<ErrorRule>,
 }
@@ -138,7 +138,7 @@ pub struct Upstream {
 #[derive(Clone, Default)]
 pub struct Overrides {
     pub headers: Vec<(HeaderName, HeaderValue)>,
-    /// Each member's path, and its value as JSON.
+    /// The body members to set: each one's path, and its value as JSON.
     pub set: Vec<(Vec<String>, String)>,
     pub remove: Vec<Vec<String>>,
 }
@@ -146,7 +146,7 @@ pub struct Overrides {
 impl Overrides {
     pub fn set_headers(&self, headers: &mut HeaderMap) {
         for (name, value) in &self.headers {
-            // The caller's body may depend on the betas that it named.
+            // Append to the caller's `anthropic-beta`, since its body may depend on the betas that it named.
             match headers.get(name).filter(|_| name == "anthropic-beta") {
                 Some(callers) => {
                     let joined = HeaderValue::from_bytes(&[callers.as_bytes(), b",", value.as_bytes()].concat());
@@ -157,7 +157,7 @@ impl Overrides {
         }
     }
 
-    /// Each without a scheme such as `Bearer`, as an error would quote it.
+    /// The header values without a scheme such as `Bearer`, which is how an upstream's error would quote them.
     pub fn header_values(&self) -> impl Iterator<Item = &str> {
         self.headers.iter().filter_map(|(_, value)| value.to_str().ok()?.rsplit(' ').next())
     }
@@ -258,7 +258,7 @@ pub enum GuardMode {
 #[derive(Clone, Default)]
 pub struct Model {
     pub name: String,
-    /// Empty if the default upstream serves it.
+    /// The upstreams that serve this model. Empty if the default upstream does.
     pub relays: Vec<Relay>,
     pub overrides: Overrides,
     pub aliases: Vec<String>,
@@ -271,7 +271,7 @@ pub struct Model {
 }
 
 impl Model {
-    /// What its first upstream calls it.
+    /// The model's name at its first upstream.
     pub fn upstream_name(&self) -> &str {
         self.relays.first().map_or(&self.name, |relay| &relay.model)
     }
@@ -282,7 +282,7 @@ impl Model {
 pub struct Relay {
     /// An index into [`Config::upstreams`].
     pub upstream: usize,
-    /// Its own name for the model.
+    /// This upstream's name for the model.
     pub model: String,
     pub weight: f64,
 }

@@ -1,4 +1,4 @@
-//! What a named document may be, whether it comes from a file or an upload.
+//! Validates a named document's name and text, whether it comes from a file or an upload.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use super::text::decode_lines;
 
 pub const MAX_BYTES: usize = 16 << 20;
 pub const DEFAULT_TOKENS: usize = 4000;
-/// Less would hold no paragraph.
+/// A smaller token budget would not fit a paragraph.
 pub const MIN_TOKENS: usize = 500;
 const MAX_NAME_CHARACTERS: usize = 64;
 

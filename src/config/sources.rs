@@ -64,13 +64,13 @@ impl Sources {
         self.config.clone().or_else(|| self.variable("OUTRIGGER_CONFIG").map(PathBuf::from)).or_else(default)
     }
 
-    /// A path as the configuration file means it.
+    /// Resolves `path` relative to the configuration file's directory.
     pub fn beside_file(&self, path: &str) -> PathBuf {
         self.file().as_deref().and_then(Path::parent).unwrap_or(Path::new("")).join(path)
     }
 
-    /// What `${NAME}` reads: the environment, over a `.env` beside the file. That may be another program's too, so a
-    /// line which cannot be read is passed over.
+    /// The variables for `${NAME}`: the environment, then a `.env` beside the file. Another program may share that
+    /// `.env`, so lines that cannot be parsed are skipped.
     pub(super) fn variables_for_file(&self) -> HashMap<String, String> {
         let path = self.beside_file(DOTENV_FILE);
         let bytes = (self.file().is_some() && path.is_file()).then(|| std::fs::read(path).ok()).flatten();

@@ -10,7 +10,7 @@ pub fn of(config: &Config, sources: &Sources) -> Vec<String> {
     unread_file(sources).into_iter().chain(unpriced_models(config)).collect()
 }
 
-/// Notepad adds `.txt` to a name, and Windows hides it.
+/// Warns about `outrigger.toml.txt`: Notepad adds `.txt` to a name, and Windows hides the extension.
 fn unread_file(sources: &Sources) -> Option<String> {
     let name = format!("{DEFAULT_FILE}.txt");
     let is_unread = sources.file().is_none() && !sources.wraps_program && Path::new(&name).exists();

@@ -6,18 +6,18 @@ use super::budget::Account;
 use crate::store::{Balance, Holds, waiting_since_key};
 use crate::units::Money;
 
-/// A call gives way to one that has waited this much longer in another process. A strict order would pass the turn
-/// back and forth, one call at a time.
+/// A call yields to one that has waited this much longer in another process. Strict ordering would make the processes
+/// alternate, one call at a time.
 const HEAD_START_MILLIS: u64 = 500;
 
-/// For one budget, in one process.
+/// The most calls that may wait for one budget in one process.
 pub const MAX_WAITING: usize = 10_000;
 
-/// What a call asks of its budgets.
+/// A call's request to reserve its estimated cost from its budgets.
 pub struct Demand {
     pub accounts: Vec<Account>,
     pub estimate: Money,
-    /// In milliseconds since 1970.
+    /// When the call arrived, in milliseconds since 1970.
     pub arrived: u64,
 }
 
@@ -32,7 +32,8 @@ pub enum Verdict<'a> {
 /// One pass over the calls, oldest first.
 pub struct Admission<'a> {
     balances: &'a HashMap<String, Balance>,
-    /// What this process has reserved, the calls that fit so far, and a mark for each account that a call waits for.
+    /// This process's reservations, plus the estimates of the calls that fit so far. For each account with a waiting
+    /// call, it also holds the oldest such call's arrival time.
     pub holds: Holds,
     waiting: HashMap<&'a str, usize>,
 }
@@ -46,7 +47,7 @@ impl<'a> Admission<'a> {
         self.balances.get(&account.key).copied().unwrap_or_default()
     }
 
-    /// In all processes.
+    /// The total reserved from `account` by all processes.
     pub fn reserved(&self, account: &Account) -> Money {
         let held_here = self.holds.get(&account.key).copied().unwrap_or(0);
         Money::from_nanos(self.balance(account).held_by_others.saturating_add(held_here))

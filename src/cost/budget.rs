@@ -28,7 +28,7 @@ impl Budget {
     }
 }
 
-/// Whose budgets a call counts toward.
+/// The agent and client whose budgets a call counts toward.
 #[derive(Clone, Copy)]
 pub struct Spender<'a> {
     pub agent: &'a str,
@@ -46,10 +46,10 @@ impl<'a> Spender<'a> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum BudgetError {
-    /// A message for the caller.
+    /// A budget is spent. The text is the message for the caller.
     #[error("{0}")]
     Exceeded(String),
-    /// What is left stayed reserved by other calls for as long as this one could wait.
+    /// Timed out waiting for other calls to release their reservations.
     #[error("{0}")]
     Timeout(String),
     #[error("{0}")]
@@ -84,7 +84,7 @@ impl Kind {
         }
     }
 
-    /// What the store calls the account of this name.
+    /// The store's key for the account called `name`.
     pub fn account(self, name: &str) -> String {
         format!("{}:{name}", self.name())
     }
@@ -94,7 +94,7 @@ impl Kind {
 pub struct Account {
     kind: Kind,
     name: String,
-    /// What the store calls it.
+    /// The account's key in the store.
     pub key: String,
     budget: Budget,
 }
@@ -123,9 +123,9 @@ impl Account {
         };
     }
 
-    /// The period whose limit is reached by what was spent and `reserved`, with that limit and what was spent.
+    /// The period in which spend plus `reserved` reaches the limit, if any, with its limit and its spend.
     pub fn reached(&self, balance: Balance, reserved: Money) -> Option<(Period, Money, Money)> {
-        // The month comes first: if it is spent, tomorrow will not help.
+        // Check the month first: if its budget is spent, waiting for tomorrow will not help.
         self.limits(balance).rev().find(|&(_, limit, spent)| spent + reserved >= limit)
     }
 
@@ -177,7 +177,7 @@ impl std::fmt::Display for Account {
 /// What this process has reserved, by account.
 #[derive(Default)]
 pub struct Reserved {
-    /// Wider than an amount, so that every reservation can be taken off again exactly.
+    /// Totals are `u128` so that they never saturate, and each reservation can be subtracted exactly.
     totals: Mutex<HashMap<String, u128>>,
     pub released: Notify,
 }
@@ -197,7 +197,7 @@ impl Reserved {
     }
 }
 
-/// Counts toward the budgets of one call's spender. Drop it after recording what the call cost.
+/// One call's estimated cost, reserved from its budgets. Drop it after recording the actual cost.
 pub struct Reservation {
     reserved: Arc<Reserved>,
     accounts: Vec<String>,

@@ -11,7 +11,7 @@ const HOUR: i64 = 3_600;
 /// An hour on the local clock, so that it lies within one day even in a zone that is offset by half an hour.
 #[derive(Clone)]
 pub struct Hour {
-    /// Since 1970.
+    /// The hour's span, in seconds since 1970.
     pub seconds: Range<i64>,
     pub date: Date,
 }
@@ -40,7 +40,7 @@ impl Period {
         }
     }
 
-    /// What the store calls the period that holds `date`.
+    /// The store's key for the period that contains `date`.
     pub fn label(self, date: Date) -> String {
         match self {
             Self::Daily => date.to_string(),
@@ -60,7 +60,7 @@ pub fn date_of(second: i64, zone: &TimeZone) -> Date {
     Timestamp::from_second(second).map_or(Date::MAX, |time| zone.to_datetime(time).date())
 }
 
-/// From the first second of `from` to the last of `to`. A missing end, or one past the calendar's, is open.
+/// The Unix seconds from the start of `from` to the end of `to`. A missing or out-of-range date leaves that end open.
 pub fn seconds_of(from: Option<Date>, to: Option<Date>, zone: &TimeZone) -> Range<i64> {
     const FAR: i64 = 1 << 40;
     let start_of = |date: Date| {

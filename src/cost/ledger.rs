@@ -24,9 +24,9 @@ use crate::units::Money;
 pub struct Rules {
     pub agents: HashMap<String, Budget>,
     pub clients: HashMap<String, Budget>,
-    /// For all callers together.
+    /// The budget for all callers together.
     pub gateway: Budget,
-    /// Where days and months begin. `None` is UTC.
+    /// The time zone in which days and months begin. `None` is UTC.
     pub time_zone: Option<TimeZone>,
     pub currency: Option<Currency>,
 }
@@ -81,7 +81,7 @@ impl Ledger {
         Arc::new(Self { shared, requests })
     }
 
-    /// In the time zone of the budgets.
+    /// Today's date in the configured time zone.
     pub fn today(&self) -> Date {
         self.shared.rules.load().zone().to_datetime(self.shared.store.clock().now()).date()
     }
@@ -99,10 +99,10 @@ impl Ledger {
         self.record_under(None, entry);
     }
 
-    /// The cost counts toward the budget of the agent `parent` too, though reports show it under the entry's own.
+    /// Like `record`, but the cost also counts toward the budget of `parent`. Reports show it under the entry's agent.
     pub fn record_under(&self, parent: Option<&str>, entry: Entry<'_>) {
         let mut tally = self.shared.tally.lock();
-        // The time is read under the lock, so that two threads cannot take the hour back and forth.
+        // The time is read under the lock, so that racing threads cannot move the tally back to an earlier hour.
         tally.add(entry, parent, self.shared.store.clock().now(), &self.shared.rules.load());
     }
 
@@ -110,8 +110,8 @@ impl Ledger {
         self.shared.rules.load().budgets_of(spender).next().is_some()
     }
 
-    /// Refuses once a budget is spent. While the rest of one is reserved by earlier calls, in any process, it waits
-    /// for them until `deadline`. Safe to cancel.
+    /// Reserves `estimate`, or fails if a budget is spent. If earlier calls in any process have reserved the rest of a
+    /// budget, waits for them until `deadline`. Safe to cancel.
     pub async fn reserve(
         &self,
         spender: Spender<'_>,
@@ -128,7 +128,7 @@ impl Ledger {
         self.ask(|answer| Request::Reserve(Waiter { demand, deadline, answer })).await?
     }
 
-    /// For a call beside one that hangs, whose reservation it must not wait for. Refuses only once a budget is spent.
+    /// For a hedged call, which must not wait for the stalled call's reservation. Refuses only once a budget is spent.
     pub async fn reserve_at_once(&self, spender: Spender<'_>, estimate: Money) -> Result<Reservation, BudgetError> {
         self.reserve(spender, Money::default(), Instant::now() + Duration::from_secs(60)).await?;
         let rules = self.shared.rules.load();

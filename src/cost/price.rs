@@ -10,19 +10,19 @@ const MAX_RATE: f64 = 100_000.0;
 #[serde(try_from = "PriceTable")]
 pub struct Price {
     rates: Rates,
-    /// In rising order, the rates for the whole of a call that reads more than so many tokens.
+    /// Input-token thresholds in rising order, each with the rates for the whole of a call that exceeds it.
     long_context: Vec<(u64, Rates)>,
     tiers: Tiers,
-    /// Each for a thousand searches.
+    /// The search fees, per thousand searches.
     web_search: Option<Money>,
     file_search: Option<Money>,
-    /// Unset once the amounts are in dollars.
+    /// The currency that the price was written in. `None` once the amounts are in dollars.
     currency: Option<String>,
-    /// The user set it, so it stands above a cost that the upstream reports.
+    /// Whether the user set this price, in which case it overrides a cost that the upstream reports.
     pub is_configured: bool,
 }
 
-/// What the cost of the tokens is multiplied by.
+/// Multipliers on the token cost, for each service tier and for regional processing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Tiers {
@@ -32,7 +32,7 @@ struct Tiers {
     regional: Option<Factor>,
 }
 
-/// Each for a million tokens.
+/// Prices per million tokens.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Rates {
     input: Money,
@@ -47,7 +47,7 @@ impl Price {
         self.currency.as_deref()
     }
 
-    /// For a price that was written in a currency of which a dollar buys `per_usd`.
+    /// Converts the price to dollars, at `per_usd` units of its currency to the dollar.
     pub fn in_dollars(&self, per_usd: f64) -> Self {
         let convert = |amount: Money| amount.times(1.0 / per_usd);
         let rates = |rates: &Rates| Rates {
@@ -81,7 +81,7 @@ impl Price {
 
     /// The most that the tokens of a call of this size can cost, whatever the cache does with its input.
     pub fn most(&self, input: u64, output: u64, tier: Tier) -> Money {
-        // A cheaper tier that is asked for may not be the one that is given.
+        // A request for the cheaper flex tier may be served at the standard price.
         let none = Usage { output, tier: if tier == Tier::Flex { Tier::Standard } else { tier }, ..Usage::default() };
         let usages =
             [Usage { input, ..none }, Usage { cache_write: input, ..none }, Usage { cache_write_1h: input, ..none }];
@@ -121,7 +121,7 @@ impl Price {
     }
 }
 
-/// A price as it is written.
+/// A price as written in TOML.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table such as `{ input = 0.27, output = 0.42 }`")]
 struct PriceTable {
@@ -141,7 +141,7 @@ struct PriceTable {
 }
 
 impl PriceTable {
-    /// A rate that is left out is never taken to be free.
+    /// A missing rate defaults to another rate, never to zero.
     fn rates(&self) -> Rates {
         let cache_write = self.cache_write.unwrap_or(self.input);
         Rates {

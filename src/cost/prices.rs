@@ -9,13 +9,13 @@ use super::Price;
 
 const MAX_NAME_BYTES: usize = 512;
 
-/// Past this many distinct names, look-ups are remembered afresh.
+/// The look-up cache is cleared when it holds this many names.
 const MAX_REMEMBERED: usize = 4_096;
 
-/// Taken for the output limit of a model that the table lacks.
+/// The output limit assumed for a model that is not in the built-in table.
 const UNKNOWN_MAX_TOKENS: u64 = 65_536;
 
-/// What the table says of a model's answers.
+/// A model's output limit, and whether it reasons, from the built-in table.
 #[derive(Clone, Copy, Default, serde::Deserialize)]
 #[serde(default)]
 pub struct Output {
@@ -27,7 +27,7 @@ impl Output {
     /// The longest answer to a request that sets no limit.
     pub fn most_tokens(self) -> u64 {
         let listed = self.max_tokens.unwrap_or(UNKNOWN_MAX_TOKENS);
-        // Some makers' limits leave the reasoning out.
+        // Some vendors' limits exclude reasoning tokens.
         if self.reasons { listed.max(UNKNOWN_MAX_TOKENS) } else { listed }
     }
 }
@@ -114,7 +114,7 @@ fn spellings(model: &str) -> Vec<String> {
 fn without_suffix(name: &str) -> Option<&str> {
     let (rest, last) = name.rsplit_once('-')?;
     let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-    // Other makers sell a thinking model apart, at a price of its own.
+    // Other vendors price a thinking model separately.
     let thinks_at_one_price = ["claude-", "gemini-", "deepseek-"].iter().any(|maker| name.starts_with(maker));
     if matches!(last, "latest" | "default" | "v1:0" | "v2:0")
         || (matches!(last, "thinking" | "nothinking") && thinks_at_one_price)

@@ -1,4 +1,4 @@
-//! A report as a table for a terminal, or as CSV. Callers chose the names in it, so neither may act on them.
+//! Renders a report as a table or CSV. Names come from callers, so control characters and formulas are escaped.
 
 use unicode_width::UnicodeWidthStr;
 
@@ -68,7 +68,7 @@ fn rounded(marks: &str, amount: Option<f64>) -> String {
     amount.map_or("unknown".into(), |amount| format!("{marks}{amount:.6}"))
 }
 
-/// The first `left_columns` to the left, the rest to the right.
+/// Pads columns: the first `left_columns` are left-aligned, the rest right-aligned.
 pub fn align(lines: &[Vec<String>], left_columns: usize) -> String {
     let mut widths = vec![0; lines.first().map_or(0, Vec::len)];
     for line in lines {

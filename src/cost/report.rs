@@ -10,7 +10,7 @@ use super::{Currency, Rules, calendar};
 use crate::store::{Counts, Store, StoreError};
 use crate::units::Money;
 
-/// Further names are summed in one row.
+/// Past this many rows, further names are summed in one `(other)` row.
 const MAX_ROWS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -80,7 +80,7 @@ pub struct Query {
 
 #[derive(Debug, Serialize)]
 pub struct Report {
-    /// Days in order; anything else by cost, highest first.
+    /// Sorted by day if grouped by day, then by cost, highest first.
     pub rows: Vec<Row>,
     pub currency: Option<Currency>,
     #[serde(skip)]
@@ -115,7 +115,7 @@ pub struct Row {
 #[derive(Debug)]
 pub struct Group {
     by: Grouping,
-    /// One for each thing grouped by. `None` for calls that came from no client.
+    /// One name for each field of the grouping. The client is `None` for calls that had none.
     pub names: Vec<Option<String>>,
 }
 

@@ -10,7 +10,7 @@ use super::calendar::Hour;
 use crate::store::{Counts, Names, UsageRow};
 use crate::units::{Money, Usage};
 
-/// Stands for the names that are past a limit.
+/// The name recorded in place of new names once a row limit is reached.
 pub const OTHER: &str = "(other)";
 
 /// Callers choose agents' and models' names, so both their length and their number are limited.
@@ -67,7 +67,7 @@ pub struct Tally {
     /// The position in `rows` of each set of names seen this hour.
     positions: foldhash::HashMap<Box<[u8]>, usize>,
     rows: Vec<Row>,
-    /// Has room for every row, so that noting one never allocates.
+    /// The positions of rows with unwritten counts. It has capacity for every row, so a push never allocates.
     changed: Vec<usize>,
     /// The unwritten rows of earlier hours.
     backlog: Vec<Unwritten>,
@@ -107,12 +107,12 @@ impl Tally {
         let is_budgeted = || rules.agents.contains_key(entry.agent);
         let agent = if entry.agent.len() > MAX_NAME_BYTES && is_budgeted() { entry.agent } else { clip(entry.agent) };
         let client = entry.client.unwrap_or_default();
-        // No caller chooses a parent's name.
+        // A parent's name is not clipped, since callers do not choose it.
         let parent = parent.filter(|parent| *parent != agent).unwrap_or_default();
         let mut names = [agent, client, clip(entry.model), parent];
         let mut position = self.find(names);
         if position.is_none() && (self.rows.len() >= MAX_ROWS_PER_HOUR || self.backlog.len() >= MAX_BACKLOG) {
-            // Budgets are kept by these names, so a flood of others must not hide them.
+            // Keep the names that budgets depend on, so that a flood of other names cannot hide their spend.
             names = [if is_budgeted() { agent } else { OTHER }, client, OTHER, parent];
             position = self.find(names);
         }
@@ -147,13 +147,13 @@ impl Tally {
         self.key.clear();
         for name in names {
             self.key.extend_from_slice(name.as_bytes());
-            // No UTF-8 text holds this byte.
+            // A safe separator: this byte never occurs in UTF-8.
             self.key.push(0xff);
         }
         self.positions.get(self.key.as_slice()).copied()
     }
 
-    /// Follows a `find` of the same names, whose key it uses.
+    /// Must follow a `find` of the same names, since it reuses the key left in `self.key`.
     fn insert(&mut self, names: [&str; 4]) -> usize {
         let [agent, client, model, parent] = names.map(str::to_owned);
         let parent = (!parent.is_empty()).then(|| parent.into());

@@ -1,9 +1,10 @@
-//! The one task that speaks to the store for a ledger.
+//! The background task through which a ledger posts usage and reserves budget in the store.
 //!
-//! Each round is one atomic exchange. It adds the rows recorded since the last round, replaces this process's holds,
-//! and reads back what has been spent and what other processes hold. The holds cover what is reserved, and the calls
-//! that fit by the last reading. Those are granted if they fit by the new one too, and the rest wait for a later round.
-//! Since a hold is written before it is granted, whichever of two processes comes second sees what the first may grant.
+//! Each round is one atomic exchange. It adds the rows recorded since the last round, replaces this process's holds
+//! (its reservations in the store), and reads back the spend and other processes' holds. The holds cover granted
+//! reservations, and waiting calls that fit the previous balances. Such a call is granted if it also fits the new
+//! balances; the rest wait for a later round. A hold is written before it is granted, so when two processes race, the
+//! second sees what the first may grant.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -21,10 +22,10 @@ use super::tally::Unwritten;
 use super::{BudgetError, BudgetState, Reservation, Rules};
 use crate::store::{Balance, Holds, Posting, Spend, StoreError, Watch, new_token};
 
-/// A round also renews this process's holds.
+/// The longest time between rounds. Each round also renews this process's holds.
 const ROUND_EVERY: Duration = Duration::from_millis(500);
 
-/// While calls wait, since nothing tells when another process frees a reservation.
+/// The time between rounds while calls wait, since no notice comes when another process frees a reservation.
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
 /// Keeps each write short, since a store serves nobody else during one.
@@ -45,11 +46,11 @@ pub struct Worker {
     shared: Arc<Shared>,
     writer: String,
     sequence: i64,
-    /// Sent again unchanged until the store confirms them.
+    /// Postings that are resent unchanged until the store confirms them.
     unconfirmed: VecDeque<Arc<Posting>>,
     /// Oldest first.
     waiters: Vec<Waiter>,
-    /// The last reading.
+    /// The balances read in the last round.
     balances: HashMap<String, Balance>,
     has_posted_holds: bool,
     is_failing: bool,
@@ -120,14 +121,14 @@ impl Worker {
     async fn round(&mut self, accounts: Vec<String>, rules: &Rules) -> Result<Round, StoreError> {
         self.send_all_but(0).await?;
 
-        // Holds are read before rows: a call whose hold has gone has recorded its cost, so one or the other counts.
+        // Read holds before rows: a call records its cost before it releases its hold, so one of the two is counted.
         let held_here = self.shared.reserved.holds();
         let rows = self.shared.tally.lock().take();
         let mut plan = Admission::new(&self.balances, held_here.clone());
         let is_held = self.waiters.iter().map(|waiter| matches!(plan.judge(&waiter.demand), Verdict::Fits)).collect();
         let holds = plan.holds;
         self.prepare(&rows, holds);
-        // The last posting goes in the same step as the reading.
+        // The last posting is sent in the same exchange that reads the balances.
         self.send_all_but(1).await?;
 
         let today = Hour::at(self.shared.store.clock().now(), rules.zone()).date;
@@ -147,7 +148,7 @@ impl Worker {
             return;
         }
         self.has_posted_holds = !holds.is_empty();
-        // The holds go last, so that none ends before the cost that replaces it is in.
+        // The holds go in the last posting, so that none is released before the cost that replaces it is stored.
         let mut chunks = rows.chunks(ROWS_PER_POSTING);
         let last = chunks.next_back().unwrap_or_default();
         for (rows, holds) in chunks.map(|rows| (rows, None)).chain([(last, Some(holds))]) {
@@ -181,7 +182,7 @@ impl Worker {
         accounts.iter().flat_map(|account| account.states(balance(account))).collect()
     }
 
-    /// Answers each waiter that need not wait on. An answer that nobody takes is dropped, with its reservation.
+    /// Answers each waiter that can be decided now. If its caller has gone, the answer and its reservation are dropped.
     fn decide(&mut self, round: Round, rules: &Rules) {
         let (now, reserved) = (Instant::now(), &self.shared.reserved);
         let mut admission = Admission::new(&self.balances, round.held_here);
@@ -189,7 +190,7 @@ impl Worker {
         for (Waiter { demand, deadline, .. }, is_held) in self.waiters.iter().zip(round.is_held) {
             let verdict = admission.judge(demand);
             if matches!(verdict, Verdict::Fits) != is_held {
-                // Its hold is to be written or withdrawn, at once.
+                // This waiter's hold must be written or withdrawn, so start the next round at once.
                 reserved.released.notify_one();
             }
             answers.push(match verdict {
@@ -229,7 +230,7 @@ impl Worker {
     }
 }
 
-/// Kept for every agent and client, so that a budget set at noon counts the morning too.
+/// Spend is tracked for every agent and client, budgeted or not, so that a budget set at noon counts the morning too.
 fn spend_of(rows: &[Unwritten]) -> Vec<Spend> {
     let mut totals: HashMap<(String, String), u64> = HashMap::new();
     for Unwritten { date, parent, row } in rows.iter().filter(|unwritten| unwritten.row.counts.cost > 0) {

@@ -69,7 +69,7 @@ impl Client {
         let mut meta = self.context.meta.clone();
         meta.retain(|key, _| key.strip_prefix("io.modelcontextprotocol/").is_none_or(|key| !CONNECTION.contains(&key)));
         if server_is_stateless {
-            // Such a server asks for input in its result, which only a stateless client understands.
+            // A stateless server asks for input in its result, which only a stateless client understands.
             let mut capabilities = self.context.meta.client_capabilities().unwrap_or_default();
             (capabilities.extensions, capabilities.experimental) = (None, None);
             capabilities.extra = JsonObject::new();

@@ -17,7 +17,7 @@ pub type Watched = Arc<Mutex<HashMap<String, Watch>>>;
 #[derive(Clone)]
 pub struct Notice {
     server: Arc<str>,
-    /// `None` for every client.
+    /// The one client that gets this notice, or `None` if all do.
     only_for: Option<ClientName>,
     notification: ServerNotification,
 }
@@ -73,7 +73,7 @@ fn all_lists_changed() -> [ServerNotification; 3] {
 /// The notifications for one client.
 pub struct Updates {
     pub notices: broadcast::Receiver<Notice>,
-    /// `None` at `/mcp`.
+    /// The server named in the URL, or `None` at `/mcp`.
     pub server: Option<Arc<str>>,
     pub client: ClientName,
     pub watched: Watched,

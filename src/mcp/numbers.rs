@@ -21,7 +21,7 @@ pub fn mask(json: &[u8]) -> Option<Vec<u8>> {
     mask_below(json, usize::MAX)
 }
 
-/// The same for a value in which any JSON is allowed.
+/// Like [`mask`], for a value in which any JSON is allowed.
 pub fn mask_untyped(json: &[u8]) -> Option<Vec<u8>> {
     mask_below(json, 0)
 }
@@ -43,7 +43,8 @@ fn mask_below(json: &[u8], mut untyped_depth: usize) -> Option<Vec<u8>> {
                 if UNTYPED.contains(&name) {
                     untyped_depth = untyped_depth.min(depth);
                 } else if byte == b'{' && name == b"content" {
-                    // The answers to an elicitation form. A content block has its typed numbers one level down.
+                    // This object may hold an elicitation form's answers, which are untyped. Only its direct members
+                    // are masked, since a content block has typed numbers one level down.
                     form_depth = Some(depth);
                 }
                 name = b"";

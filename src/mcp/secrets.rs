@@ -13,12 +13,12 @@ const MIN_SECRET_BYTES: usize = 8;
 /// A URL path segment this long may be an API key; hosted servers often put one there.
 const MIN_PATH_KEY_BYTES: usize = 20;
 
-/// Longest first, as one may contain another.
+/// The secrets to redact, longest first, since one may contain another.
 #[derive(Clone, Default)]
 pub struct Secrets(Vec<String>);
 
 impl Secrets {
-    /// A child's arguments and variables, or a remote server's headers and the keys in its URL; no flags or paths.
+    /// Collects a child's arguments and variables, or a remote server's headers and URL keys. Skips flags and paths.
     pub fn of(transport: &Transport) -> Self {
         let (url, mut given): (_, Vec<String>) = match transport {
             Transport::Command { line, env, .. } => (None, line.iter().skip(1).chain(env.values()).cloned().collect()),

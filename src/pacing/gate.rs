@@ -45,7 +45,7 @@ impl Gate {
         })
     }
 
-    /// Keeps the waiters and what was learned.
+    /// Applies new limits and keys, keeping the waiting calls and the learned limits.
     pub fn reconfigure(&self, limits: Limits, pool: Vec<KeyId>) {
         let (mut scheduler, now) = self.lock();
         self.tokens_configured.store(limits.tpm.is_some(), Relaxed);
@@ -71,13 +71,13 @@ impl Gate {
         self.scheduler.lock().waiting()
     }
 
-    /// A key of the pool on which to test what `tried` refused.
+    /// A pool key on which to retry a call that the keys in `tried` were refused for.
     pub fn untried_key(&self, tried: &[KeyId], model: &str) -> Option<KeyId> {
         let (scheduler, now) = self.lock();
         scheduler.keyring.untried_key(tried, shorten(model), now)
     }
 
-    /// Passes these keys over for `model`, for a while.
+    /// Makes calls for `model` prefer other keys to these, for a while.
     pub fn avoid(&self, keys: &[KeyId], model: &str) {
         let (mut scheduler, now) = self.lock();
         for key in keys {

@@ -11,7 +11,7 @@ use super::lane::Lane;
 use super::quota::Rate;
 use super::{Estimate, KeyId, Limits, NEVER, Seconds};
 
-/// Models in use at once on one key. Any more share [`OTHER_MODELS`].
+/// The most lanes that one key has in use at once. Further models share the lane [`OTHER_MODELS`].
 pub const MAX_MODELS: usize = 256;
 pub const OTHER_MODELS: &str = "(other)";
 const FIRST_COOLDOWN: Seconds = 30.0;
@@ -24,7 +24,7 @@ pub struct Grant {
     pub model: Arc<str>,
     pub sent: Sent,
     pub charge: Charge,
-    /// What is still held in the key's own token bucket.
+    /// The tokens still reserved for this call in the key's configured token bucket.
     pub reserved: f64,
 }
 
@@ -37,9 +37,9 @@ pub struct Blocked {
     pub held_until: Seconds,
     /// This call will not go before this.
     pub not_before: Seconds,
-    /// The most calls a second that can follow, if that is configured.
+    /// The configured request rate, or infinity if there is none.
     pub per_second: f64,
-    /// It waits for tokens, which smaller calls could keep taking.
+    /// Whether the call is waiting for tokens, in which case smaller calls could starve it.
     pub needs_tokens: bool,
 }
 
@@ -47,7 +47,7 @@ impl Blocked {
     pub const NO_KEY: Self =
         Self { retry_at: NEVER, held_until: NEVER, not_before: NEVER, per_second: 0.0, needs_tokens: false };
 
-    /// For a call that can take whichever key is ready first.
+    /// Combines the waits on two keys, for a call that can use whichever is ready first.
     pub fn or(self, other: Self) -> Self {
         Self {
             retry_at: self.retry_at.min(other.retry_at),
@@ -107,7 +107,7 @@ impl Key {
         self.rate.as_ref().map_or(0.0, |rate| rate.memory())
     }
 
-    /// The name of the lane for `model`, which is created if need be, and then counted in `created`.
+    /// Returns the name of the lane for `model`. If it has to create the lane, it increments `created`.
     pub fn open_lane<'a>(&mut self, model: &'a str, created: &mut usize, now: Seconds) -> &'a str {
         if self.lanes.contains_key(model) {
             return model;

@@ -6,7 +6,7 @@ use super::key::{Blocked, Grant, Key};
 use super::lane::Lane;
 use super::{Estimate, KeyId, KeyState, LaneState, Limits, NEVER, Seconds};
 
-/// Lanes over all keys. Past this, only half as many idle ones are kept: the most recently used.
+/// The limit on lanes across all keys. Past it, idle lanes are evicted down to half this number, oldest first.
 pub const MAX_LANES: usize = 20_000;
 const IDLE_LIFETIME: Seconds = 600.0;
 /// A placeholder for an upstream with no key pool.
@@ -15,7 +15,7 @@ const NO_POOL: [KeyId; 1] = [[0; 16]];
 /// The keys that a call may use. With an empty pool, `Any` and `Pinned` share the key of all zeros.
 #[derive(Clone, Copy, Debug)]
 pub enum Choice {
-    /// The caller's own.
+    /// The caller's own key.
     Own(KeyId),
     /// Any pool key, preferring the one that this conversation hashes to.
     Any { conversation: u64 },
@@ -84,7 +84,7 @@ impl Keyring {
         self.keys.get(id).is_none_or(|key| key.cooldown.is_none() && !is_avoided(key))
     }
 
-    /// A key of the pool to test a refusal on. One that has worked for `model` comes first.
+    /// A pool key on which to retry a refused call. Prefers trusted keys, then those that have worked for `model`.
     pub fn untried_key(&self, tried: &[KeyId], model: &str, now: Seconds) -> Option<KeyId> {
         let has_worked =
             |id: &KeyId| self.keys.get(id).and_then(|key| key.lanes.get(model)).is_some_and(|lane| lane.has_worked());

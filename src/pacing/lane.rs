@@ -14,7 +14,7 @@ pub struct Lane {
     /// Outstanding permits. A lane is never evicted while it has one.
     pub permits: u32,
     pub used_at: Seconds,
-    /// The key was refused for this model where another was not, so calls that have a choice pass it over.
+    /// Until this time, calls that can use another key avoid this one: it was refused for a model where another worked.
     pub avoided_until: Seconds,
     /// The average size of accepted calls.
     usual_size: u64,

@@ -33,14 +33,14 @@ pub use permit::Permit;
 /// A length of time, or a moment counted from the gate's creation. No hint, however large, can overflow it.
 type Seconds = f64;
 
-/// The moment of something that only another event can bring about.
+/// A time that never comes: the wait ends only when another event occurs.
 const NEVER: Seconds = f64::INFINITY;
 
 /// What the user configured. These limits count per key, across models; learned ones count per key and model.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub per_second: Option<f64>,
-    /// One second's worth if unset.
+    /// How many calls may be sent at once. Defaults to one second's worth.
     pub burst: Option<u32>,
     pub tpm: Option<u64>,
     pub concurrency: Option<u32>,
@@ -77,14 +77,14 @@ pub struct Request<'a> {
     pub agent: &'a str,
     pub priority: Priority,
     pub choice: Choice,
-    /// Runs only once this upstream is known to limit tokens.
+    /// Estimates the call's tokens. It is called only if this upstream is known to limit tokens.
     pub tokens: &'a (dyn Fn() -> Estimate + Sync),
-    /// Roughly its tokens, from its length in bytes.
+    /// A rough token count, from the request's length in bytes.
     pub size: u64,
     pub deadline: Instant,
 }
 
-/// A hold that is longer than this turns no call away untried, since no SDK would wait it out.
+/// A pause longer than this is tested with a real call before calls are rejected, since no SDK would wait it out.
 pub const LONGEST_TRUSTED_HOLD: Duration = Duration::from_secs(60);
 
 /// Whether a call of `size` may have been told to `wait` for being too large, so that smaller ones could pass.
@@ -104,7 +104,7 @@ pub enum Refusal {
     QueueFull {
         retry_after: Duration,
     },
-    /// Comes at once where the wait is already known to pass the deadline.
+    /// The deadline passed. Returned at once if the wait is already known to outlast the deadline.
     Timeout {
         retry_after: Duration,
     },
@@ -126,7 +126,7 @@ pub enum Feedback {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyAdvice {
     Done,
-    /// This pool key was rested and a healthy one remains: send the call again.
+    /// This pool key is now in cooldown and a healthy one remains: send the call again.
     AnotherKey,
 }
 
@@ -134,7 +134,7 @@ pub enum KeyAdvice {
 pub struct Snapshot {
     pub queued: usize,
     pub in_flight: usize,
-    /// Only the lanes that have learned something.
+    /// Only the lanes that have a learned limit or are paused.
     pub lanes: Vec<LaneState>,
     pub keys: Vec<KeyState>,
 }

@@ -34,7 +34,7 @@ pub struct Waiter {
 
 /// One agent at one priority, over all lines.
 struct Agent {
-    /// When it arrived or was last served. The earliest goes next.
+    /// When the agent arrived or was last served. The agent with the earliest turn goes next.
     turn: Ticket,
     waiting: usize,
 }
@@ -209,7 +209,7 @@ impl Queue {
         (f64::from_bits(*deadline) < moment).then_some(*id)
     }
 
-    /// The calls that are sure to go before this one, if it has just arrived.
+    /// How many calls are certain to be served before this newly arrived one.
     pub fn ahead_of(&self, id: WaiterId) -> usize {
         let count = || {
             let waiter = self.waiters.get(&id)?;

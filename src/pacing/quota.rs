@@ -32,7 +32,7 @@ pub struct Rate {
 }
 
 impl Rate {
-    /// A new limiter starts full, unless the one that it replaces was spent.
+    /// A new limiter starts with its full burst, unless the one that it replaces had no quota left.
     pub fn configure(old: Option<Box<Self>>, limits: &Limits, now: Seconds) -> Option<Box<Self>> {
         let quota = quota(limits)?;
         if old.as_ref().is_some_and(|old| old.quota == quota) {

@@ -12,7 +12,7 @@ use super::spelling::{is_respelling, is_separator, plain_number, text_of, tokens
 use super::{Schema, syntax};
 use crate::json::{Node, fingerprint};
 
-/// Deeper values must be the same in both.
+/// Values nested deeper than this must be identical in the original and the correction.
 const MAX_DEPTH: usize = 16;
 /// The most members that a correction may drop from one object.
 const MAX_DROPPED: usize = 16;
@@ -86,7 +86,7 @@ impl<'a> InvalidArguments<'a> {
         match &self.form {
             Form::Blank => true,
             Form::Broken { is_cut: false } => tokens(&self.text) == tokens(corrected),
-            // Truncated inside its first value, so there is no complete value to compare.
+            // A call truncated inside its first value has nothing to compare, so a single lookup may be redone.
             Form::Broken { is_cut: true } => {
                 self.is_continued_by(corrected)
                     || (tolerance == Tolerance::SingleLookup && self.text.starts_with("{\"") && !has_member(old))
@@ -96,7 +96,7 @@ impl<'a> InvalidArguments<'a> {
     }
 
     /// Whether `corrected` is distinct from `sibling`, a valid call of the same tool, rather than a reworded duplicate.
-    /// The draft must already have differed from it, and the correction must differ in a required argument.
+    /// It must keep an original argument that differs from the sibling's, and differ in a required one, if any.
     pub fn is_distinct_from(&self, corrected: &str, sibling: &str) -> bool {
         let [new, sibling] = [corrected, sibling].map(|text| members(Node::new(text.as_bytes())));
         let at = |object: &Members<'_>, name: &[u8]| object.get(name).map(|value| normalised_hash(*value));
@@ -255,7 +255,7 @@ fn normalised_hash(value: Node) -> [u8; 32] {
     fingerprint(value.text().map(|text| words(&text).concat()).as_ref().map_or(value.raw(), String::as_bytes))
 }
 
-/// `Celsius` or `C` for `celsius`, but not `archive` for `delete`.
+/// Whether two strings name the same `enum` value: `Celsius` or `C` for `celsius`, but not `archive` for `delete`.
 fn is_same_choice(old: &str, new: &str) -> bool {
     let is_word = |text: &str| !text.is_empty() && text.chars().all(char::is_alphabetic);
     let (short, long) = if old.len() < new.len() { (old, new) } else { (new, old) };

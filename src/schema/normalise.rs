@@ -169,7 +169,7 @@ impl<'a> Translator<'a> {
             }
             // Gemini lists the values of a numeric enum as strings.
             "enum" if source["format"] == "enum" && lower_case(&source["type"]) != "string" => return self.leave_out(),
-            // Generated from a list that happened to be empty; no retry could satisfy it.
+            // An empty `enum` was generated from a list that happened to be empty; no retry could satisfy it.
             "enum" if value.as_array().is_some_and(Vec::is_empty) => return self.leave_out(),
             "enum" | "const" | "required" | "dependentRequired" => node.steps += size(value),
             "minLength" | "maxLength" => node.string_passes += 1,
@@ -220,7 +220,7 @@ impl<'a> Translator<'a> {
             }
             "not" | "if" => match self.exact_child(value, depth, &mut node.in_place) {
                 Some(translated) if keyword == "not" => {
-                    // The validator keeps a copy of it, and so does each of its errors.
+                    // The validator keeps a copy of a `not` subschema, and so does each error that it raises.
                     let copy = size(&translated);
                     self.grow(copy)?;
                     node.steps += copy;
@@ -308,7 +308,8 @@ fn lower_case(types: &Value) -> Value {
     }
 }
 
-/// One for each value, and more for long strings and long paths: the validator keeps the path of every keyword.
+/// Estimates the validator's memory for `value`: one unit per value, plus more for long strings and long paths, since
+/// it keeps the path of every keyword.
 fn size(value: &Value) -> usize {
     size_under(value, 0)
 }

@@ -28,7 +28,7 @@ pub fn lookup_object(tool: &str) -> Option<String> {
     (LOOKUP_VERBS.contains(&verb.as_str()) && !does_more).then(|| object.concat())
 }
 
-/// `1200.5` for `$1,200.5`. `None` if anything else in the text could change its value.
+/// Strips currency signs and grouping: `$1,200.5` gives `1200.5`. `None` if the rest is not clearly one number.
 pub(super) fn plain_number(text: &str) -> Option<String> {
     let text = text.trim_matches(|letter: char| letter.is_whitespace() || "$€£¥￥元".contains(letter));
     let (whole, _) = text.split_once('.').unwrap_or((text, ""));

@@ -6,12 +6,12 @@ use super::wire::items;
 
 /// Bounds the work on a schema that refers to itself or asks for huge lists.
 const MAX_VALUES: usize = 500;
-/// Each this many bytes of a value count as one more value towards `MAX_VALUES`.
+/// A large value counts as one more towards `MAX_VALUES` for every this many bytes.
 const BYTES_PER_VALUE: usize = 1000;
 const MAX_DEPTH: usize = 12;
 const MAX_PADDING: usize = 1000;
 
-/// Free strings are `text`; numbers are those in `question`, in order, where they are in range.
+/// Unconstrained strings are set to `text`. Numbers are taken from `question` in order, and clamped to their range.
 pub fn invent(schema: &Value, text: &str, question: &str) -> Value {
     let numbers = question.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u32>().ok());
     ValueGenerator { root: schema, text, numbers, left: MAX_VALUES }.value(schema, 0)
@@ -59,7 +59,7 @@ impl<N: Iterator<Item = u32>> ValueGenerator<'_, N> {
         value
     }
 
-    /// The required members or, if none is, the first.
+    /// Generates the required members. A top-level object that requires none gets its first property.
     fn object(&mut self, schema: &Value, depth: usize) -> Value {
         let mut names: Vec<_> = items(&schema["required"]).filter_map(Value::as_str).take(self.left).collect();
         if names.is_empty() && depth == 0 {

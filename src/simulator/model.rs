@@ -10,7 +10,7 @@ const LABEL: &str = "[Simulated answer: no real model was called.]";
 const MAX_CALLS_PER_QUESTION: usize = 5;
 /// A text of at least this many bytes is treated as a document.
 const DOCUMENT_BYTES: usize = 1000;
-/// A question of at least this many bytes is taken to bring its own passages.
+/// A question of at least this many bytes is assumed to include the text that it asks about.
 const PASSAGE_BYTES: usize = 400;
 const QUOTED_CHARACTERS: usize = 400;
 const ARGUMENT_CHARACTERS: usize = 8000;

@@ -78,7 +78,7 @@ async fn next_frame<S: Iterator<Item = Step>>(mut steps: S) -> Option<(io::Resul
     }
 }
 
-/// Serves on a free port of the calling runtime, for as long as that runs.
+/// Serves on a free loopback port, for as long as the calling runtime runs.
 pub async fn serve<H, F>(handler: H) -> io::Result<SocketAddr>
 where
     H: Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,

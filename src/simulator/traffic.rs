@@ -96,14 +96,14 @@ impl Agents {
         }
     }
 
-    /// Its model has outages, during which a fallback answers.
+    /// Calls the model that has outages, during which a fallback answers.
     async fn translate(&self, round: u64) {
         let question = format!("Translate into French: {}", QUESTIONS[round as usize % QUESTIONS.len()]);
         let body = json!({"model": FLAKY_MODEL, "messages": [user(&question)]});
         send(self.post("translator", Dialect::Chat, &body)).await;
     }
 
-    /// Its tool result is larger than the context window.
+    /// Sends a tool result that is larger than the context window.
     async fn research(&self, round: u64) {
         let line = |at: u64| match at {
             1200 => format!("ERROR payment {round} failed: the card issuer timed out\n"),

@@ -29,7 +29,7 @@ pub struct Completion {
 #[derive(Clone)]
 pub struct ToolCall {
     pub name: String,
-    /// As the model wrote them, so not always JSON.
+    /// The arguments as the model wrote them, so not always valid JSON.
     pub arguments: String,
 }
 

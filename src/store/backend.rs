@@ -30,7 +30,7 @@ pub struct ClaimAttempt {
 
 pub enum ClaimOutcome {
     Won,
-    /// A live lease on the same request.
+    /// Another attempt holds a live lease for the same request, or Redis is recovering from an outage.
     Held,
     Stored {
         record: Record,
@@ -71,13 +71,13 @@ pub trait LedgerBackend: Send + Sync {
     }
 }
 
-/// A document's information is passed as the JSON that it is stored in.
+/// Stores uploaded documents. Reads return each `DocumentInfo` as its stored JSON.
 pub trait DocumentBackend: Send + Sync {
     fn put(&self, owner: Digest, info: DocumentInfo, text: Arc<str>) -> StoreFuture<'_, PutOutcome>;
 
     fn list(&self, owner: Option<Digest>) -> StoreFuture<'_, Vec<String>>;
 
-    /// The information and the text.
+    /// Returns the document's `DocumentInfo` as JSON, and its text.
     fn get(&self, owner: Digest, name: String) -> StoreFuture<'_, Option<(String, String)>>;
 
     fn delete(&self, owner: Digest, name: String) -> StoreFuture<'_, bool>;

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::{Digest, Store, StoreError};
 
 pub const MAX_DOCUMENTS_PER_OWNER: usize = 100;
-/// For all owners together.
+/// The limit on the total size of all owners' documents.
 pub const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
-/// The most that a list of everyone's documents holds.
+/// The most documents returned when listing all owners' documents.
 pub(super) const MAX_LISTED: usize = 1000;
 /// Added to each document's size, so that the limit in bytes bounds their number too.
 const ENTRY_BYTES: u64 = 4096;
 
-/// All of a document but its text. It is stored as JSON, so a new field needs a default.
+/// A document's metadata. It is stored as JSON, so a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DocumentInfo {
     pub name: String,
@@ -39,7 +39,7 @@ impl DocumentInfo {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PutOutcome {
     Stored,
-    /// Its owner has as many as it may have.
+    /// The owner already has [`MAX_DOCUMENTS_PER_OWNER`] documents.
     TooMany,
     Full,
 }
@@ -65,7 +65,7 @@ impl Store {
         self.0.documents.put(owner, info, text).await
     }
 
-    /// One owner's documents, or everyone's, by name.
+    /// Lists one owner's documents, or everyone's, sorted by name.
     pub async fn documents(&self, owner: Option<Digest>) -> Result<Vec<DocumentInfo>, StoreError> {
         let listed = self.0.documents.list(owner).await?;
         let mut listed = listed.iter().map(|info| self.decode(info)).collect::<Result<Vec<_>, _>>()?;
@@ -78,7 +78,7 @@ impl Store {
         found.map(|(info, text)| Ok((self.decode(&info)?, text))).transpose()
     }
 
-    /// Returns whether there was one.
+    /// Returns whether the document existed.
     pub async fn delete_document(&self, owner: Digest, name: &str) -> Result<bool, StoreError> {
         self.0.documents.delete(owner, name.into()).await
     }

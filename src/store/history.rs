@@ -8,19 +8,19 @@ use super::{Store, StoreError};
 /// One search reads at most this many entries, and one append removes at most this many beyond those that it adds.
 pub(super) const BATCH_ENTRIES: usize = 2000;
 
-/// Each has a bound of its own, so that a flood of one kind pushes out no other.
+/// Each log has its own size limit, so that a flood of one kind of entry cannot evict the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Log {
     Succeeded,
     Failed,
-    /// Calls from strangers.
+    /// Rejected requests from unauthenticated callers.
     Refused,
     FailedBodies,
     OtherBodies,
 }
 
 impl Log {
-    /// This name is stored.
+    /// The name is persisted, so it must not change.
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Succeeded => "succeeded",
@@ -50,7 +50,7 @@ pub struct LogEntry {
 pub struct Append {
     pub log: Log,
     pub entries: Vec<LogEntry>,
-    /// Entries from before this time are removed, and so are the oldest past this size.
+    /// Entries older than `oldest` are removed, then the oldest remaining ones until the log fits `max_bytes`.
     pub oldest: i64,
     pub max_bytes: u64,
 }
@@ -58,12 +58,12 @@ pub struct Append {
 pub struct Search {
     pub log: Log,
     pub times: Range<i64>,
-    /// An entry must hold each of these.
+    /// Substrings that an entry must all contain.
     pub needles: Vec<String>,
     pub limit: usize,
 }
 
-/// Newest first.
+/// One page of matching entries, newest first.
 #[derive(Debug, Default)]
 pub struct Page {
     pub texts: Vec<String>,
@@ -72,7 +72,7 @@ pub struct Page {
 }
 
 impl Search {
-    /// Reads one page from `entries`, which are those within its times, newest first.
+    /// Reads one page from `entries`, which must be within `self.times` and sorted newest first.
     pub(super) fn page<T: AsRef<str>>(&self, entries: impl Iterator<Item = (i64, T)>) -> Page {
         let mut texts = Vec::new();
         for (read, (at, text)) in (1..).zip(entries) {

@@ -104,9 +104,9 @@ pub struct Watch {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Balance {
-    /// In each of the watched periods.
+    /// The amount spent in each of the watched periods.
     pub spent: [u64; 2],
     pub held_by_others: u64,
-    /// The earliest [`waiting_since_key`] of any other ledger.
+    /// When the oldest call waiting in any other ledger arrived; see [`waiting_since_key`].
     pub others_wait_since: Option<u64>,
 }

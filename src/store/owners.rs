@@ -14,7 +14,7 @@ use super::record::Record;
 use super::{Digest, Store, StoreError, StoredReply, new_token};
 use crate::runtime::cache::{Cache, Expiry};
 
-/// As long as OpenAI keeps a response.
+/// Owners are remembered for as long as OpenAI keeps a response.
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_CACHED: u64 = 200_000;
 /// How long a reply waits for its ids to reach the store, so that another replica knows them by the next call.

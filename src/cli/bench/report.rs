@@ -98,7 +98,7 @@ impl Report {
 }
 
 impl Percentiles {
-    /// By nearest rank.
+    /// Uses the nearest-rank method. `None` if there are no figures.
     fn of(mut figures: Vec<f64>) -> Option<Self> {
         figures.sort_by(f64::total_cmp);
         let at = |percent: usize| figures.get((figures.len() * percent).div_ceil(100).checked_sub(1)?).copied();

@@ -84,7 +84,7 @@ pub fn build(tables: &Named<ModelTable>, upstreams: &[Upstream]) -> Result<Vec<M
     tables.iter().map(|(name, table)| table.build(name, upstreams)).collect()
 }
 
-/// In dollars.
+/// The configured prices, converted to dollars.
 pub fn prices(
     tables: &Named<ModelTable>,
     cost: &CostTable,

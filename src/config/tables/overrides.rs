@@ -60,7 +60,7 @@ impl TryFrom<BTreeMap<String, Value>> for Set {
     }
 }
 
-/// A table sets its own members, and leaves the caller's others in that object alone.
+/// Flattens nested tables to paths, so that setting one member keeps the caller's other members of that object.
 fn flatten(table: Map<String, Value>, parent: &[String], members: &mut Vec<(Vec<String>, String)>) {
     for (name, value) in table {
         let path: Vec<_> = parent.iter().cloned().chain(name.split('.').map(String::from)).collect();

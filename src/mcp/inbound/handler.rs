@@ -34,7 +34,7 @@ type McpResult<T> = Result<T, ErrorData>;
 
 pub struct Handler {
     hub: Arc<Hub>,
-    /// `None` at `/mcp`.
+    /// The server named in the URL, or `None` at `/mcp`.
     server: Option<Arc<str>>,
     client: ClientName,
     session: u64,
@@ -116,7 +116,7 @@ impl ServerHandler for Handler {
         self.route().unwrap_or(Route::All(Vec::new())).describe()
     }
 
-    /// rmcp checks the headers that mirror a call's arguments against this.
+    /// rmcp uses this definition to check the headers that mirror a call's arguments.
     fn get_tool(&self, name: &str) -> Option<Tool> {
         let route = self.route().ok()?;
         let (server, name) = route.resolve(name).ok()?;
@@ -180,7 +180,7 @@ impl ServerHandler for Handler {
         first_page(page)?;
         let route = self.route()?;
         let mut tools = route.tools().await?;
-        // Most servers never give a result that is shrunk, and their clients' models are spared the extra tool.
+        // Offer the extra tool only when it is likely to be needed, since most results are never shrunk.
         let has_own_limit =
             route.servers().iter().any(|server| server.settings.max_result_tokens != DEFAULT_RESULT_TOKENS);
         if has_own_limit || self.hub.originals.has_been_used() {

@@ -34,7 +34,7 @@ pub struct Link {
     pub about: Arc<ServerPeerInfo>,
     pub dispatcher: Arc<Dispatcher>,
     pub catalog: Catalog,
-    /// Whether it has answered a tool call, which shows that the server is not in a crash loop.
+    /// Whether the server has answered a tool call on this connection, which shows that it is not in a crash loop.
     pub proven: AtomicBool,
 }
 

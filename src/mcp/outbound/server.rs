@@ -102,7 +102,7 @@ impl Server {
         self.requests.is_empty() && self.subscriptions.is_empty()
     }
 
-    /// In place of `supervise`: every request fails for this reason.
+    /// Called instead of `supervise`, to make every request fail with `why`.
     pub fn never_start(&self, why: String) {
         self.retire();
         self.state.send_replace(State::Down { why, at: Instant::now() });

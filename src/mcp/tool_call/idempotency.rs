@@ -15,9 +15,9 @@ pub struct Key {
     pub digest: [u8; 32],
     /// Distinguishes a retry from a different call with the same key.
     pub fingerprint: [u8; 32],
-    /// The field of `_meta` that it came in.
+    /// The field of `_meta` that held the key, if any.
     field: Option<String>,
-    /// For a header, a digest of the key alone.
+    /// If the key came in a header, its digest without the call's server, tool and arguments.
     header: Option<[u8; 32]>,
 }
 

@@ -1,4 +1,4 @@
-//! The record of recent tool calls. It stays in memory, and holds no results but the start of an error.
+//! The in-memory record of recent tool calls. It keeps no results, only the start of each error message.
 
 use std::collections::VecDeque;
 

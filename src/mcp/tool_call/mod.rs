@@ -46,13 +46,13 @@ struct End {
 }
 
 impl End {
-    /// A tool result rather than a protocol error, because only that reaches the model.
+    /// Reports a failure as a tool result, because a protocol error would not reach the model.
     fn failure(outcome: &'static str, text: String) -> Self {
         let result = CallToolResult::error(vec![ContentBlock::text(text)]);
         Self { outcome, answer: Ok(CallToolResponse::Complete(result)), is_final: false }
     }
 
-    /// What the caller was told of a failure.
+    /// The start of the error message that the caller received, if the call failed.
     fn reason(&self) -> Option<String> {
         let text = match &self.answer {
             Err(error) => &*error.message,

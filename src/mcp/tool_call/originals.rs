@@ -14,23 +14,23 @@ use crate::runtime::cpu;
 use crate::runtime::digest;
 
 pub const TOOL_NAME: &str = "outrigger_read_omitted";
-/// The mark that names the tool takes about this many tokens.
+/// The approximate size, in tokens, of the note that points a shrunk result at the tool.
 pub const MARK_TOKENS: usize = 50;
 const LIFETIME: Duration = Duration::from_secs(3600);
 const MAX_BYTES: u64 = 128 << 20;
-/// How much of its line comes on each side of a match.
+/// How much of the surrounding line is shown on each side of a search match.
 const CONTEXT_BYTES: usize = 240;
 const MIN_ANSWER_TOKENS: usize = 500;
 const MAX_SEARCH_BYTES: usize = 2000;
 
 struct Original {
     text: String,
-    /// The server's limit on a result, which holds for the tool's answers too.
+    /// The server's token limit for a result, which also applies to this tool's answers.
     max_tokens: usize,
 }
 
 pub struct Originals {
-    /// By their client and id.
+    /// Keyed by a digest of the client and the id.
     texts: Cache<Arc<Original>>,
     has_been_used: AtomicBool,
 }
@@ -67,7 +67,7 @@ impl Originals {
         self.has_been_used.load(Ordering::Relaxed)
     }
 
-    /// Returns the mark for the shrunk result, and whether this is the first original of all.
+    /// Stores an original. Returns the note to add to the shrunk result, and whether this is the first one ever stored.
     pub fn keep(&self, client: [u8; 32], text: String, max_tokens: usize) -> (ContentBlock, bool) {
         let id = format!("{:012x}", fastrand::u64(..1 << 48));
         let mark = format!(
@@ -114,7 +114,7 @@ impl Original {
         format!("{part}\n[Continue with offset {} of {}.]", start + part.len(), self.text.len())
     }
 
-    /// Each line that has `wanted`, whatever its letter case. If none has, the passages nearest to its words.
+    /// Returns the lines that contain `wanted`, ignoring case, or else the passages that best match its words.
     fn search(&self, start: usize, wanted: &str) -> String {
         let (text, lower) = (&self.text, self.text.to_ascii_lowercase());
         let (mut answer, mut left, mut shown_to) = (String::new(), self.max_tokens - MARK_TOKENS, 0);

@@ -18,7 +18,7 @@ const MIN_STRING_TOKENS: usize = 64;
 const NOTE_TOKENS: usize = 40;
 const MAX_QUESTION_BYTES: usize = 2000;
 
-/// Returns the result, and its original text if it was shrunk. The call's arguments are the query that decides what to keep.
+/// Returns the result, and its original text if it was shrunk. The call's arguments guide what is kept.
 pub async fn fit(
     mut result: CallToolResult,
     max_tokens: usize,

@@ -24,7 +24,7 @@ impl Unit {
 pub struct Reading {
     pub limit: f64,
     pub remaining: f64,
-    /// Until the allowance is whole again.
+    /// When the allowance will be full again.
     pub reset: Option<Reset>,
 }
 
@@ -75,12 +75,12 @@ static FAMILIES: [(Unit, Family); 6] = [
     (Unit::Output, anthropic!("output-tokens")),
 ];
 
-/// Either repeats the tighter of Anthropic's input and output limits, or is a workspace's limit on both together.
+/// These headers repeat the tighter of Anthropic's input and output limits, or give a workspace's combined limit.
 static COMBINED: Family = anthropic!("tokens");
 
 /// Anthropic rounds the tokens that remain to the nearest thousand.
 const TOKEN_ROUNDING: f64 = 500.0;
-/// Numbers above this are moments since 1970, not lengths of time.
+/// A reset value this large is a Unix timestamp, not a duration.
 const UNIX_SECONDS: f64 = 1e9;
 const UNIX_MILLISECONDS: f64 = 1e12;
 const LONGEST_RESET: Seconds = 31.0 * 86_400.0;
@@ -101,7 +101,8 @@ pub fn read(headers: &HeaderMap) -> Readings {
             *slot = Some(Reading { remaining: (reading.remaining - rounding).max(0.0), ..reading });
         }
     }
-    // It counts as a limit on input, since Anthropic does not reserve `max_tokens`. Later readings show the output.
+    // The combined limit is tracked as an input limit, since Anthropic does not reserve `max_tokens`. Output shows up
+    // in later readings.
     let [input, output] = [Unit::Input, Unit::Output].map(|unit| readings[unit as usize].map(|reading| reading.limit));
     if let Some(both) = read_family(headers, &COMBINED)
         && input.is_none_or(|input| both.limit < input)

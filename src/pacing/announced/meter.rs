@@ -6,7 +6,7 @@ use crate::pacing::{NEVER, Seconds};
 
 /// Calls sent this close together may reach the upstream in any order.
 pub const REORDERING: Seconds = 0.25;
-/// Part of the allowance is left alone, for calls that bunch up on the way: this long's worth, or this share.
+/// Headroom for calls that bunch up in transit: the smaller of this much refill time and this share of the capacity.
 const MARGIN: Seconds = 0.1;
 const MARGIN_SHARE: f64 = 0.05;
 /// Reset times are rounded to seconds by some providers.
@@ -14,14 +14,14 @@ const RESET_ROUNDING: Seconds = 1.5;
 /// A reading is trusted this long at most, so that a changed plan is noticed even while nothing may be sent.
 const TRUSTED_FOR: Seconds = 300.0;
 
-/// What else was sent around the call that brought a reading.
+/// The quota used by other calls sent around the call whose reply carried a reading.
 pub struct Traffic {
     pub sent_at: Seconds,
-    /// Sent since, and so taken off the reading.
+    /// Quota used by later calls, which is subtracted from the reading.
     pub since: f64,
-    /// Sent earlier, but perhaps not yet counted in the reading.
+    /// Quota used by slightly earlier calls, which the reading may not include yet.
     pub just_before: f64,
-    /// Sent later, but perhaps already counted.
+    /// Quota used by slightly later calls, which the reading may already include.
     pub just_after: f64,
 }
 
@@ -35,11 +35,11 @@ pub struct Meter {
     most_remaining: f64,
     least_remaining: f64,
     longest_reset: Seconds,
-    /// The reset time lately announced, and the most that remained with it.
+    /// The reset time last announced, and the highest `remaining` seen with that reset time.
     landmark: (Seconds, f64),
-    /// Set for a fixed window: nothing comes back before this moment, and everything at it.
+    /// Set only for a fixed window: the allowance refills all at once at this time.
     window_ends: Option<Seconds>,
-    /// When the call with the newest reading was sent, and when that was heard.
+    /// When the call with the newest reading was sent, and when a reading last arrived.
     read_at: Seconds,
     heard_at: Seconds,
 }
@@ -109,12 +109,12 @@ impl Meter {
         }
         self.bucket.per_second = if self.window_ends.is_some() { 0.0 } else { self.per_second };
         let level = reading.remaining + (now - traffic.sent_at) * self.bucket.per_second - traffic.since;
-        // The local count stands unless the reading rules it out.
+        // Keep the local level if it is within the range that the reading allows; otherwise clamp it.
         self.bucket.set(self.bucket.level(now).min(level + traffic.just_after).max(level - traffic.just_before), now);
     }
 
-    /// A slow reply tells of a window that is over. That shows when windows end, but must not open a fresh one.
-    /// Returns whether the reading was that old.
+    /// A slow reply may describe a window that has ended. Its reset time still shows when windows end, but it must not
+    /// refill the bucket. Returns whether the reading was that old.
     fn skip_past_windows(&mut self, expected_end: Option<Seconds>, now: Seconds) -> bool {
         let period = self.limit / self.per_second;
         let Some(end) = self.window_ends.as_mut().filter(|end| **end <= now + RESET_ROUNDING) else { return false };
@@ -139,7 +139,7 @@ impl Meter {
         } else if self.longest_reset > 90.0 {
             self.per_second = self.per_second.min(self.limit / self.longest_reset);
         } else if seen_full_and_low && self.longest_reset <= 15.0 {
-            // Half of a minute's allowance could not come back so soon.
+            // The period is shorter than a minute: half of a per-minute allowance could not refill this fast.
             self.per_second = self.limit / self.longest_reset.max(1.0);
         } else {
             self.per_second = self.limit / 60.0;
@@ -148,7 +148,7 @@ impl Meter {
         self.bucket.capacity = (remaining + reset * self.per_second).max(self.most_remaining + 1.0).min(self.limit);
     }
 
-    /// Spending pushes a bucket's reset time back, but leaves a window's where it is.
+    /// Detects a fixed window: spending delays a token bucket's reset time, but does not move a window's.
     fn learn_window(&mut self, remaining: f64, sent_at: Seconds, reset: Seconds) {
         let (ends, (known_end, most)) = (sent_at + reset, self.landmark);
         if (ends - known_end).abs() > RESET_ROUNDING {

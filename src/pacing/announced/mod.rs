@@ -17,7 +17,7 @@ use crate::units::Usage;
 pub struct Charge {
     cost: [f32; 4],
     spent: [f64; 4],
-    /// What was charged just before it.
+    /// What was charged just before this call.
     recent: [f32; 4],
 }
 
@@ -40,7 +40,7 @@ impl Announced {
         [1.0, input.max(output), input * self.uncached.unwrap_or(1.0), output.min(self.output.unwrap_or(0.0))]
     }
 
-    /// When a request, and when these tokens, will fit.
+    /// Returns when the request limit will allow a call, and when the token limits will allow `tokens`.
     pub fn ready_at(&mut self, tokens: Estimate, now: Seconds) -> (Seconds, Seconds) {
         let costs = self.costs(tokens);
         let [requests, tokens, input, output] = Unit::ALL.map(|unit| {
@@ -70,7 +70,7 @@ impl Announced {
         }
     }
 
-    /// For a call that the upstream did not run, and so left out of the reading that it sent back.
+    /// Refunds a call that the upstream did not run, and so did not count in the reading that it returned.
     pub fn refund(&mut self, charge: &mut Charge, now: Seconds) {
         for (unit, cost) in charge.cost.into_iter().enumerate() {
             self.spend(unit, -f64::from(cost), now);
@@ -78,7 +78,8 @@ impl Announced {
         }
     }
 
-    /// Providers that count input and output apart correct their own estimate afterwards; the others do not.
+    /// Corrects the input and output meters to actual usage, as providers with separate limits do. Providers with a
+    /// combined limit keep their estimate.
     pub fn settle(&mut self, charge: &Charge, used: Usage, now: Seconds) {
         let (all, output) = (used.all_input() as f64, used.output as f64);
         let uncached = all - used.cached_input as f64;
@@ -98,7 +99,7 @@ impl Announced {
         for (unit, reading) in readings.iter().enumerate() {
             let Some(reading) = reading else { continue };
             let since = (self.spent[unit] - charge.spent[unit]).max(0.0);
-            // The latest traffic stands in for what followed the call, but cannot itself have done so if it is late.
+            // Recent traffic approximates what was sent just after the call, unless it was sent too long after it.
             let recent = f64::from(self.recent[unit]);
             let too_late = if self.charged_at - sent_at > 4.0 * REORDERING { recent } else { 0.0 };
             let traffic = Traffic {

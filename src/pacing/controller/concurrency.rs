@@ -20,7 +20,7 @@ pub struct Cap {
     filled_at: Option<Seconds>,
     calls: u32,
     since: Seconds,
-    /// Refusals that a fixed cap does not explain, less those that it does.
+    /// Evidence against the cap: it rises with refusals that a fixed cap does not explain, and falls with the others.
     doubts: u32,
 }
 

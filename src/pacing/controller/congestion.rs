@@ -104,7 +104,7 @@ impl Controller {
         let was_open = self.belief.pace.is_none();
         self.revise();
         if let Some(congestion) = self.congestion.as_mut().filter(|_| was_open && self.belief.pace.is_some()) {
-            // From here on the wait starts at the interval between calls.
+            // The lane is now paced, so the backoff restarts from the interval between calls.
             congestion.doublings = 0;
         }
         if is_news {

@@ -85,7 +85,7 @@ impl Hold {
         self.latency
     }
 
-    /// Acceptance may take 30 s to arrive but a refusal is immediate, so no answer for this long means "passed".
+    /// How long to wait before assuming that a probe passed. A refusal is immediate, but acceptance may take 30 s.
     pub fn verdict(&self) -> Seconds {
         (1.5 * self.latency + 0.005).min(10.0)
     }
@@ -101,7 +101,7 @@ impl Hold {
         self.probe != Probe::None
     }
 
-    /// Returns when the probe was sent, if this call follows one that was not refused.
+    /// Records a sent call. If it follows a probe that was not refused, returns the time at which that probe was sent.
     pub fn send(&mut self, number: u64, now: Seconds) -> Option<Seconds> {
         match std::mem::take(&mut self.probe) {
             Probe::None => None,

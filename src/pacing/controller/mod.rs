@@ -33,7 +33,7 @@ const EARLY_PROBES: u32 = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sent {
     pub at: Seconds,
-    /// The calls that had been sent, been refused and finished before it.
+    /// How many calls had been sent, refused and finished before this one.
     number: u64,
     refused: u64,
     finished: u64,
@@ -44,7 +44,7 @@ pub struct Sent {
 struct RefusalPoint {
     at: Seconds,
     number: u64,
-    /// Calls sent before it and not refused.
+    /// How many calls were sent before the refused one, and not refused.
     passed: f64,
     /// Bounds on the calls that the upstream was serving. Some in flight at sending had ended before the refusal.
     most_in_flight: u32,
@@ -62,7 +62,7 @@ struct LimitEstimate {
     /// Not enforced while there is a cap.
     pace: Option<Pace>,
     cap: Option<Cap>,
-    /// Refusals in a row at one number of calls in flight.
+    /// How many consecutive refusals came at the same number of calls in flight.
     agreeing: u32,
     /// Caps that proved wrong. Each makes the next harder to adopt.
     wrong_caps: u32,
@@ -136,7 +136,8 @@ impl Controller {
         self.noise.are_common()
     }
 
-    /// Drops a long pause so that one call can test it, and returns whether it did. Its refusals do not measure a rate.
+    /// Drops a long pause so that one call can test the limit, and returns whether it did. The learned limits are reset
+    /// too, since the refusals behind such a pause do not measure a rate.
     pub fn recheck(&mut self, now: Seconds) -> bool {
         let is_lifted = self.hold.recheck(now);
         if is_lifted {

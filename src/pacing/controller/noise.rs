@@ -9,11 +9,11 @@ const COMMON_FOR: u32 = 400;
 const FIRST_CREDIT: f64 = 3.0;
 const MOST_CREDIT: f64 = 16.0;
 const MOST_DEBT: f64 = 2.0;
-/// After a refusal that counts, a lane keeps credit for this share of the calls since the one before.
+/// After a real refusal, a lane keeps credit in proportion to the calls since the previous one, at this rate.
 const KEPT_SHARE: f64 = 0.01;
 /// Random refusals seldom hit one call twice, or two calls in a row, so either costs this many refusals.
 const REPEAT_COST: f64 = 4.0;
-/// This many newly refused calls above the share show a limit, or fewer if probes keep being refused too.
+/// How many first-time refusals beyond `SHARE` indicate a limit: normally, and when probes keep being refused too.
 const PRESSURE_TO_LEARN: f64 = 6.5;
 const PRESSURE_WITH_PROBES: f64 = 2.5;
 
@@ -28,7 +28,7 @@ pub struct NoiseFilter {
     /// Whether a refusal was treated as random since the last one that counted.
     seen: bool,
     last_call: Option<u64>,
-    /// While sporadic refusals are taken to be common, the calls since the last one.
+    /// Calls since the last random refusal. `None` unless random refusals are treated as common.
     since_common: Option<u32>,
 }
 

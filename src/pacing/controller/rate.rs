@@ -81,7 +81,7 @@ impl Pace {
         self.next_at
     }
 
-    /// Notes that a call wants to go.
+    /// Records that a call is ready to be sent.
     pub fn ask(&mut self, now: Seconds) {
         self.is_awaited |= now < self.next_at;
     }

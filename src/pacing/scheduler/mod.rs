@@ -44,11 +44,11 @@ pub struct Place {
 pub enum Entry {
     Decided(Result<Grant, Refusal>),
     Queued(Place),
-    /// It has been refused repeatedly, and must let others try until then.
+    /// The call was refused, and must wait outside the queue until this time while others try.
     StandAside(Seconds),
 }
 
-/// A queue and its timer. There is no background task: one waiter, the timer_owner, sleeps until `wake_at`.
+/// A queue and its timer. There is no background task: one waiter, `timer_owner`, sleeps until `wake_at`.
 struct WaitQueue {
     queue: Queue,
     wake_at: Seconds,
@@ -144,7 +144,7 @@ impl Scheduler {
         let entry = self.decided.remove(&place.id).map(Entry::Decided).unwrap_or_else(|| {
             let ahead = self.rooms.get(&place.owner).map_or(0, |room| room.queue.ahead_of(place.id));
             let earliest = blocked.map_or(now, |blocked| blocked.held_until + ahead as f64 / blocked.per_second);
-            // The wait until the call could go, for a client that obeys it and then has the same max_wait.
+            // Report the whole wait until the call could go, since a client that retries has the same `max_wait`.
             let retry_after = retry_after(earliest, now);
             let refusal = if earliest > deadline || deadline <= now {
                 Refusal::Timeout { retry_after }
@@ -290,7 +290,7 @@ impl Scheduler {
 
 #[cfg(test)]
 impl Scheduler {
-    /// Keys, lanes, queues, verdicts and records.
+    /// The numbers of keys, lanes, queues, uncollected decisions and records.
     pub fn sizes(&self) -> [usize; 5] {
         let (keys, lanes) = self.keyring.sizes();
         [keys, lanes, self.rooms.len(), self.decided.len(), self.records.len()]
@@ -308,7 +308,7 @@ fn owner(choice: Choice) -> Owner {
     }
 }
 
-/// One second if the wait is shorter or unknown.
+/// The wait to report to the caller. It is one second if the real wait is shorter or unknown.
 fn retry_after(until: Seconds, now: Seconds) -> Duration {
     Duration::from_secs_f64(if until.is_finite() { (until - now).clamp(1.0, LONGEST_WAIT) } else { 1.0 })
 }

@@ -17,7 +17,7 @@ pub enum UnservedReason {
     Refused(Refused),
     /// Never sent, or rejected for a reason other than the lane's limits.
     Dismissed,
-    /// It got past the upstream's limits, and counts against them.
+    /// The call failed after passing the upstream's limits, so it counts against them.
     Failed,
 }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::pacing::{Seconds, Ticket};
 
-/// A refused call is retried at once or never, but may then wait a long time in the queue.
+/// How long a record is kept. A refused call is retried at once or never, but may then queue for a long time.
 const LIFETIME: Seconds = 600.0;
 const MAX_RECORDS: usize = 100_000;
 
@@ -28,7 +28,7 @@ impl Records {
 
     pub fn keep(&mut self, ticket: Ticket, record: Record) {
         if self.0.len() >= MAX_RECORDS {
-            // Most belong to callers who left. The rest will just count as new calls, and the lane still limits them.
+            // Most records belong to callers who left. Other calls will count as new, but the lane still limits them.
             self.0.clear();
         }
         self.0.insert(ticket, record);

@@ -5,7 +5,7 @@ use super::{Memory, done};
 use crate::store::backend::{HistoryBackend, StoreFuture};
 use crate::store::{Append, Log, LogEntry, Page, Search};
 
-/// Memory is dearer than a disk, so each log gets this fraction of its size.
+/// Each log's size limit is divided by this, since memory is scarcer than disk space.
 const SHARE: u64 = 8;
 
 /// Each log's entries, oldest first, and their bytes.
@@ -15,7 +15,7 @@ impl HistoryBackend for Memory {
     fn append(&self, append: Arc<Append>) -> StoreFuture<'_, ()> {
         let mut logs = self.history.lock();
         let (entries, bytes) = logs.entry(append.log).or_default();
-        // One that cannot fit would push out all the others, and then itself.
+        // Skip an entry larger than the limit: it would evict all the others, and then itself.
         for entry in append.entries.iter().filter(|entry| entry.text.len() as u64 <= append.max_bytes / SHARE) {
             *bytes += entry.text.len() as u64;
             entries.insert(entries.partition_point(|other| other.at <= entry.at), entry.clone());

@@ -1,4 +1,4 @@
-//! Documents in Redis: a hash of information for each owner, a key for each text, a set of owners and a total weight.
+//! Documents in Redis: a hash of metadata for each owner, a key for each text, a set of owners and a total size.
 
 use std::sync::Arc;
 

@@ -17,7 +17,7 @@ const FILE_NAME: &str = "outrigger.db";
 /// "Otrg", which marks the file as this program's.
 const APPLICATION_ID: i64 = 0x4f74_7267;
 
-/// What each format adds to the one before it.
+/// The migrations: each upgrades the schema from the previous format version.
 const FORMATS: [&str; FORMAT_VERSION as usize] = [include_str!("formats/1.sql"), include_str!("formats/2.sql")];
 
 const LOG_MAGIC: [u8; 3] = [0x37, 0x7f, 0x06];
@@ -142,7 +142,7 @@ fn configure(connection: &Connection, is_new: bool) -> rusqlite::Result<()> {
 fn migrate(connection: &mut Connection, path: &Path) -> Result<(), StoreError> {
     let explain = |error| explain(path, &error);
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).map_err(explain)?;
-    // Another process may have got here first.
+    // Read the version again, since another process may have migrated the file first.
     for statements in &FORMATS[version(&transaction, path)? as usize..] {
         transaction.execute_batch(statements).map_err(explain)?;
     }
@@ -161,7 +161,7 @@ pub fn explain(path: &Path, error: &rusqlite::Error) -> StoreError {
         Some(ErrorCode::SystemIoFailure) => {
             StoreError::File { path: path.into(), cause: format!("{error} (the disk may be full, or over its quota)") }
         }
-        // The last two are a missing table and a value of the wrong type.
+        // `Unknown` means a missing table, and `None` a value of the wrong type.
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) | None => {
             damaged(path, error.to_string())
         }

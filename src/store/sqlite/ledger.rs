@@ -7,7 +7,7 @@ use super::Sqlite;
 use crate::store::backend::{LEASE_MILLIS, LedgerBackend, PERIOD_RETENTION_MILLIS, StoreFuture, signed};
 use crate::store::{Balance, Counts, Names, Posting, UsageRow, Watch, waiting_since_key};
 
-/// A page ends with the hour that holds this row.
+/// A page has about this many rows: it runs on to the end of the hour in which it reaches this count.
 const PAGE_ROWS: i64 = 2_000;
 
 /// On integer overflow SQLite switches to a float; `min` clamps the sum back to an integer.
