@@ -201,12 +201,12 @@ pub fn is_refusal(result: &str) -> bool {
 }
 
 pub fn has_failed(output: &str) -> bool {
-    let has_sign = || {
-        ["FAIL", "failed", "Error", "error:", "error[", "Traceback", "panicked"]
-            .iter()
-            .any(|sign| output.contains(sign))
-    };
-    exit_code(output).is_some_and(|code| code != 0) || has_sign()
+    let has_mark = |mark: &&str| output.contains(mark);
+    // A passing run may end in "0 failed".
+    let says_failed = || output.match_indices("failed").any(|(at, _)| !output[..at].ends_with(" 0 "));
+    exit_code(output).is_some_and(|code| code != 0)
+        || ["FAIL", "Error", "error:", "error[", "Traceback", "panicked"].iter().any(has_mark)
+        || says_failed()
 }
 
 #[cfg(test)]
@@ -229,5 +229,11 @@ mod tests {
             let read = Call::read(call);
             assert_eq!((read.action, &*read.subject), (action, subject), "{call}");
         }
+    }
+
+    #[test]
+    fn a_run_with_no_failed_test_has_not_failed() {
+        let runs = ["test result: ok. 5 passed; 0 failed", "5 passed, 10 failed", "build failed"];
+        assert_eq!(runs.map(has_failed), [false, true, true]);
     }
 }

@@ -223,7 +223,8 @@ pub struct NamedDocument {
 
 #[derive(Clone, Copy)]
 pub struct History {
-    pub keep: Duration,
+    /// `None` leaves records of any age, up to their size limits.
+    pub keep: Option<Duration>,
     pub capture: Capture,
 }
 

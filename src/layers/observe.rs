@@ -120,7 +120,7 @@ impl Drop for Watch {
             stream: self.stream,
             status: self.status,
             error: self.error,
-            cause: self.cause.take(),
+            cause: self.cause.take().or(record.cut_cause.take().filter(|_| self.error.is_some())),
             duration: request.trace.started.elapsed(),
             first_token: self.first_token,
             queued: record.queued,

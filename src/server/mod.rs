@@ -4,6 +4,7 @@ mod admin;
 mod connection_limit;
 mod documents;
 mod listen;
+mod refusals;
 mod reload;
 mod response;
 mod router;

@@ -3,10 +3,12 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use axum::Extension;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use http_body::Frame;
 
+use super::refusals::Refusal;
 use crate::call::{Body, Chunk, End, Failure, Flow, Reply};
 use crate::dialect::CHAT;
 
@@ -25,7 +27,8 @@ impl IntoResponse for Reply {
 /// The gateway's own routes use OpenAI's error format.
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        self.into_reply(CHAT).into_response()
+        let refusal = Refusal { error: self.label(), cause: self.own.as_ref().map(|(_, message)| message.clone()) };
+        (Extension(refusal), self.into_reply(CHAT)).into_response()
     }
 }
 

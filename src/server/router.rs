@@ -17,7 +17,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer, ExposeHeaders};
 use tower_http::sensitive_headers::SetSensitiveRequestHeadersLayer;
 
-use super::{Gateway, admin, documents};
+use super::{Gateway, admin, documents, refusals};
 use crate::call::{Code, Failure};
 use crate::dialect::Endpoint;
 use crate::headers::CREDENTIALS;
@@ -49,13 +49,17 @@ pub fn app(gateway: Arc<Gateway>) -> impl App {
 }
 
 fn router(gateway: Arc<Gateway>) -> Router {
+    let origin_check = middleware::from_fn_with_state(gateway.clone(), check_origin);
+    let for_clients = |name, routes: Router<_>| {
+        let recording = middleware::from_fn_with_state((gateway.clone(), name), refusals::record);
+        routes.route_layer(origin_check.clone()).route_layer(recording)
+    };
+    let mcp = Router::new().route("/mcp", any(mcp)).route("/mcp/", any(mcp)).route("/mcp/{*server}", any(mcp));
     let own = admin::routes(gateway.clone())
-        .merge(documents::routes())
         .merge(crate::console::routes())
-        .route("/mcp", any(mcp))
-        .route("/mcp/", any(mcp))
-        .route("/mcp/{*server}", any(mcp))
-        .route_layer(middleware::from_fn_with_state(gateway.clone(), check_origin))
+        .route_layer(origin_check.clone())
+        .merge(for_clients("documents", documents::routes()))
+        .merge(for_clients("mcp", mcp))
         // Provider calls mark their keys as sensitive when they read them, which is cheaper than this layer.
         .route_layer(SetSensitiveRequestHeadersLayer::new(CREDENTIALS.map(HeaderName::from_static)))
         // Probes skip the origin check, since they may use any address as the host.
@@ -71,8 +75,7 @@ fn router(gateway: Arc<Gateway>) -> Router {
 /// Hands a request to the stack of layers.
 fn proxy(gateway: &Gateway, request: Request) -> impl Future<Output = Result<Response, Infallible>> + use<> {
     let Some(endpoint) = Endpoint::parse(request.method(), request.uri(), request.headers()) else {
-        let message = "there is no such route; a provider's routes are under `/v1`, as in `/v1/chat/completions`";
-        return std::future::ready(Ok(Failure::own(Code::NOT_FOUND, message).into_response())).left_future();
+        return std::future::ready(Ok(refusals::unknown_route(gateway, &request))).left_future();
     };
     let (dialect, stack) = (endpoint.dialect, gateway.stack.load_full());
     let outcome = stack.service.run(Inbound { endpoint, request });

@@ -30,8 +30,10 @@ pub struct ClaimAttempt {
 
 pub enum ClaimOutcome {
     Won,
-    /// Another attempt holds a live lease for the same request, or Redis is recovering from an outage.
+    /// Another attempt holds a live lease for the same request.
     Held,
+    /// The key looks free, but Redis has just come back and a replica may yet restore it. Ask again.
+    Recovering,
     Stored {
         record: Record,
         millis_left: i64,

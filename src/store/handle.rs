@@ -88,7 +88,7 @@ impl Store {
             let lease = Lease::new(inner.clone(), ticket);
             match inner.replies.claim(ticket, inner.limit).await? {
                 ClaimOutcome::Won => return Ok(Claim::Won(lease.granted())),
-                ClaimOutcome::Held => lease.denied(),
+                ClaimOutcome::Held | ClaimOutcome::Recovering => lease.denied(),
                 ClaimOutcome::Stored { record, millis_left } => {
                     lease.denied();
                     let checked = record.clone();

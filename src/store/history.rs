@@ -31,7 +31,7 @@ impl Log {
         }
     }
 
-    pub fn max_bytes(self) -> u64 {
+    fn max_bytes(self) -> u64 {
         match self {
             Self::Succeeded | Self::Failed => 64 << 20,
             Self::Refused => 1 << 20,
@@ -88,6 +88,11 @@ impl Search {
 }
 
 impl Store {
+    /// In Redis the history shares memory with stored replies, so a small `store.max_size` makes it smaller too.
+    pub fn history_limit(&self, log: Log) -> u64 {
+        if self.is_shared() { log.max_bytes().min(self.0.limit / 20) } else { log.max_bytes() }
+    }
+
     pub async fn append_history(&self, append: Arc<Append>) -> Result<(), StoreError> {
         self.0.history.append(append).await
     }

@@ -19,6 +19,7 @@ const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_CACHED: u64 = 200_000;
 /// How long a reply waits for its ids to reach the store, so that another replica knows them by the next call.
 const WRITE_WAIT: Duration = Duration::from_millis(500);
+const RECOVERY_POLL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
@@ -46,13 +47,13 @@ impl Owners {
         }
         let Some(store) = &self.store else { return Ok(Owner::Unknown) };
         // With a size limit of 0, a claim is read-only.
-        Ok(match store.replies.claim(ClaimAttempt { key, fingerprint: caller, token: new_token() }, 0).await? {
+        Ok(match claim(store, ClaimAttempt { key, fingerprint: caller, token: new_token() }, 0).await? {
             ClaimOutcome::Stored { .. } | ClaimOutcome::Held => {
                 self.cached.insert(key, caller);
                 Owner::Caller
             }
             ClaimOutcome::Conflict => Owner::Another,
-            ClaimOutcome::Full | ClaimOutcome::Won => Owner::Unknown,
+            ClaimOutcome::Full | ClaimOutcome::Won | ClaimOutcome::Recovering => Owner::Unknown,
         })
     }
 
@@ -78,7 +79,7 @@ impl Owners {
 
 async fn write(store: &Inner, cached: &Cache<Digest>, ticket: ClaimAttempt) -> Result<(), StoreError> {
     // The last 10% of the store is reserved for keyed calls, which are rejected when it is full.
-    match store.replies.claim(ticket, store.limit - store.limit / 10).await? {
+    match claim(store, ticket, store.limit - store.limit / 10).await? {
         ClaimOutcome::Won => {
             let empty = StoredReply { status: 204, headers: Default::default(), body: Default::default(), cost: None };
             store.replies.commit(ticket, Record::encode(&empty), millis(LIFETIME)).await?;
@@ -86,9 +87,19 @@ async fn write(store: &Inner, cached: &Cache<Digest>, ticket: ClaimAttempt) -> R
         // Some servers let a caller choose the id of its response.
         ClaimOutcome::Conflict => cached.remove(&ticket.key),
         ClaimOutcome::Full => return Err(StoreError::Full { limit: store.limit, setting: store.limit_setting }),
-        ClaimOutcome::Held | ClaimOutcome::Stored { .. } => {}
+        ClaimOutcome::Held | ClaimOutcome::Stored { .. } | ClaimOutcome::Recovering => {}
     }
     Ok(())
+}
+
+/// Waits out the few seconds in which a Redis that has just come back cannot say who owns a key.
+async fn claim(store: &Inner, attempt: ClaimAttempt, limit: u64) -> Result<ClaimOutcome, StoreError> {
+    loop {
+        match store.replies.claim(attempt, limit).await? {
+            ClaimOutcome::Recovering => tokio::time::sleep(RECOVERY_POLL).await,
+            outcome => return Ok(outcome),
+        }
+    }
 }
 
 /// These keys are persisted, so the derivation must never change.

@@ -109,7 +109,7 @@ impl Finished {
                 line.literal("cost_usd", cost.decimal(&mut Default::default()));
             }
             line.text("upstream", self.upstream.as_deref());
-            if !matches!(self.steps[..], [] | [(_, Step::Attempt { error: None, .. })]) {
+            if !matches!(self.steps[..], [] | [(_, Step::Attempt { error: None, upstream_error: None, .. })]) {
                 self.log_steps(line);
             }
             line.text("upstream_request_id", self.upstream_request_id.as_deref());

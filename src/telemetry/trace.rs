@@ -31,6 +31,8 @@ pub struct Record {
     pub unpriced: bool,
     /// Each step, with its time in milliseconds from the request's start.
     pub steps: Vec<(u64, Step)>,
+    /// Why the gateway ended a committed stream, in its own words.
+    pub cut_cause: Option<String>,
     /// The body of the latest attempt, where bodies are captured.
     pub sent: Option<Bytes>,
     /// Runs when the last call for the request has ended.
@@ -42,6 +44,17 @@ type OnEnd = Box<dyn FnOnce(&mut Record) + Send>;
 impl Record {
     pub fn known_cost(&self) -> Option<Money> {
         self.cost.filter(|_| !self.unpriced)
+    }
+
+    /// Gives the latest attempt at `name` the error that came in its stream.
+    pub fn add_stream_error(&mut self, name: &str, error: Option<Box<UpstreamError>>) {
+        let latest = self.steps.iter_mut().rev().find_map(|(_, step)| match step {
+            Step::Attempt { upstream, error: None, upstream_error, .. } if **upstream == *name => Some(upstream_error),
+            _ => None,
+        });
+        if let Some(upstream_error) = latest {
+            *upstream_error = error;
+        }
     }
 }
 

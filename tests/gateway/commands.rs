@@ -215,3 +215,11 @@ async fn every_command_has_help_with_examples_and_completions() {
     assert_has(&home.run(&["--version"]).await.exits(0).out, &[env!("CARGO_PKG_VERSION")]);
     assert_has(&home.run(&["chek"]).await.exits(2).err, &["check"]);
 }
+
+#[tokio::test]
+async fn check_names_a_file_that_notepad_saved_as_txt() {
+    let home = Home::new("http://127.0.0.1:1/v1", "");
+    std::fs::rename(home.path("outrigger.toml"), home.path("outrigger.toml.txt")).unwrap();
+    let ran = home.run(&["check", "--offline", "--upstream", "http://127.0.0.1:1/v1"]).await;
+    assert_has(&(ran.out + &ran.err), &["outrigger.toml.txt"]);
+}

@@ -140,3 +140,65 @@ async fn a_dotenv_file_is_read_below_the_environment_and_an_unpriced_model_is_na
     home.serve(&[("B", "from-environment")]).await.chat().model("homemade").await.ok();
     assert_eq!([provider.last().header("a"), provider.last().header("b")], ["$ from fi$le", "from-environment"]);
 }
+
+#[tokio::test]
+async fn an_error_in_mid_stream_is_recorded_in_the_providers_words_and_a_cut_in_the_gateways() {
+    let (gateway, provider) = start("").await;
+    let text = r#"data: {"choices":[{"index":0,"delta":{"content":"So"}}]}"#.to_owned() + "\n\n";
+    let error = json!({"error": {"code": "data_inspection_failed", "message": format!("Blocked for {CALLER_KEY}")}});
+    provider.then(stream([text.clone(), format!("data: {error}\n\n")])).then(stream([text]));
+    for _ in 0..2 {
+        gateway.chat().streamed(true).await;
+    }
+    eventually("both records", async || found(&gateway, "failed=true").await.len() == 2).await;
+    let requests = found(&gateway, "failed=true").await;
+    let blocked = requests.iter().map(|request| &request["steps"][0]["upstream_error"]).find(|it| it.is_object());
+    let expected = json!({"code": "data_inspection_failed", "param": null, "message": "Blocked for [redacted]"});
+    assert_eq!(blocked, Some(&expected));
+    assert_has(&json!(requests).to_string(), &["in the middle of the answer"]);
+    gateway.until_logged(r#""upstream_code":"data_inspection_failed""#).await;
+}
+
+#[tokio::test]
+async fn the_log_names_the_upstream_and_the_reason_for_each_retry() {
+    let (gateway, provider) = start("").await;
+    provider.then(refusal(500, "oops")).then(refusal(429, "rate_limit_exceeded"));
+    gateway.chat().await.ok();
+    gateway.until_logged(r#""retried_after":"server_error,rate_limited""#).await;
+    assert_has(&gateway.log(), &[r#""upstream":""#]);
+}
+
+#[tokio::test]
+async fn refusals_at_the_gateways_other_routes_are_found_but_not_a_browsers_strays() {
+    let (gateway, _) = start("[clients.bot]\nkey = 'key-of-bot-0123456789'").await;
+    for (path, status, route) in
+        [("/api/v1/chat/completions", 404, "other"), ("/mcp", 401, "mcp"), ("/documents/a", 401, "documents")]
+    {
+        let reply = gateway.request(if route == "documents" { "PUT" } else { "POST" }, path).await;
+        let request = &found(&gateway, &format!("id={}", reply.header("x-outrigger-request-id"))).await[0];
+        assert_eq!((&request["status"], &request["route"]), (&json!(status), &json!(route)));
+    }
+    assert_eq!(gateway.get("/favicon.ico").without("authorization").await.status, 404);
+    assert_eq!(found(&gateway, "status=404").await.len(), 1);
+}
+
+#[tokio::test]
+async fn the_command_narrows_by_each_flag() {
+    let (mut gateway, provider) = start("").await;
+    gateway.chat().agent("a").model("x").await.ok();
+    provider.then(quoting_refusal());
+    gateway.chat().agent("b").model("y").await;
+    gateway.stop().await;
+    for (flags, count) in [
+        (&["--status", "400"][..], 1),
+        (&["--agent", "a"], 1),
+        (&["--model", "y"], 1),
+        (&["--via", "nowhere"], 0),
+        (&["--since", "1h"], 2),
+        (&["--until", "1h"], 0),
+        (&["--limit", "1"], 1),
+    ] {
+        let listed = gateway.home.run(&[&["requests", "--json"], flags].concat()).await.exits(0);
+        assert_eq!(listed.out.matches("\"ended_ms\"").count(), count, "{flags:?}");
+    }
+}

@@ -61,3 +61,16 @@ async fn a_tool_call_is_checked_recorded_and_run_once_across_a_restart() {
     assert_eq!(server.seen().iter().filter(|seen| seen.json["method"] == "tools/call").count(), 1);
     assert!(server.seen().iter().all(|seen| seen.header("authorization").is_empty()));
 }
+
+#[tokio::test]
+async fn a_failed_call_shows_its_reason_and_logs_only_its_outcome() {
+    let server = Provider::start().await;
+    server.always(serve);
+    let (gateway, _provider) = start(&format!("[mcp.notes]\nurl = 'http://{}/mcp'", server.address)).await;
+    call(&gateway, "/mcp", "echo", json!({"text": "a"})).await;
+    call(&gateway, "/mcp/notes", "echo", json!({"private": "a"})).await;
+    assert_has(gateway.get("/admin/tools").await.text(), &["SERVER__name", "invalid_arguments"]);
+    gateway.until_logged(r#""outcome":"invalid_arguments""#).await;
+    assert_has(&gateway.log(), &[r#""outcome":"unknown_tool""#]);
+    assert_lacks(&gateway.log(), &["SERVER__name", "private"]);
+}

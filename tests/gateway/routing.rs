@@ -252,3 +252,16 @@ async fn a_responses_call_that_names_nothing_stored_leaves_a_revoked_key() {
     });
     gateway.ask(Responses).with(json!({"store": false})).await.ok();
 }
+
+#[tokio::test]
+async fn azures_sdk_and_its_v1_form_reach_the_upstream() {
+    let (gateway, provider) = start("").await;
+    let body = json!({"model": "m", "messages": [user("Hi")]}).to_string();
+    for (path, sent) in [
+        ("/openai/v1/chat/completions", "/v1/chat/completions"),
+        ("/openai/deployments/d/chat/completions?api-version=1", "/v1/deployments/d/chat/completions?api-version=1"),
+    ] {
+        gateway.post(path, body.clone()).await.ok();
+        assert_eq!(provider.last().line, format!("POST {sent}"));
+    }
+}

@@ -29,7 +29,7 @@ pub struct Shares {
 struct DigestTokens {
     results: usize,
     /// The tokens of the user's short messages, and of those among them that are rules or corrections.
-    said: usize,
+    user_messages: usize,
     binding: usize,
 }
 
@@ -40,7 +40,7 @@ impl Shares {
         let words = if is_for_recall {
             (digest_tokens.binding + NOTE_TOKENS).min((self.room / 16).max(2 * NOTE_TOKENS))
         } else {
-            digest_tokens.said
+            digest_tokens.user_messages
         };
         let most = (self.room * 7 / 10).min((self.room / 6).max(1800) + words.min(self.room / 4));
         let least = if is_for_recall { self.room / 24 } else { self.room / 8 };
@@ -89,7 +89,8 @@ impl Schedule {
             for (place, part) in step.parts(draft) {
                 sums.results += usize::from(part.from_tool) * part.tokens;
                 if let Some(said) = history.user_words().at(place) {
-                    sums.said += if said.importance == Importance::Question { said.tokens / 4 } else { said.tokens };
+                    sums.user_messages +=
+                        if said.importance == Importance::Question { said.tokens / 4 } else { said.tokens };
                     sums.binding += usize::from(said.importance == Importance::Binding) * said.tokens;
                 }
             }

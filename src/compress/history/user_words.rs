@@ -45,14 +45,14 @@ pub struct UserMessage<'a> {
 }
 
 pub struct UserWords<'a> {
-    said: Vec<UserMessage<'a>>,
+    messages: Vec<UserMessage<'a>>,
     /// For each word, the messages that have it.
     sharing: FxHashMap<u32, Vec<usize>>,
 }
 
 impl<'a> UserWords<'a> {
     pub fn new(draft: &'a Draft) -> Self {
-        let (mut said, mut sharing) = (Vec::<UserMessage>::new(), FxHashMap::<_, Vec<_>>::default());
+        let (mut messages, mut sharing) = (Vec::<UserMessage>::new(), FxHashMap::<_, Vec<_>>::default());
         for (turn, entry) in draft.entries.iter().enumerate() {
             let is_users = !entry.is_instruction && draft.turns[turn].role != Role::Assistant;
             for (index, part) in entry.parts.iter().enumerate().filter(|(_, part)| is_users && !part.from_tool) {
@@ -63,45 +63,46 @@ impl<'a> UserWords<'a> {
                 }
                 let (rules, corrects) = lookup::rules_and_corrects(text);
                 let importance = match () {
-                    () if said.is_empty() || rules || corrects => Importance::Binding,
+                    () if messages.is_empty() || rules || corrects => Importance::Binding,
                     () if text.ends_with(QUESTION_MARKS) => Importance::Question,
                     () => Importance::Statement,
                 };
                 let words: Vec<_> = Query::new(text).words().collect();
-                words.iter().for_each(|word| sharing.entry(*word).or_default().push(said.len()));
+                words.iter().for_each(|word| sharing.entry(*word).or_default().push(messages.len()));
                 let tokens = LINE_TOKENS + if is_part { count(text) + 2 } else { part.tokens };
-                said.push(UserMessage { place: (turn, index), importance, tokens, is_part, corrects, text, words });
+                messages.push(UserMessage { place: (turn, index), importance, tokens, is_part, corrects, text, words });
             }
         }
-        Self { said, sharing }
+        Self { messages, sharing }
     }
 
     pub fn at(&self, place: Place) -> Option<&UserMessage<'a>> {
-        self.position(place).map(|at| &self.said[at]).filter(|said| !said.is_part)
+        self.position(place).map(|at| &self.messages[at]).filter(|message| !message.is_part)
     }
 
     fn position(&self, place: Place) -> Option<usize> {
-        self.said.binary_search_by_key(&place, |said| said.place).ok()
+        self.messages.binary_search_by_key(&place, |message| message.place).ok()
     }
 
     /// The later corrections that may bear on a message.
     pub fn corrections(&self, place: Place) -> Vec<Place> {
-        let found = self.position(place).map(|at| self.with_corrections(at, self.said.len(), |said| said.corrects));
-        found.into_iter().flatten().skip(1).map(|at| self.said[at].place).collect()
+        let found =
+            self.position(place).map(|at| self.with_corrections(at, self.messages.len(), |message| message.corrects));
+        found.into_iter().flatten().skip(1).map(|at| self.messages[at].place).collect()
     }
 
     /// A message, and the later ones before `end` that are near it or on its subject, and may correct it.
     fn with_corrections(&self, first: usize, end: usize, may_correct: fn(&UserMessage) -> bool) -> Vec<usize> {
         let (mut found, mut next) = (vec![first], 0);
         while let Some(at) = found.get(next).copied().filter(|_| found.len() < MAX_CORRECTIONS) {
-            let holders = self.said[at].words.iter().map(|word| &self.sharing[word]);
+            let holders = self.messages[at].words.iter().map(|word| &self.sharing[word]);
             // Only messages before `end` count, so that the answer stays the same as the conversation grows.
             let rare = holders.filter(|holders| holders.get(MAX_SHARING).is_none_or(|later| *later >= end));
             let near = (at + 1..=at + CORRECTION_REACH).filter(|later| {
-                (at == first && *later == at + 1) || self.said.get(*later).is_some_and(|said| said.corrects)
+                (at == first && *later == at + 1) || self.messages.get(*later).is_some_and(|message| message.corrects)
             });
             for later in near.chain(rare.flat_map(|holders| holders.iter().copied().take(MAX_SHARING))) {
-                if at < later && later < end && may_correct(&self.said[later]) && !found.contains(&later) {
+                if at < later && later < end && may_correct(&self.messages[later]) && !found.contains(&later) {
                     found.push(later);
                 }
             }
@@ -113,34 +114,42 @@ impl<'a> UserWords<'a> {
     /// The note for the messages of the `dropped` turns, and the places that it quotes. Messages are taken by
     /// importance, then newest first, up to the first that does not fit.
     pub fn write(&self, dropped: &FxHashSet<usize>, room: usize) -> Option<(String, FxHashSet<Place>)> {
-        let is_dropped = |at: &usize| dropped.contains(&self.said[*at].place.0);
-        let mut order: Vec<_> = (0..self.said.len()).rev().filter(is_dropped).collect();
+        let is_dropped = |at: &usize| dropped.contains(&self.messages[*at].place.0);
+        let mut order: Vec<_> = (0..self.messages.len()).rev().filter(is_dropped).collect();
         let end = order.first()? + 1;
-        order.sort_by_key(|at| self.said[*at].importance);
+        order.sort_by_key(|at| self.messages[*at].importance);
         let mut left = room.checked_sub(count(USER_HEADING) + count(END_OF_USER) + 2)?;
         let (mut kept, mut texts) = (FxHashSet::default(), FxHashSet::default());
         for at in order {
-            // Keep only one of identical messages, and skip a message that would take most of the room.
-            if !texts.insert(self.said[at].text) || self.said[at].tokens > room * 3 / 4 {
+            // Keep only the latest of identical messages, and skip a message that would take most of the room. The first
+            // message ranks apart from its repeats, since one of those may undo a correction.
+            if !texts.insert((self.messages[at].text, self.messages[at].importance as u8))
+                || self.messages[at].tokens > room * 3 / 4
+            {
                 continue;
             }
-            let mut added = self.with_corrections(at, end, |said| {
-                said.importance != Importance::Question || said.text.len() <= MAX_BRIEF_BYTES
+            let mut added = self.with_corrections(at, end, |message| {
+                message.importance != Importance::Question || message.text.len() <= MAX_BRIEF_BYTES
             });
             added.retain(|at| is_dropped(at) && !kept.contains(at));
-            let Some(rest) = left.checked_sub(added.iter().map(|at| self.said[*at].tokens).sum()) else { break };
+            let Some(rest) = left.checked_sub(added.iter().map(|at| self.messages[*at].tokens).sum()) else { break };
             left = rest;
             kept.extend(added);
         }
-        let mut kept = Vec::from_iter(kept.into_iter().map(|at| &self.said[at]));
-        kept.sort_unstable_by_key(|said| said.place);
+        let mut kept = Vec::from_iter(kept.into_iter().map(|at| &self.messages[at]));
+        kept.sort_unstable_by_key(|message| message.place);
         let lines: String = kept
             .iter()
-            .map(|said| {
-                format!("{}: {}{}\n", said.place.0 + 1, sanitised(said.text), if said.is_part { " …" } else { "" })
+            .map(|message| {
+                format!(
+                    "{}: {}{}\n",
+                    message.place.0 + 1,
+                    sanitised(message.text),
+                    if message.is_part { " …" } else { "" }
+                )
             })
             .collect();
-        let quoted = kept.iter().filter(|said| !said.is_part).map(|said| said.place).collect();
+        let quoted = kept.iter().filter(|message| !message.is_part).map(|message| message.place).collect();
         (!kept.is_empty()).then(|| ([USER_HEADING, &lines, END_OF_USER].concat(), quoted))
     }
 }

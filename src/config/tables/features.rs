@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::clients::AgentTable;
 use crate::config::values::{Count, Delay, Named, Size, Timeout, Tokens};
-use crate::config::{Capture, Context, ContextMode, GuardMode, History, Idempotency, Retry};
+use crate::config::{Capture, Context, ContextMode, GuardMode, History, Idempotency, Retry, Sources};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -77,11 +77,10 @@ pub struct HistoryTable {
 }
 
 impl HistoryTable {
-    pub fn build(self) -> History {
-        History {
-            keep: self.keep.map_or(Duration::from_secs(7 * 24 * 3600), |keep| keep.0),
-            capture: self.capture.unwrap_or(Capture::Off),
-        }
+    pub fn build(self, sources: &Sources) -> History {
+        // `outrigger run` shares a server's data but not its configuration, which may keep records for longer.
+        let default = (!sources.wraps_program).then_some(Duration::from_secs(7 * 24 * 3600));
+        History { keep: self.keep.map(|keep| keep.0).or(default), capture: self.capture.unwrap_or(Capture::Off) }
     }
 }
 

@@ -57,7 +57,7 @@ impl File {
             idempotency: self.idempotency.build(),
             context: self.context.build(&self.agents),
             documents: documents::build(&self.documents, sources)?,
-            history: self.history.build(),
+            history: self.history.build(sources),
             tool_guard: self.tools.build(),
             models: models::build(&self.models, &upstreams)?,
             only_model: sources.model().map(String::from),

@@ -24,7 +24,7 @@ pub enum ValueLocation<'a> {
 #[derive(Default)]
 pub struct Part<'a> {
     pub text: String,
-    sites: Vec<ValueLocation<'a>>,
+    locations: Vec<ValueLocation<'a>>,
     /// The locations hold different values, so they may belong to two calls that share an id.
     is_disputed: bool,
     /// Some fragment repeats or replaces others, so joining them all gives something else than `text`.
@@ -37,7 +37,7 @@ impl<'a> Part<'a> {
         match node.text() {
             Some(piece) => {
                 self.text.push_str(&piece);
-                self.sites.push(ValueLocation::Fragment(node));
+                self.locations.push(ValueLocation::Fragment(node));
             }
             None if node.is_set() => self.assign(node),
             None => {}
@@ -50,7 +50,7 @@ impl<'a> Part<'a> {
             Some(text) => {
                 self.is_disputed |= !self.text.is_empty() && self.text != text;
                 self.text = text.into_owned();
-                self.sites.push(ValueLocation::Text(node));
+                self.locations.push(ValueLocation::Text(node));
             }
             None => self.assign_value(node),
         }
@@ -60,7 +60,7 @@ impl<'a> Part<'a> {
         if node.is_set() {
             self.is_disputed |= !self.text.is_empty() && self.text.as_bytes() != node.raw();
             self.text = String::from_utf8_lossy(node.raw()).into_owned();
-            self.sites.push(ValueLocation::Value(node));
+            self.locations.push(ValueLocation::Value(node));
         }
     }
 
@@ -68,13 +68,13 @@ impl<'a> Part<'a> {
     /// the last fragment says again all that came before it.
     pub(super) fn drop_restatements(&mut self) {
         let is_object = |text: &str| text.trim_start().starts_with('{') && json::is_valid(text.as_bytes());
-        if self.sites.len() < 2 || is_object(&self.text) {
+        if self.locations.len() < 2 || is_object(&self.text) {
             return;
         }
         let fragment = |location: &ValueLocation<'a>| {
             if let ValueLocation::Fragment(node) = location { node.text() } else { None }
         };
-        let mut pieces: Vec<_> = self.sites.iter().filter_map(fragment).filter(|piece| !piece.is_empty()).collect();
+        let mut pieces: Vec<_> = self.locations.iter().filter_map(fragment).filter(|piece| !piece.is_empty()).collect();
         if pieces.len() > 1 && pieces[0] == "{}" {
             pieces.remove(0);
         }
@@ -89,12 +89,12 @@ impl<'a> Part<'a> {
     }
 
     pub fn can_change(&self) -> bool {
-        !self.sites.is_empty() && !self.is_disputed
+        !self.locations.is_empty() && !self.is_disputed
     }
 
     pub fn rewrite(&self, splice: &mut Splice, value: &str) {
         let mut unsent = value;
-        for location in &self.sites {
+        for location in &self.locations {
             match *location {
                 ValueLocation::Fragment(node) => splice.replace(node, json::quote(std::mem::take(&mut unsent))),
                 ValueLocation::Text(node) => splice.replace(node, json::quote(value)),

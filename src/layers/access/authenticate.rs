@@ -71,6 +71,11 @@ impl Authenticator {
         Ok((caller, client.is_none_or(|client| client.account_routes)))
     }
 
+    /// Whether an admitted caller could be anyone who can reach the port.
+    pub fn is_stranger(&self, client: Option<&str>) -> bool {
+        client.is_none() && !self.is_on_loopback
+    }
+
     pub fn check_admin(&self, headers: &HeaderMap) -> Result<(), Failure> {
         let given = headers.get(header::AUTHORIZATION).map(|value| blake3::hash(headers::bare_key(value)));
         match &self.admin_key {

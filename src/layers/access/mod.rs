@@ -110,7 +110,8 @@ impl Access {
             Ok(call) => self.next.run(call).await,
             Err(mut refusal) => {
                 let cause = refusal.own.as_ref().map(|(_, message)| message.clone());
-                let is_stranger = known.is_none();
+                let is_stranger =
+                    known.as_ref().is_none_or(|(_, client)| self.policy.keys.is_stranger(client.as_deref()));
                 let (agent, client) = known.unwrap_or_default();
                 let refused = Finished::refusal(id, route, refusal.status.as_u16(), refusal.label());
                 self.telemetry.refused(Finished { agent, client, cause, ..refused }, is_stranger);

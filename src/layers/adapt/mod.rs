@@ -19,7 +19,7 @@ use crate::layers::support::learned::Learned;
 use crate::telemetry::{Step, Telemetry};
 
 const MAX_RESENDS: usize = 8;
-const MAX_MENDS: usize = 32;
+const MAX_FIXES: usize = 32;
 const ADAPTED: &str = "x-outrigger-adapted";
 
 /// What the layer remembers, across reloads too.
@@ -130,7 +130,7 @@ fn is_refusal(failure: &Failure) -> bool {
 }
 
 fn with(fixes: &[RequestFix], fix: RequestFix) -> Vec<RequestFix> {
-    let latest = &fixes[fixes.len().saturating_sub(MAX_MENDS - 1)..];
+    let latest = &fixes[fixes.len().saturating_sub(MAX_FIXES - 1)..];
     latest.iter().copied().filter(|earlier| !fix.replaces(*earlier)).chain([fix]).collect()
 }
 

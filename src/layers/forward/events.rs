@@ -13,7 +13,8 @@ use tokio::time::timeout_at;
 
 use super::download::Download;
 use super::failures::{aborted, bad_response, classify, window_is_full};
-use crate::call::{Body, Buffers, Call, Chunk, End, Failure, Flow, Outcome, Reply, Source, redact};
+use super::report;
+use crate::call::{Body, Buffers, Call, Chunk, End, Failure, Flow, Outcome, Reply, Request, Source, redact};
 use crate::config;
 use crate::dialect::sse::{self, Framer};
 use crate::dialect::{self, Dialect, EventTemplate, Progress, ReplyKind, Signal};
@@ -28,6 +29,7 @@ const MAX_HELD_STREAM: usize = 64 << 20;
 pub async fn open(call: &Call, hide_usage: bool, head: Parts, download: Download, buffers: &Buffers) -> Outcome {
     let mut events = Events {
         download,
+        request: call.request.clone(),
         dialect: call.dialect(),
         framer: Framer::default(),
         progress: Progress::default(),
@@ -129,6 +131,7 @@ enum Opening {
 
 struct Events {
     download: Download,
+    request: Arc<Request>,
     dialect: &'static dyn Dialect,
     framer: Framer,
     progress: Progress,
@@ -266,22 +269,36 @@ impl Events {
         }
         let mut shown = shown.map_or(whole, Bytes::from);
         if self.progress.failed {
-            let of_model = self.settings.iter().flat_map(|model| model.overrides.header_values());
-            redact(&mut shown, self.download.upstream.secrets().chain(of_model));
+            self.redact(&mut shown);
         }
         if self.progress.closed || self.progress.failed {
             self.download.expect_end();
         }
         shown
     }
+
+    fn redact(&self, text: &mut Bytes) {
+        let of_model = self.settings.iter().flat_map(|model| model.overrides.header_values());
+        redact(text, self.download.upstream.secrets().chain(of_model));
+    }
+
+    /// The attempt was recorded as a success when the stream committed, so its error is added afterwards.
+    fn record_error(&mut self) {
+        let Some(event) = self.error.take() else { return };
+        let error = report::upstream_error(&self.request, &event, |body| self.redact(body));
+        self.request.trace.record().add_stream_error(&self.download.upstream.name, error);
+    }
 }
 
 impl Source for Events {
     fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Chunk> {
-        if let Some(chunk) = self.ready.take() {
-            return Poll::Ready(Chunk::Data(chunk));
-        }
-        let failure = match ready!(self.poll_events(context)) {
+        let read = match self.ready.take() {
+            Some(chunk) => Ok(Some(chunk)),
+            None => ready!(self.poll_events(context)),
+        };
+        // At once, since an SDK hangs up when it reads an error event.
+        self.record_error();
+        let failure = match read {
             Ok(Some(chunk)) => return Poll::Ready(Chunk::Data(chunk)),
             _ if self.progress.failed => return Poll::Ready(Chunk::End(End::Failed)),
             _ if self.progress.finished => return Poll::Ready(Chunk::End(End::Complete)),
@@ -289,6 +306,7 @@ impl Source for Events {
             Err(failure) => failure,
         };
         (self.is_over, self.progress.failed) = (true, true);
+        self.request.trace.record().cut_cause = failure.own.as_ref().map(|(_, message)| message.clone());
         Poll::Ready(Chunk::Data(failure.into_event(self.dialect)))
     }
 

@@ -51,7 +51,9 @@ impl Forward {
         };
         attempt.request_id =
             report::request_id(outcome.as_ref().map_or_else(|failure| &failure.headers, |reply| &reply.headers));
-        attempt.upstream_error = outcome.as_ref().err().and_then(|failure| report::upstream_error(call, failure));
+        if let Err(failure) = &outcome {
+            attempt.upstream_error = report::upstream_error(&call.request, &failure.body, |body| call.redact(body));
+        }
         match (span, &mut outcome) {
             (Some(span), Ok(reply)) => {
                 let status = attempt.status;

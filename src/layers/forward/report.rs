@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use http::HeaderMap;
 
-use crate::call::{Call, Failure};
+use crate::call::Request;
 use crate::dialect::fault::ErrorBody;
 use crate::telemetry::UpstreamError;
 
@@ -19,10 +20,11 @@ pub fn request_id(headers: &HeaderMap) -> Option<Arc<str>> {
     id.to_str().ok().filter(|id| id.len() <= MAX_NAME_BYTES).map(Arc::from)
 }
 
-pub fn upstream_error(call: &Call, failure: &Failure) -> Option<Box<UpstreamError>> {
-    let mut body = Some(failure.body.clone()).filter(|body| (1..=MAX_ERROR_BYTES).contains(&body.len()))?;
-    call.redact(&mut body);
-    call.request.caller.redact(&mut body);
+/// `redact` hides the configured keys.
+pub fn upstream_error(request: &Request, body: &Bytes, redact: impl Fn(&mut Bytes)) -> Option<Box<UpstreamError>> {
+    let mut body = Some(body.clone()).filter(|body| (1..=MAX_ERROR_BYTES).contains(&body.len()))?;
+    redact(&mut body);
+    request.caller.redact(&mut body);
     let error = ErrorBody::read(&body);
     let (code, mut message) = error.quote();
     message.iter_mut().for_each(|message| message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES)));

@@ -88,20 +88,19 @@ pub async fn run(hub: &Hub, route: &Route, mut request: CallToolRequestParams, c
         return Ok(CallToolResponse::Complete(answer));
     }
     let began = Instant::now();
-    let (server, tool) = route.resolve(&request.name)?;
-    let record = Execution {
+    let record = |server: &str, tool: &str| Execution {
         at_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, millis),
-        server: server.name().into(),
+        server: server.into(),
         tool: clip(tool, MAX_NAME_BYTES),
         agent: client.caller.agent.clone(),
-        duration_ms: 0,
-        queue_ms: 0,
-        attempts: 0,
-        outcome: "",
         trace_id: client.trace_id.clone(),
-        shrunk: false,
-        reason: None,
+        ..Execution::default()
     };
+    let (server, tool) = route.resolve(&request.name).inspect_err(|error| {
+        let reason = Some(clip(&error.message, MAX_REASON_BYTES));
+        hub.journal.record(Execution { outcome: "unknown_tool", reason, ..record("", &request.name) });
+    })?;
+    let record = record(server.name(), tool);
     request.name = tool.to_owned().into();
     let arguments = Value::Object(request.arguments.take().unwrap_or_default());
     let mut call = Call { hub, route, server, client, request, arguments, record, may_have_run: false };

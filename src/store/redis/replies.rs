@@ -41,6 +41,7 @@ impl Replies for Redis {
             Ok(match found.as_str() {
                 "won" => ClaimOutcome::Won,
                 "held" => ClaimOutcome::Held,
+                "recovering" => ClaimOutcome::Recovering,
                 "stored" => ClaimOutcome::Stored { record: Record(record.into()), millis_left },
                 "full" => ClaimOutcome::Full,
                 _ => ClaimOutcome::Conflict,

@@ -1,6 +1,7 @@
 //! What only Redis does: shared limits, outages, passwords and TLS.
 
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -11,7 +12,7 @@ use super::redis_server::RedisServer;
 use super::{REQUEST, key, refusal, replayed, this_test_again, win};
 use crate::cost::{Budget, BudgetError, By, Entry, Event, Ledger, Query, Rules, Spender};
 use crate::store::testing::{reply, settings};
-use crate::store::{Claim, Location, Pace, Paced, Store, StoreError};
+use crate::store::{Append, Claim, Location, Log, LogEntry, Owner, Owners, Pace, Paced, Store, StoreError};
 use crate::units::{Money, Usage};
 
 async fn open(location: Location) -> Store {
@@ -146,6 +147,34 @@ async fn a_server_out_of_memory_refuses_new_keys_but_keeps_what_is_paid_for() {
     assert!(message.contains("raise its `maxmemory`"), "{message}");
     lease.commit(reply(b"paid for")).await.unwrap();
     assert_eq!(replayed(&second, 0).await, reply(b"paid for"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run by tests/interop/run"]
+async fn while_it_recovers_no_caller_is_taken_for_an_owner_and_no_owner_is_lost() {
+    let server = RedisServer::start(&[]);
+    let [first, second] = two_replicas(&server).await.map(|store| Owners::new(&store));
+    server.command::<()>(&["SET", "{outrigger}:recovering", "1", "PX", "1000"]);
+    assert_eq!(first.record(&["resp_new".into()], key(1)).await, 1);
+    assert_eq!(second.of("resp_unknown", key(2)).await.unwrap(), Owner::Unknown);
+    eventually(async || second.of("resp_new", key(2)).await.unwrap() == Owner::Another).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server; run by tests/interop/run"]
+async fn history_is_pruned_out_of_memory_and_goes_on_after_a_log_is_deleted() {
+    let server = RedisServer::start(&[]);
+    let [store, _] = two_replicas(&server).await;
+    let append = async |at, oldest| {
+        let entries = vec![LogEntry { at, text: format!("entry {at}") }];
+        store.append_history(Arc::new(Append { log: Log::Failed, entries, oldest, max_bytes: 10 })).await.unwrap();
+        server.command::<Vec<String>>(&["ZRANGE", "{outrigger}:history:failed", "0", "-1"])
+    };
+    append(1, 0).await;
+    server.command::<()>(&["DEL", "{outrigger}:history:failed"]);
+    assert_eq!(append(2, 0).await, ["entry 2"]);
+    server.command::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_eq!(append(3, 3).await, ["entry 3"]);
 }
 
 #[tokio::test]

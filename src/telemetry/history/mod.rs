@@ -48,6 +48,12 @@ impl Recent {
         self.allowance -= count;
         self.requests.iter().take(count).rev().cloned().collect()
     }
+
+    /// Undoes [`Self::take_unsaved`], after a save that failed.
+    fn put_back(&mut self, count: usize) {
+        self.unsaved += count;
+        self.allowance += count;
+    }
 }
 
 pub struct History {
@@ -63,7 +69,7 @@ pub struct History {
 impl Default for History {
     fn default() -> Self {
         Self {
-            settings: Mutex::new(config::History { keep: Duration::ZERO, capture: Capture::Off }),
+            settings: Mutex::new(config::History { keep: Some(Duration::ZERO), capture: Capture::Off }),
             recent: [Recent::new(1000, 50), Recent::new(10_000, 10_000), Recent::new(100, 5)],
             captured: Mutex::default(),
             saving: Default::default(),
@@ -89,7 +95,8 @@ impl History {
         if record.usage != request.usage {
             (request.usage, request.cost_usd) = (record.usage, record.known_cost());
             request.steps.append(&mut record.steps);
-            request.ended += Duration::from_micros(1);
+            let ran_on = request.ended.elapsed().unwrap_or_default().max(Duration::from_micros(1));
+            (request.ended, request.duration) = (request.ended + ran_on, request.duration + ran_on);
             self.add(Log::Failed, request);
         }
     }
@@ -127,37 +134,41 @@ impl History {
             .collect()
     }
 
-    /// Writes what is new, failures first. After an error, the requests that are still in memory are tried again.
+    /// Writes what is new, failures first. After an error, whatever is still in memory waits for the next save.
     pub async fn save(&self, store: &Store) -> Result<(), StoreError> {
         let mut saves = self.saving.lock().await;
-        let (config::History { keep, capture }, prunes) = (*self.settings.lock(), saves.is_multiple_of(PRUNE_EVERY));
+        let (settings, prunes) = (*self.settings.lock(), saves.is_multiple_of(PRUNE_EVERY));
         *saves += 1;
         let append = async |log: Log, entries: Vec<LogEntry>| {
             if entries.is_empty() && !prunes {
                 return Ok(());
             }
-            let oldest = micros(SystemTime::now()) - keep.as_micros() as i64;
-            store.append_history(Arc::new(Append { log, entries, oldest, max_bytes: log.max_bytes() })).await
+            let oldest = settings.keep.map_or(0, |keep| micros(SystemTime::now()) - keep.as_micros() as i64);
+            store.append_history(Arc::new(Append { log, entries, oldest, max_bytes: store.history_limit(log) })).await
         };
+        let is_off = settings.keep == Some(Duration::ZERO);
+        // After an error the other logs are still pruned, since a full store recovers only if they are.
+        let mut saved = Ok(());
         for log in [Log::Failed, Log::Succeeded, Log::Refused] {
             let recent = &self.recent[log as usize];
-            if keep.is_zero() {
+            if is_off {
                 recent.lock().unsaved = 0;
             }
-            let requests = recent.lock().take_unsaved();
+            let requests = if saved.is_ok() { recent.lock().take_unsaved() } else { Vec::new() };
             let count = requests.len();
-            let write = move || requests.into_iter().map(|request| entry(request, capture)).collect();
+            let write = move || requests.into_iter().map(|request| entry(request, settings.capture)).collect();
             let entries = if count == 0 { Vec::new() } else { cpu::run(write).await };
-            append(log, entries).await.inspect_err(|_| recent.lock().unsaved += count)?;
+            saved = saved.and(append(log, entries).await.inspect_err(|_| recent.lock().put_back(count)));
         }
-        let (mut captured, bytes) = std::mem::take(&mut *self.captured.lock());
-        captured.retain(|_| !keep.is_zero());
+        let (mut captured, bytes) =
+            if saved.is_ok() { std::mem::take(&mut *self.captured.lock()) } else { Default::default() };
+        captured.retain(|_| !is_off);
         let (of_failures, others): (Vec<_>, _) = captured.into_iter().partition(|captured| captured.has_failed);
         for (log, captured) in [(Log::FailedBodies, of_failures), (Log::OtherBodies, others)] {
-            append(log, cpu::pass(bytes * 8, || captured.into_iter().map(Captured::into_entry).collect()).await)
-                .await?;
+            let entries = cpu::pass(bytes * 8, || captured.into_iter().map(Captured::into_entry).collect()).await;
+            saved = saved.and(append(log, entries).await);
         }
-        Ok(())
+        saved
     }
 }
 
@@ -183,6 +194,59 @@ pub async fn keep_saving(telemetry: Weak<Telemetry>, store: Store) {
         let saved = telemetry.history.save(&store).await;
         if let (Err(error), false) = (&saved, std::mem::replace(&mut was_failing, saved.is_err())) {
             tracing::warn!(%error, "the history of requests is not being stored");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::testing::settings;
+    use crate::store::{Location, Search};
+
+    fn history(keep: Option<Duration>) -> History {
+        let history = History::default();
+        history.configure(config::History { keep, capture: Capture::Off });
+        history
+    }
+
+    async fn stored(store: &Store, log: Log) -> usize {
+        let search = Search { log, times: 0..i64::MAX, needles: Vec::new(), limit: usize::MAX };
+        store.search_history(search).await.unwrap().texts.len()
+    }
+
+    #[tokio::test]
+    async fn under_load_every_failure_is_stored_and_successes_are_shed() {
+        let (history, store) = (history(None), Store::open(&settings(Location::Memory)).await.unwrap());
+        for _ in 0..2 {
+            for log in [Log::Succeeded, Log::Failed] {
+                (0..950).for_each(|id| history.add(log, Finished::refusal(id, "chat", 500, "server_error")));
+            }
+            history.save(&store).await.unwrap();
+        }
+        assert_eq!([stored(&store, Log::Failed).await, stored(&store, Log::Succeeded).await], [1900, 1050]);
+    }
+
+    #[test]
+    fn failed_saves_shed_nothing() {
+        let history = history(None);
+        (0..150).for_each(|id| history.add(Log::Succeeded, Finished::refusal(id, "chat", 200, "")));
+        let mut recent = history.recent[Log::Succeeded as usize].lock();
+        for _ in 0..100 {
+            let count = recent.take_unsaved().len();
+            assert_eq!(count, 150);
+            recent.put_back(count);
+        }
+    }
+
+    #[tokio::test]
+    async fn old_records_go_only_where_an_age_is_set() {
+        let (store, day) = (Store::open(&settings(Location::Memory)).await.unwrap(), Duration::from_secs(24 * 3600));
+        for (keep, left) in [(Some(90 * day), 1), (None, 2), (Some(7 * day), 0)] {
+            let (history, ended) = (history(keep), SystemTime::now() - 10 * day);
+            history.add(Log::Failed, Finished { ended, ..Finished::refusal(0, "chat", 400, "rejected") });
+            history.save(&store).await.unwrap();
+            assert_eq!(stored(&store, Log::Failed).await, left, "{keep:?}");
         }
     }
 }

@@ -130,9 +130,8 @@ pub async fn search(history: Option<&History>, store: &Store, filter: &Filter) -
         // Requests in memory come first, since they still have the upstream's message.
         let recent =
             history.map(|history| history.recent(log, limit, |request| filter.takes(request))).unwrap_or_default();
-        let is_enough = filter.local || (recent.len() == limit && !store.is_shared());
         found.extend(cpu::run(move || Vec::from_iter(recent.iter().map(|request| json!(request)))).await);
-        if !is_enough && failure.is_none() {
+        if !filter.local && failure.is_none() {
             failure = stored(store, log, filter, limit).await.map(|stored| found.extend(stored)).err();
         }
     }

@@ -15,7 +15,7 @@ end
 
 -- During recovery the key may only look free: a replica may be about to restore its lease or its reply.
 if not holder and redis.call('EXISTS', recovering) == 1 then
-  return { 'held', '', 0 }
+  return { 'recovering', '', 0 }
 end
 
 local function is_full()
