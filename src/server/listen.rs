@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::TryFutureExt;
+use futures_util::future::{Either, select};
 use http::{HeaderValue, header};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -26,6 +27,7 @@ use tower::ServiceExt;
 
 use super::connection_limit::ConnectionLimit;
 use super::router::{App, app};
+use super::when_woken::WhenWoken;
 use super::write_timeout::WriteTimeout;
 use super::{Gateway, StartError, admin};
 
@@ -171,8 +173,8 @@ async fn serve(app: impl App, gateway: Arc<Gateway>, stream: TcpStream, slot: Sl
     });
     let mut connection =
         std::pin::pin!(http(&gateway).serve_connection(TokioIo::new(WriteTimeout::new(stream)), service));
-    // A child token, so that polling it does not contend for a lock with other threads.
-    if gateway.draining.child_token().run_until_cancelled(connection.as_mut()).await.is_none() {
+    let draining = std::pin::pin!(gateway.draining.cancelled());
+    if let Either::Right(_) = select(connection.as_mut(), WhenWoken::new(draining)).await {
         connection.as_mut().graceful_shutdown();
         drop(connection.await);
     }

@@ -8,6 +8,7 @@ mod refusals;
 mod reload;
 mod response;
 mod router;
+mod when_woken;
 mod write_timeout;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -17,6 +17,7 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer, ExposeHeaders};
 use tower_http::sensitive_headers::SetSensitiveRequestHeadersLayer;
 
+use super::when_woken::WhenWoken;
 use super::{Gateway, admin, documents, refusals};
 use crate::call::{Code, Failure};
 use crate::dialect::Endpoint;
@@ -78,7 +79,7 @@ fn proxy(gateway: &Gateway, request: Request) -> impl Future<Output = Result<Res
         return std::future::ready(Ok(refusals::unknown_route(gateway, &request))).left_future();
     };
     let (dialect, stack) = (endpoint.dialect, gateway.stack.load_full());
-    let outcome = stack.service.run(Inbound { endpoint, request });
+    let outcome = WhenWoken::new(stack.service.run(Inbound { endpoint, request }));
     outcome
         .map(move |outcome| Ok(outcome.unwrap_or_else(|failure| failure.into_reply(dialect)).into_response()))
         .right_future()
