@@ -42,7 +42,9 @@ impl Shares {
         } else {
             digest_tokens.user_messages
         };
-        let most = (self.room * 7 / 10).min((self.room / 6).max(1800) + words.min(self.room / 4));
+        // Tool results fill the turns' share quickly, and each time that they do, the prompt cache is lost.
+        let most_for_words = self.room / if digest_tokens.results > digest_tokens.user_messages { 8 } else { 4 };
+        let most = (self.room * 7 / 10).min((self.room / 6).max(1800) + words.min(most_for_words));
         let least = if is_for_recall { self.room / 24 } else { self.room / 8 };
         if self.has_summaries { most.min(self.room / 3) } else { most.min(least + words + digest_tokens.results / 2) }
     }
