@@ -57,7 +57,9 @@ pub async fn run(Arguments { mut filter, body, sent, json }: Arguments, sources:
         (_, Some(request)) if body || sent => {
             let bodies = Bodies::of(&store, request).await.map_err(Stop::failed)?;
             let mode = if request["error"].is_null() { "all" } else { "failed" };
-            let missing = format!("no such body was kept\nhint: set `history.capture = \"{mode}\"`, and call again");
+            let missing = format!(
+                "no such body was kept\nhint: set `history.capture = \"{mode}\"`, and call again; a call that was refused for its key or headers has none"
+            );
             bodies.and_then(|bodies| if sent { bodies.sent } else { bodies.received }).ok_or(Stop::failed(missing))?
                 + "\n"
         }

@@ -62,7 +62,7 @@ pub async fn run(arguments: Arguments, mut sources: Sources) -> Exit {
     let telemetry = server.gateway.shared.telemetry.clone();
     server.shut_down(async { _ = signals.recv().await }).await;
     let recent = telemetry.history.recent(crate::store::Log::Failed, usize::MAX, |_| true);
-    tell(&(summary(&telemetry.metrics) + &recent.iter().find_map(explain_failure).unwrap_or_default()));
+    tell(&(summary(&telemetry.metrics, code) + &recent.iter().find_map(explain_failure).unwrap_or_default()));
     Ok(ExitCode::from(code))
 }
 
@@ -129,8 +129,16 @@ fn explain_failure(request: &Finished) -> Option<String> {
     Some(format!("\n  The last failure was {} {error}{model}{hint}", request.status))
 }
 
-fn summary(metrics: &Metrics) -> String {
+fn summary(metrics: &Metrics, exit_code: u8) -> String {
     let (totals, title) = (metrics.totals(), paint(BOLD, "Outrigger:"));
+    // A code from 128 up stands for a signal.
+    if totals.requests == 0 && (1..128).contains(&exit_code) {
+        return format!(
+            "\n{title} the program failed, and no call came through the gateway.\n\
+             hint: an SDK needs some key even where the gateway holds the real one, and must read `OPENAI_BASE_URL` \
+             or `ANTHROPIC_BASE_URL` rather than set its own `base_url`"
+        );
+    }
     if totals.requests == 0 {
         return format!(
             "\n{title} no call came through the gateway. The program probably sets its own `base_url`.\n\

@@ -203,7 +203,9 @@ pub fn is_refusal(result: &str) -> bool {
 pub fn has_failed(output: &str) -> bool {
     let has_mark = |mark: &&str| output.contains(mark);
     // A passing run may end in "0 failed".
-    let says_failed = || output.match_indices("failed").any(|(at, _)| !output[..at].ends_with(" 0 "));
+    let says_failed = || {
+        output.match_indices("failed").any(|(at, _)| ![", 0 ", "; 0 "].iter().any(|none| output[..at].ends_with(none)))
+    };
     exit_code(output).is_some_and(|code| code != 0)
         || ["FAIL", "Error", "error:", "error[", "Traceback", "panicked"].iter().any(has_mark)
         || says_failed()
@@ -233,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_run_with_no_failed_test_has_not_failed() {
-        let runs = ["test result: ok. 5 passed; 0 failed", "5 passed, 10 failed", "build failed"];
+        let runs = ["test result: ok. 5 passed; 0 failed", "5 passed, 10 failed", "worker 0 failed"];
         assert_eq!(runs.map(has_failed), [false, true, true]);
     }
 }

@@ -116,7 +116,7 @@ fn spender(call: &Call) -> Spender<'_> {
 
 pub fn price_unknown(model: &str) -> Failure {
     let message = format!(
-        "this caller has a budget, and the model has no known price; under `[models.{model:?}]`, set `price = {{ input = …, output = … }}` in US dollars per million tokens, or add `currency = \"CNY\"` to it for yuan"
+        "a budget covers this call, and the model has no known price; under `[models.{model:?}]`, set `price = {{ input = …, output = … }}` in US dollars per million tokens, or add `currency = \"CNY\"` to it for yuan"
     );
     Failure::own(Code::PRICE_UNKNOWN, message)
 }

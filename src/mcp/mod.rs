@@ -17,3 +17,4 @@ mod tool_schema;
 
 pub use client::Caller;
 pub use hub::Hub;
+pub use tool_call::journal::Execution;

@@ -70,7 +70,7 @@ async fn put(
     let (policy, (parts, body)) = (gateway.stack.load().policy.clone(), request.into_parts());
     let upload = Upload::new(body);
     let (caller, name) = (identify(&gateway, &parts.headers)?, checked(name)?);
-    let query = query.map_err(|error| Failure::own(Code::INVALID_REQUEST, error.to_string()))?;
+    let query = query.map_err(|_| invalid("takes one query parameter, `max_tokens`, which is a whole number"))?;
     let max_tokens = query.max_tokens.map_or(DEFAULT_TOKENS, |tokens| tokens as usize);
     if max_tokens < MIN_TOKENS {
         return Err(invalid(format!("needs a `max_tokens` of at least {MIN_TOKENS}")));

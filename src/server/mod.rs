@@ -8,6 +8,7 @@ mod refusals;
 mod reload;
 mod response;
 mod router;
+mod tool_calls;
 mod when_woken;
 mod write_timeout;
 
@@ -98,11 +99,8 @@ impl Server {
         let ledger = Ledger::start(store.clone(), config.spending.clone());
         let (telemetry, buffers, tasks) = (Arc::new(Telemetry::new()?), Buffers::default(), TaskTracker::new());
         let observer = telemetry.clone();
-        let mcp = Hub::start(
-            config.mcp.clone(),
-            store.clone(),
-            Box::new(move |call| observer.metrics.count_mcp_call(&call.server, call.outcome, call.duration_ms)),
-        );
+        let mcp =
+            Hub::start(config.mcp.clone(), store.clone(), Box::new(move |call| tool_calls::report(&observer, call)));
         let calls =
             Arc::new(Calls::new(store.clone(), ledger.clone(), telemetry.clone(), buffers.clone(), tasks.clone()));
         let owners = Arc::new(Owners::new(&store));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use http::Method;
+use http::{Method, StatusCode};
 
 use super::Gateway;
 use crate::call::{Code, Failure};
@@ -26,7 +26,13 @@ pub async fn record(
     request: Request,
     next: Next,
 ) -> Response {
-    recorded(&gateway, route, next.run(request).await)
+    let mut response = next.run(request).await;
+    // The MCP endpoint words its refusals as JSON-RPC errors.
+    if response.status() == StatusCode::NOT_FOUND {
+        let cause = Some("there is no such MCP server or session".into());
+        response.extensions_mut().get_or_insert(Refusal { error: "not_found", cause });
+    }
+    recorded(&gateway, route, response)
 }
 
 /// Most often a wrong base URL. A browser's stray requests are not recorded.

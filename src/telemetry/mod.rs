@@ -18,6 +18,9 @@ use crate::store::Log;
 /// The error of a reply that failed after its 200.
 pub const STREAM_CUT: &str = "stream_cut";
 
+/// The most of an error's message that a record keeps.
+pub const MAX_MESSAGE_BYTES: usize = 600;
+
 pub struct Telemetry {
     pub metrics: Metrics,
     pub history: History,
@@ -35,7 +38,8 @@ impl Telemetry {
     }
 
     /// Records a request that never became a call.
-    pub fn refused(&self, request: Finished, is_stranger: bool) {
+    pub fn refused(&self, mut request: Finished, is_stranger: bool) {
+        request.cause.iter_mut().for_each(|cause| cause.truncate(cause.floor_char_boundary(MAX_MESSAGE_BYTES)));
         self.metrics.count_status(request.route, "", request.status);
         let Finished { id, route, status, error, ref cause, .. } = request;
         tracing::warn!(%id, route, status, error, cause, "request");

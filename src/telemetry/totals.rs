@@ -72,7 +72,9 @@ impl Metrics {
             replays: sum(&self.idempotency, "result", |result| matches!(result, "joined" | "replayed" | "adopted")),
             tokens_saved: all(&self.tokens_saved),
             tool_calls_fixed: sum(&self.tool_calls, "result", |result| matches!(result, "repaired" | "reasked")),
-            queue_wait_seconds: series(&self.queue_wait).map(|series| series.get_histogram().get_sample_sum()).sum(),
+            queue_wait_seconds: series(&self.queue_wait)
+                .map(|series| series.get_histogram().get_sample_sum())
+                .fold(0.0, |sum, wait| sum + wait),
         }
     }
 

@@ -180,6 +180,9 @@ async fn refusals_at_the_gateways_other_routes_are_found_but_not_a_browsers_stra
     }
     assert_eq!(gateway.get("/favicon.ico").without("authorization").await.status, 404);
     assert_eq!(found(&gateway, "status=404").await.len(), 1);
+    let upload = gateway.request("PUT", "/documents/a?private=1").bearer("key-of-bot-0123456789").await;
+    assert_eq!(upload.status, 400);
+    assert_lacks(&json!(found(&gateway, "").await).to_string(), &["private"]);
 }
 
 #[tokio::test]

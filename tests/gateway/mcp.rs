@@ -63,14 +63,19 @@ async fn a_tool_call_is_checked_recorded_and_run_once_across_a_restart() {
 }
 
 #[tokio::test]
-async fn a_failed_call_shows_its_reason_and_logs_only_its_outcome() {
+async fn a_failed_call_shows_its_reason_and_only_its_outcome_is_logged_and_stored() {
     let server = Provider::start().await;
     server.always(serve);
-    let (gateway, _provider) = start(&format!("[mcp.notes]\nurl = 'http://{}/mcp'", server.address)).await;
+    let (mut gateway, _provider) = start(&format!("[mcp.notes]\nurl = 'http://{}/mcp'", server.address)).await;
     call(&gateway, "/mcp", "echo", json!({"text": "a"})).await;
     call(&gateway, "/mcp/notes", "echo", json!({"private": "a"})).await;
     assert_has(gateway.get("/admin/tools").await.text(), &["SERVER__name", "invalid_arguments"]);
     gateway.until_logged(r#""outcome":"invalid_arguments""#).await;
     assert_has(&gateway.log(), &[r#""outcome":"unknown_tool""#]);
     assert_lacks(&gateway.log(), &["SERVER__name", "private"]);
+    assert_eq!(call(&gateway, "/mcp/mistyped", "echo", json!({})).await.status, 404);
+    gateway.restart().await;
+    let stored = gateway.get("/admin/requests?failed=true").await;
+    assert_has(stored.text(), &["tool_failed", "invalid_arguments", "unknown_tool", "no such MCP server"]);
+    assert_lacks(stored.text(), &["SERVER__name"]);
 }

@@ -78,8 +78,9 @@ pub struct HistoryTable {
 
 impl HistoryTable {
     pub fn build(self, sources: &Sources) -> History {
-        // `outrigger run` shares a server's data but not its configuration, which may keep records for longer.
-        let default = (!sources.wraps_program).then_some(Duration::from_secs(7 * 24 * 3600));
+        // With no file, `outrigger run` shares a server's data but not its settings, which may keep records for longer.
+        let default =
+            (!sources.wraps_program || sources.config.is_some()).then_some(Duration::from_secs(7 * 24 * 3600));
         History { keep: self.keep.map(|keep| keep.0).or(default), capture: self.capture.unwrap_or(Capture::Off) }
     }
 }

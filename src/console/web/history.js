@@ -97,7 +97,7 @@ function reconstruct(requests, from, to) {
   const occupy = (name, begin, end) => {
     for (const sample of seconds.slice(Math.max(0, indexOf(begin)), Math.max(0, indexOf(end)))) sample[name] += 1;
   };
-  for (const request of requests) {
+  for (const request of requests.filter(({ error }) => error !== "tool_failed")) {
     const began = request.ended_ms - request.duration_ms;
     count(request.status >= 400 || request.error === "stream_cut" ? "errors" : "answered", request.ended_ms);
     const last = request.steps.findLast((step) => step.step === "attempt");

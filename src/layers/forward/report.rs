@@ -7,11 +7,10 @@ use http::HeaderMap;
 
 use crate::call::Request;
 use crate::dialect::fault::ErrorBody;
-use crate::telemetry::UpstreamError;
+use crate::telemetry::{MAX_MESSAGE_BYTES, UpstreamError};
 
 const ID_HEADERS: [&str; 4] = ["x-request-id", "request-id", "x-oneapi-request-id", "apim-request-id"];
 const MAX_NAME_BYTES: usize = 128;
-const MAX_MESSAGE_BYTES: usize = 600;
 /// A longer error is an echo of the request, or a web page.
 const MAX_ERROR_BYTES: usize = 1 << 20;
 

@@ -25,7 +25,8 @@ impl HistoryBackend for Redis {
                     .arg(append.oldest)
                     .arg(append.max_bytes)
                     .arg(entries.len() + BATCH_ENTRIES);
-                for entry in entries {
+                // An entry larger than the limit would evict all the others, and then itself.
+                for entry in entries.iter().filter(|entry| entry.text.len() as u64 <= append.max_bytes) {
                     script.arg(entry.at).arg(&entry.text);
                 }
                 self.bulk.run::<()>(&script).await?;

@@ -82,7 +82,7 @@ impl History {
         *self.settings.lock() = settings;
     }
 
-    pub(super) fn add(&self, log: Log, request: Finished) {
+    pub fn add(&self, log: Log, request: Finished) {
         let mut recent = self.recent[log as usize].lock();
         recent.requests.push_front(request);
         recent.unsaved += 1;

@@ -285,6 +285,7 @@ export const en = {
     unavailable: "Unavailable",
     rejected: "Rejected",
     stream_cut: "Stream cut",
+    tool_failed: "Tool call failed",
     caller_left: "Caller left",
     cancelled: "Cancelled",
     invalid_header: "Invalid header",

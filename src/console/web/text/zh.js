@@ -271,6 +271,7 @@ export const zh = {
     unavailable: "服务不可用",
     rejected: "请求被拒绝",
     stream_cut: "输出中断",
+    tool_failed: "工具调用失败",
     caller_left: "调用方已断开",
     cancelled: "已取消",
     invalid_header: "请求头不合法",
