@@ -139,7 +139,10 @@ async fn spans_continue_the_callers_trace_with_one_for_each_attempt() {
         assert_eq!(seen.header("tracestate"), "vendor=1");
     }
     assert_has(&failed.to_string(), &["error.type", "server_error"]);
-    assert_has(&answered.to_string(), &["gen_ai.request.model", "gen_ai.usage.output_tokens", "gen_ai.usage.cache_creation.input_tokens"]);
+    assert_has(
+        &answered.to_string(),
+        &["gen_ai.request.model", "gen_ai.usage.output_tokens", "gen_ai.usage.cache_creation.input_tokens"],
+    );
     let value = |key: &str| items(&answered["attributes"]).find(|it| it["key"] == key).unwrap()["value"].clone();
     assert_eq!(value("server.address")["stringValue"], "127.0.0.1");
     exports.iter().for_each(|export| assert_lacks(export.text(), &["Hello?", "Completion", CALLER_KEY]));
