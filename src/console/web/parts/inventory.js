@@ -74,7 +74,7 @@ export function learnedCard(forget) {
     { title: fields.upstream, style: "name minor", cell: (entry) => entry.upstream },
     { title: fields.model, style: "name", cell: (entry) => entry.model },
     { title: words.about, style: "name", cell: (entry) => word(words.kinds, entry.kind) },
-    { title: words.learned, style: "name", cell: ({ value }) => (Number(value) ? count(Number(value)) : notes(value)) },
+    { title: words.value, style: "name", cell: ({ value }) => (Number(value) ? count(Number(value)) : notes(value)) },
   ];
   const button = html("button", { type: "button", class: "button small", click: forget }, words.forget);
   const list = listCard(words.learned, button, columns);

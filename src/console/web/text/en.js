@@ -147,7 +147,7 @@ export const en = {
     updated: "Updated",
     learned: "What has been learned",
     about: "About",
-    learned: "Learned",
+    value: "Learned",
     kinds: {
       api: "API",
       translation: "Translation",

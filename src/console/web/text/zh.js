@@ -134,7 +134,7 @@ export const zh = {
     updated: "更新时间",
     learned: "已学到的规则",
     about: "类别",
-    learned: "内容",
+    value: "内容",
     kinds: {
       api: "接口类型",
       translation: "协议转换",
