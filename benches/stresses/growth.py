@@ -186,6 +186,9 @@ async def run(trial: Trial) -> None:
     for direction in DIRECTIONS:
         size = trial.size(direction.usual, short=direction.short)
         usual, large = await measure(trial, direction, size), await measure(trial, direction, size * FACTOR)
+        if not trial.short and large.cpu > MOST_GROWTH * usual.cpu:
+            # A busy host can double one measurement, but growth that is worse than linear shows every time.
+            large = await measure(trial, direction, size * FACTOR)
         cpu = f"{report.figure(usual.cpu * 1000)} → {report.figure(large.cpu * 1000)}"
         memory = f"{usual.memory / MIB:.0f} → {large.memory / MIB:.0f}"
         trial.check_speed(large.cpu <= MOST_GROWTH * usual.cpu, f"{direction.name}: CPU {cpu} ms")

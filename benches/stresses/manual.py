@@ -12,7 +12,7 @@ CHARACTERS, SECTIONS = 680_000, 680
 LANES = 4
 # In multiples of the CPU that forwarding it untouched takes. It is hashed and searched, but not read or counted again.
 MOST_COST = 10
-NAMED_LANES, LEAST_NAMED_RATE = 32, 3800
+NAMED_LANES = 32
 QUESTION = wire.user("Ticket %d: how far do I tighten unit KX%04d?")
 
 
@@ -91,7 +91,7 @@ async def run(trial: Trial) -> None:
     asked = reader.asked - count
     trial.check(reader.questions_kept == asked, f"{reader.questions_kept} of {asked} questions survived")
     trial.check(reader.passages_kept == asked, f"{reader.passages_kept} of {asked} questions had their passage")
-    trial.check_speed(named[0] >= LEAST_NAMED_RATE, f"the named document took {named[0]:.0f} questions a second")
+    trial.check_speed(named[1] <= untouched[1], "a question to the named manual costs more than forwarding it whole")
     cost = later[1] / untouched[1]
     trial.check_speed(cost <= MOST_COST, f"fitting it again costs {cost:.1f} times as much as forwarding it")
     rows = {
