@@ -58,6 +58,8 @@ async def body(load: Load) -> None:
         replies = await in_lanes(1, load.repeats, lambda _: load.gateway.client.post(request))
     load.trial.check_answered(replies, "body")
     load.trial.check(held == [request], "the body was changed on its way")
+    is_lean = load.memory <= 2 * load.size + 4 * MEMORY_STEP
+    load.trial.check_speed(is_lean, f"forwarding {load.size:,} bytes took {load.memory // MIB} MiB")
 
 
 async def messages(load: Load) -> None:

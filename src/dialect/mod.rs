@@ -31,7 +31,7 @@ pub use endpoint::{Endpoint, Kind, Operation};
 pub use event_template::EventTemplate;
 pub use fault::overflow::{Origin, Overflow, speaks_of_length};
 pub use finish::{abnormal_reason, is_bare_overflow, may_be_dropped_call};
-pub use payload::{Payload, Reference, stored_ids};
+pub use payload::{Payload, Reference, rough_tokens, stored_ids};
 pub use responses::stored_items;
 pub use transcript::{Chunking, Cutter, Thinking, Transcript};
 pub use usage::Itemised;

@@ -226,7 +226,7 @@ impl Payload {
     }
 }
 
-fn rough_tokens(body: &[u8]) -> u64 {
+pub fn rough_tokens(body: &[u8]) -> u64 {
     // A run this long with no space or escape is encoded media, which is billed by its pixels or seconds.
     const MEDIA_BYTES: usize = 4096;
     const MEDIA_TOKENS: u64 = 1500;

@@ -114,13 +114,13 @@ async fn meaning_finds_what_words_miss_and_words_stand_in_when_it_fails() {
 #[tokio::test]
 async fn a_text_that_keeps_arriving_is_pointed_out_once() {
     let (gateway, _) = start("").await;
-    for number in 0..12 {
-        gateway
-            .chat()
-            .turns([json!({"role": "system", "content": manual("F7")}), user(&format!("Valve {number}?"))])
-            .await
-            .ok();
+    let (manual, encoded_file) = (manual("F7"), "iVBO".repeat(30_000));
+    for (number, text) in (0..12).flat_map(|number| [(number, &manual), (number, &encoded_file)]) {
+        let question = user(&format!("Valve {number}?"));
+        gateway.chat().turns([json!({"role": "system", "content": text}), question]).await.ok();
     }
     gateway.until_logged("keeps arriving").await;
-    assert_eq!(gateway.get("/admin/documents").await.json()["repeated_texts"].as_array().unwrap().len(), 1);
+    let hints = gateway.get("/admin/documents").await.json()["repeated_texts"].clone();
+    assert_eq!(hints.as_array().unwrap().len(), 1);
+    assert!((manual.len() / 6..manual.len() / 2).contains(&(hints[0]["tokens"].as_u64().unwrap() as usize)));
 }

@@ -9,9 +9,7 @@ use serde::Serialize;
 
 use crate::call::Call;
 use crate::config::named_documents::DEFAULT_TOKENS;
-use crate::conversation::tokens::estimate;
-use crate::dialect::questions;
-use crate::json::Node;
+use crate::dialect::{questions, rough_tokens};
 use crate::runtime::cache::{Cache, Expiry};
 
 pub const MIN_BYTES: usize = 100_000;
@@ -28,7 +26,7 @@ pub struct Hint {
     agent: Arc<str>,
     model: String,
     bytes: usize,
-    /// The text's tokens as sent now. `tokens_if_named` is what a named document would add instead.
+    /// Roughly the text's tokens as sent now. `tokens_if_named` is what a named document would add instead.
     tokens: usize,
     tokens_if_named: usize,
 }
@@ -73,8 +71,11 @@ impl Repeats {
         {
             return;
         }
-        let (agent, tokens) =
-            (call.request.caller.agent.clone(), estimate(&Node::new(text).text().unwrap_or_default()));
+        // An exact count would load the vocabulary, which takes more memory than the rest of the gateway.
+        let (agent, tokens) = (call.request.caller.agent.clone(), rough_tokens(text) as usize);
+        if tokens <= DEFAULT_TOKENS {
+            return;
+        }
         tracing::warn!(
             agent = &*agent,
             bytes = text.len(),

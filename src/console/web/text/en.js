@@ -129,7 +129,7 @@ export const en = {
     repeatedFix: phrase(
       (now, fewer) =>
         `If questions only look things up in it, upload it once with PUT /documents/NAME and send ` +
-        `X-Outrigger-Documents: NAME. A call would then carry at most ${fewer} tokens of it, not ${now}.`,
+        `X-Outrigger-Documents: NAME. A call would then carry at most ${fewer} tokens of it, not about ${now}.`,
     ),
   },
   inventory: {

@@ -117,7 +117,7 @@ export const zh = {
     seeBudgets: "查看预算",
     repeated: (sender, size) => `同一段 ${size} 的文本被反复发送：${sender}。`,
     repeatedFix: (now, fewer) => `如果只是从中查找信息，可用 PUT /documents/NAME 上传一次，再在请求中带上 X-Outrigger-Documents: NAME。` +
-      `这样每次调用最多携带其中 ${fewer} Token，而不是 ${now}。`,
+      `这样每次调用最多携带其中 ${fewer} Token，而不是约 ${now}。`,
   },
   inventory: {
     more: (count) => `另有 ${count} 条，详见管理接口。`,
